@@ -1,0 +1,259 @@
+#include "engine/channel.h"
+
+#include <fcntl.h>
+#include <inttypes.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "engine/worker.h"
+#include "store/crc64.h"
+#include "store/file.h"
+
+#define SEND_RING (2 * BRAID_MIB)
+#define RECEIVE_RING (16 * BRAID_MIB)
+#define WRITE_BACK_STEP (16 * BRAID_MIB)
+
+int braid_channel_prepare(struct braid_channel *channel, bool receiving)
+{
+	pthread_mutex_init(&channel->lock, NULL);
+	channel->flow.weight = 1;
+	channel->offered_all = !channel->fill;
+	channel->copies = channel->digest || channel->fill || channel->drain;
+	if (channel->fill && !(channel->staging = malloc(BRAID_CHUNK)))
+		return -ENOMEM;
+	if (channel->fill || channel->drain)
+		return braid_reorder_init(&channel->ring, receiving ? RECEIVE_RING : SEND_RING);
+	return receiving ? braid_ranges_merge(&channel->claimed, &channel->ranges) : 0;
+}
+
+void braid_channel_dispose(struct braid_channel *channel)
+{
+	braid_ranges_dispose(&channel->ranges);
+	braid_ranges_dispose(&channel->claimed);
+	braid_reorder_dispose(&channel->ring);
+	free(channel->staging);
+	channel->staging = NULL;
+}
+
+int braid_channel_stored(struct braid_channel *channel, struct braid_ranges *set)
+{
+	pthread_mutex_lock(&channel->lock);
+	int rc = braid_ranges_merge(set, &channel->ranges);
+
+	pthread_mutex_unlock(&channel->lock);
+	return rc;
+}
+
+uint64_t braid_channel_size(const struct braid_channel *channel)
+{
+	return braid_ranges_end(channel->fill ? &channel->ring.held : &channel->ranges);
+}
+
+uint64_t braid_channel_crc64(const struct braid_channel *channel)
+{
+	return braid_crc64_finish(channel->terms, braid_channel_size(channel));
+}
+
+int braid_channel_check_whole(const struct braid_channel *channel, uint64_t start,
+			      struct braid_error *err)
+{
+	struct braid_range gap =
+		braid_ranges_gap(&channel->ranges, start, braid_channel_size(channel));
+
+	if (gap.start == gap.end)
+		return 0;
+	return braid_fail(err, BRAID_FAULT_INTEGRITY, EBADMSG,
+			  "bytes %" PRIu64 " to %" PRIu64 " never arrived", gap.start, gap.end);
+}
+
+static void add_term(struct braid_channel *channel, uint64_t offset, const void *data, size_t len)
+{
+	if (channel->digest)
+		channel->terms ^= braid_crc64_term(offset, data, len);
+}
+
+int braid_channel_read(struct braid_channel *channel, uint64_t offset, void *data, size_t len,
+		       struct braid_error *err)
+{
+	if (channel->fill) {
+		pthread_mutex_lock(&channel->lock);
+		braid_reorder_read(&channel->ring, data, len);
+		pthread_mutex_unlock(&channel->lock);
+	}
+	for (size_t done = 0; !channel->fill && done < len;) {
+		ssize_t got =
+			pread(channel->fd, (char *)data + done, len - done, (off_t)(offset + done));
+
+		if (got < 0)
+			return braid_file_error(err, braid_errno(), "read the file");
+		if (got == 0)
+			return braid_fail(err, BRAID_FAULT_INTEGRITY, ESTALE,
+					  "the file changed while it was read");
+		done += (size_t)got;
+	}
+	add_term(channel, offset, data, len);
+	return 0;
+}
+
+uint64_t braid_channel_room(struct braid_channel *channel, uint64_t offset)
+{
+	if (!channel->drain)
+		return UINT64_MAX;
+	pthread_mutex_lock(&channel->lock);
+	uint64_t room = braid_reorder_room(&channel->ring, offset);
+
+	pthread_mutex_unlock(&channel->lock);
+	return room;
+}
+
+static int bookkeeping_error(struct braid_error *err, int rc)
+{
+	if (rc == -E2BIG)
+		return braid_fail(err, BRAID_FAULT_NETWORK, E2BIG,
+				  "the blocks leave more than %d gaps", BRAID_RANGES_MAX);
+	return braid_file_error(err, rc, "keep track of the blocks");
+}
+
+/* Narrows *range to its first stretch that nobody has claimed, and claims that. With whole set, it
+ * claims all of the range or, leaving it empty, nothing. */
+static int claim(struct braid_channel *channel, struct braid_range *range, bool whole,
+		 struct braid_error *err)
+{
+	pthread_mutex_lock(&channel->lock);
+	struct braid_range gap = braid_ranges_gap(&channel->claimed, range->start, range->end);
+
+	if (whole && (gap.start != range->start || gap.end != range->end))
+		gap.end = gap.start;
+	int rc = braid_ranges_add(&channel->claimed, gap.start, gap.end);
+
+	pthread_mutex_unlock(&channel->lock);
+	*range = gap;
+	return bookkeeping_error(err, rc);
+}
+
+/* data is NULL if the bytes are in the file already. */
+static int store_claimed(struct braid_channel *channel, uint64_t offset, const uint8_t *data,
+			 size_t len, struct braid_error *err)
+{
+	int rc = 0;
+
+	if (data)
+		add_term(channel, offset, data, len);
+	if (data && !channel->drain)
+		rc = braid_file_write(channel->fd, data, len, (int64_t)offset);
+	if (rc < 0)
+		return braid_file_error(err, rc, "write the file");
+	pthread_mutex_lock(&channel->lock);
+	if (channel->drain)
+		rc = braid_reorder_put(&channel->ring, offset, data, len);
+	if (rc == 0)
+		rc = braid_ranges_add(&channel->ranges, offset, offset + len);
+	pthread_mutex_unlock(&channel->lock);
+	channel->moved += len;
+	return bookkeeping_error(err, rc);
+}
+
+int braid_channel_store(struct braid_channel *channel, uint64_t offset, const uint8_t *data,
+			size_t len, struct braid_error *err)
+{
+	int rc = 0;
+
+	for (uint64_t at = offset, end = offset + len; at < end && rc == 0;) {
+		struct braid_range fresh = { at, end };
+
+		rc = claim(channel, &fresh, false, err);
+		if (rc == 0 && fresh.start < fresh.end)
+			rc = store_claimed(channel, fresh.start, data + (fresh.start - offset),
+					   fresh.end - fresh.start, err);
+		at = fresh.end;
+	}
+	return rc;
+}
+
+int braid_channel_store_pipe(struct braid_channel *channel, uint64_t offset, int pipe, size_t len,
+			     uint8_t *buffer, struct braid_error *err)
+{
+	struct braid_range fresh = { offset, offset + len };
+	int rc = claim(channel, &fresh, true, err);
+	bool claimed = rc == 0 && fresh.start < fresh.end;
+	size_t done = 0;
+
+	while (claimed && done < len) {
+		off_t at = (off_t)(offset + done);
+		ssize_t moved = splice(pipe, NULL, channel->fd, &at, len - done, 0);
+
+		if (moved <= 0) { /* a plain write either works or says why not */
+			channel->copies = true;
+			break;
+		}
+		done += (size_t)moved;
+	}
+	if (done > 0)
+		rc = store_claimed(channel, offset, NULL, done, err);
+	while (done < len) {
+		ssize_t got = read(pipe, buffer, MIN(len - done, BRAID_CHUNK));
+
+		if (got <= 0)
+			return braid_file_error(err, -EIO, "read back received data");
+		if (rc == 0)
+			rc = (claimed ? store_claimed : braid_channel_store)(
+				channel, offset + done, buffer, (size_t)got, err);
+		done += (size_t)got;
+	}
+	return rc;
+}
+
+static int pump_fill(struct braid_channel *channel, bool *at_end, struct braid_error *err)
+{
+	pthread_mutex_lock(&channel->lock);
+	uint64_t tail = braid_ranges_end(&channel->ring.held);
+	uint64_t room = braid_reorder_room(&channel->ring, tail);
+
+	pthread_mutex_unlock(&channel->lock);
+	if (room < BRAID_CHUNK)
+		return 0;
+	ssize_t got = channel->fill(channel->arg, channel->staging, BRAID_CHUNK, err);
+
+	if (got < 0)
+		return (int)got;
+	*at_end = got == 0;
+	pthread_mutex_lock(&channel->lock);
+	int rc = braid_reorder_put(&channel->ring, tail, channel->staging, (size_t)got);
+
+	pthread_mutex_unlock(&channel->lock);
+	return rc < 0 ? bookkeeping_error(err, rc) : 1;
+}
+
+static int pump_drain(struct braid_channel *channel, struct braid_error *err)
+{
+	const uint8_t *data;
+
+	pthread_mutex_lock(&channel->lock);
+	size_t due = braid_reorder_peek(&channel->ring, &data), len = MIN(due, BRAID_MIB);
+
+	pthread_mutex_unlock(&channel->lock);
+	if (len == 0)
+		return 0;
+	int rc = channel->drain(channel->arg, data, len, err);
+
+	pthread_mutex_lock(&channel->lock);
+	braid_reorder_consume(&channel->ring, len);
+	pthread_mutex_unlock(&channel->lock);
+	return rc < 0 ? rc : 1;
+}
+
+int braid_channel_pump(struct braid_channel *channel, bool *at_end, struct braid_error *err)
+{
+	*at_end = false;
+	if (channel->drain)
+		return pump_drain(channel, err);
+	return channel->offered_all ? 0 : pump_fill(channel, at_end, err);
+}
+
+void braid_channel_write_back(struct braid_channel *channel)
+{
+	if (channel->drain || channel->moved - channel->written_back < WRITE_BACK_STEP)
+		return;
+	channel->written_back = channel->moved;
+	sync_file_range(channel->fd, 0, 0, SYNC_FILE_RANGE_WRITE);
+}

@@ -1,0 +1,233 @@
+/* A link as its owner sees it. */
+#include <fcntl.h>
+#include <stdlib.h>
+#include <sys/eventfd.h>
+#include <unistd.h>
+
+#include "engine/stream.h"
+
+void braid_link_notify(struct braid_link *link)
+{
+	eventfd_write(link->event_fd, 1);
+}
+
+void braid_link_wake_all(struct braid_link *link)
+{
+	for (struct braid_stream *stream = LIST_FIRST(&link->streams); stream;
+	     stream = LIST_NEXT(stream, entry))
+		braid_task_wake(&stream->task);
+}
+
+void braid_link_fail(struct braid_link *link, const struct braid_error *err)
+{
+	if (!link->error.fault)
+		link->error = *err;
+	braid_link_notify(link);
+}
+
+static int add_streams(struct braid_link *link, struct braid_error *err)
+{
+	const struct braid_link_config *config = &link->config;
+
+	if (config->listener >= 0) {
+		int fd = fcntl(config->listener, F_DUPFD_CLOEXEC, 0);
+
+		return braid_net_error(
+			err, fd < 0 ? braid_errno() : braid_stream_add(link, fd, BRAID_LISTENING),
+			"listen for data connections");
+	}
+	for (unsigned i = 0; i < config->streams; i++) {
+		int fd = braid_net_dial(&config->remote, &config->local);
+		int rc = fd < 0 ? fd : braid_stream_add(link, fd, BRAID_DIALLING);
+
+		if (rc < 0)
+			return braid_stream_dial_error(link, rc, err);
+	}
+	return 0;
+}
+
+int braid_link_new(struct braid_link **out, struct braid_engine *engine,
+		   const struct braid_link_config *config, struct braid_error *err)
+{
+	struct braid_link *link = malloc(sizeof(*link));
+
+	if (!link)
+		return braid_no_memory(err);
+	*link = (struct braid_link){ .engine = engine,
+				     .config = *config,
+				     .event_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK),
+				     .lock = PTHREAD_MUTEX_INITIALIZER,
+				     .quiet = PTHREAD_COND_INITIALIZER };
+	if (!config->framing->header_len)
+		link->config.streams = 1;
+	int rc = link->event_fd < 0 ? braid_net_error(err, braid_errno(), "start a transfer")
+				    : add_streams(link, err);
+
+	if (rc < 0)
+		braid_link_free(link);
+	else
+		*out = link;
+	return rc;
+}
+
+/* Takes the channel back from the workers. Needs the lock. */
+static void detach(struct braid_link *link)
+{
+	struct braid_channel *channel = link->channel;
+
+	link->channel = NULL;
+	while (link->busy > 0)
+		pthread_cond_wait(&link->quiet, &link->lock);
+	if (channel)
+		braid_stripe_withdraw(&link->stripe, &channel->flow);
+}
+
+void braid_link_free(struct braid_link *link)
+{
+	if (!link)
+		return;
+	pthread_mutex_lock(&link->lock);
+	link->closing = true;
+	link->reset = link->channel || link->error.fault;
+	detach(link);
+	braid_link_wake_all(link);
+	while (!LIST_EMPTY(&link->streams))
+		pthread_cond_wait(&link->quiet, &link->lock);
+	pthread_mutex_unlock(&link->lock);
+	close(link->event_fd);
+	free(link);
+}
+
+bool braid_link_reusable(struct braid_link *link, const struct braid_link_config *config)
+{
+	pthread_mutex_lock(&link->lock);
+	bool alive = link->stream_count > 0 && !link->error.fault;
+
+	pthread_mutex_unlock(&link->lock);
+	return alive && config->framing->header_len && link->config.framing == config->framing &&
+	       link->config.sending == config->sending &&
+	       link->config.protection == config->protection;
+}
+
+void braid_link_start(struct braid_link *link, struct braid_channel *channel)
+{
+	const struct braid_link_config *config = &link->config;
+	int rc = braid_channel_prepare(channel, !config->sending);
+	struct braid_error err;
+
+	link->seen_moved = 0;
+	link->seen_state = BRAID_LINK_CONNECTING;
+	link->progress_ms = braid_now_ms();
+	pthread_mutex_lock(&link->lock);
+	for (size_t i = 0; config->sending && i < channel->ranges.count && rc == 0; i++)
+		rc = braid_stripe_offer(&link->stripe, &channel->flow,
+					channel->ranges.items[i].start,
+					channel->ranges.items[i].end);
+	link->channel = channel;
+	link->round++;
+	link->tally = (struct braid_tally){ .expected = !config->framing->header_len ? 1
+							: config->sending ? config->streams
+									  : 0 };
+	if (braid_file_error(&err, rc, "start a transfer") < 0)
+		braid_link_fail(link, &err);
+	braid_link_wake_all(link);
+	pthread_mutex_unlock(&link->lock);
+}
+
+/* Returns 1 if the caller's function was called, else 0, or its error. */
+static int pump(struct braid_link *link, struct braid_error *err)
+{
+	struct braid_channel *channel = link->channel;
+	uint64_t before = channel->fill ? braid_channel_size(channel) : 0;
+	bool at_end;
+	int rc = braid_channel_pump(channel, &at_end, err);
+
+	if (rc <= 0)
+		return rc;
+	pthread_mutex_lock(&link->lock);
+	if (channel->fill && braid_stripe_offer(&link->stripe, &channel->flow, before,
+						braid_channel_size(channel)) < 0)
+		rc = braid_no_memory(err);
+	channel->offered_all |= at_end;
+	braid_link_wake_all(link);
+	pthread_mutex_unlock(&link->lock);
+	link->progress_ms = braid_now_ms();
+	return rc;
+}
+
+/* The state as the streams have left it. */
+static int look(struct braid_link *link, struct braid_error *err)
+{
+	const struct braid_tally *tally = &link->tally;
+	int state = link->connected ? BRAID_LINK_RUNNING : BRAID_LINK_CONNECTING;
+
+	if (link->error.fault) {
+		*err = link->error;
+		return -err->code;
+	}
+	if (tally->expected && tally->ended >= tally->expected && tally->ended == tally->joined)
+		return BRAID_LINK_DONE;
+	if (link->channel->moved != link->seen_moved) {
+		link->seen_moved = link->channel->moved;
+		link->progress_ms = braid_now_ms();
+	}
+	unsigned limit = link->connected ? BRAID_STALL_SECONDS : BRAID_CONNECT_SECONDS;
+
+	if (braid_now_ms() - link->progress_ms < limit * UINT64_C(1000))
+		return state;
+	return braid_fail(err, BRAID_FAULT_NETWORK, ETIMEDOUT, "no data %s for %u seconds%s%s",
+			  link->connected ? "moved" : "connection came", limit,
+			  link->refusal.fault ? ", and one connection was refused: " : "",
+			  link->refusal.text);
+}
+
+static int finish(struct braid_link *link, struct braid_error *err)
+{
+	struct braid_channel *channel = link->channel;
+
+	pthread_mutex_lock(&link->lock);
+	detach(link);
+	pthread_mutex_unlock(&link->lock);
+	int rc = channel->drain ? braid_channel_check_whole(channel, 0, err) : 0;
+
+	return rc < 0 ? rc : BRAID_LINK_DONE;
+}
+
+/* Returns the state; *idle says whether there is nothing to do but wait. */
+static int advance(struct braid_link *link, bool *idle, struct braid_error *err)
+{
+	/* Looking comes before pumping, so that a drain has had everything by the time of DONE. */
+	pthread_mutex_lock(&link->lock);
+	int state = look(link, err);
+
+	pthread_mutex_unlock(&link->lock);
+	int pumped = state > BRAID_LINK_CONNECTING ? pump(link, err) : 0;
+
+	*idle = pumped == 0 && state == link->seen_state;
+	link->seen_state = state;
+	if (pumped != 0)
+		return pumped < 0 ? pumped : BRAID_LINK_RUNNING;
+	return state == BRAID_LINK_DONE ? finish(link, err) : state;
+}
+
+int braid_link_wait(struct braid_link *link, struct pollfd *other, int timeout_ms,
+		    struct braid_error *err)
+{
+	struct pollfd fds[] = { { .fd = link->event_fd, .events = POLLIN },
+				other ? *other : (struct pollfd){ .fd = -1 } };
+	bool idle;
+	int state = advance(link, &idle, err);
+	eventfd_t ignored;
+
+	if (other)
+		other->revents = 0;
+	if (state < 0 || state == BRAID_LINK_DONE)
+		return state;
+	if (!link->config.sending)
+		braid_channel_write_back(link->channel);
+	if (poll(fds, 2, idle ? timeout_ms : 0) > 0 && other)
+		other->revents = fds[1].revents;
+	if (fds[0].revents)
+		eventfd_read(link->event_fd, &ignored);
+	return state;
+}

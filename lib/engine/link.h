@@ -1,0 +1,58 @@
+/* The streams to one peer, in one direction. The engine's workers move the data; the thread that
+ * owns the link starts channels on it and waits for them. After any error a link is dead. */
+#pragma once
+#include <poll.h>
+
+#include "engine/channel.h"
+#include "engine/engine.h"
+#include "engine/net.h"
+#include "engine/transport.h"
+#include "wire/framing.h"
+
+enum {
+	BRAID_STREAMS_MAX = 64,	    /* that one link dials */
+	BRAID_ACCEPTED_MAX = 128,   /* that one link holds from a listener */
+	BRAID_DIAL_SECONDS = 10,    /* to connect */
+	BRAID_CONNECT_SECONDS = 60, /* for the peer's first stream, and for a handshake */
+	BRAID_STALL_SECONDS = 600,  /* without a byte of payload */
+};
+
+struct braid_link_config {
+	const struct braid_framing *framing;
+	bool sending;
+	enum braid_policy policy;
+	enum braid_protection protection;
+	struct braid_security security;
+
+	/* Streams come from a listening socket, which the link duplicates, */
+	int listener;
+	union braid_address only_from; /* zeroed for any host */
+	/* or, if that is -1, they are dialled. */
+	union braid_address remote, local;
+	unsigned streams;
+};
+
+struct braid_link;
+
+int braid_link_new(struct braid_link **link, struct braid_engine *engine,
+		   const struct braid_link_config *config, struct braid_error *err);
+/* Closes the streams, with a reset if a channel is unfinished or failed. The channel is the
+ * caller's again afterwards. Takes NULL. */
+void braid_link_free(struct braid_link *link);
+
+/* Whether another channel can follow on these streams, under that configuration. */
+bool braid_link_reusable(struct braid_link *link, const struct braid_link_config *config);
+
+/* Starts a channel, after the last one is done. Its errors come from braid_link_wait. */
+void braid_link_start(struct braid_link *link, struct braid_channel *channel);
+
+enum braid_link_state {
+	BRAID_LINK_CONNECTING,
+	BRAID_LINK_RUNNING,
+	BRAID_LINK_DONE, /* the channel is the caller's again */
+};
+
+/* Serves the channel's fill or drain, and waits up to timeout_ms for news of the link or for
+ * *other, which may be NULL. It may return early. Returns a state, or the link's error. */
+int braid_link_wait(struct braid_link *link, struct pollfd *other, int timeout_ms,
+		    struct braid_error *err);

@@ -1,0 +1,233 @@
+#include "engine/net.h"
+
+#include <linux/sockios.h>
+#include <linux/tcp.h>
+#include <netdb.h>
+#include <poll.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/ioctl.h>
+#include <unistd.h>
+
+#include "util.h"
+#include "wire/text.h"
+
+enum { SOCKET_FLAGS = SOCK_NONBLOCK | SOCK_CLOEXEC };
+
+static void set_option(int fd, int level, int name, int value)
+{
+	setsockopt(fd, level, name, &value, sizeof(value));
+}
+
+/* Keep-alives hold a quiet control connection open through firewalls during a long transfer, and
+ * find a peer that vanished within two minutes. */
+static int tuned(int fd)
+{
+	if (fd < 0)
+		return braid_errno();
+	set_option(fd, IPPROTO_TCP, TCP_NODELAY, 1);
+	set_option(fd, SOL_SOCKET, SO_KEEPALIVE, 1);
+	set_option(fd, IPPROTO_TCP, TCP_KEEPIDLE, 60);
+	set_option(fd, IPPROTO_TCP, TCP_KEEPINTVL, 10);
+	set_option(fd, IPPROTO_TCP, TCP_KEEPCNT, 6);
+	return fd;
+}
+
+static int abandon(int fd)
+{
+	int rc = braid_errno();
+
+	close(fd);
+	return rc;
+}
+
+bool braid_port_range_parse(const char *text, struct braid_port_range *range)
+{
+	uint64_t low, high;
+
+	if (!braid_scan_number(&text, 10, 65535, &low) ||
+	    !braid_parse_number(text + strspn(text, ", "), 65535, &high) || low == 0 || low > high)
+		return false;
+	*range = (struct braid_port_range){ (uint16_t)low, (uint16_t)high };
+	return true;
+}
+
+int braid_port_range_from_env(struct braid_port_range *range, struct braid_error *err)
+{
+	const char *text = getenv("GLOBUS_TCP_PORT_RANGE");
+
+	if (!text || !*text || braid_port_range_parse(text, range))
+		return 0;
+	return braid_fail(err, BRAID_FAULT_USAGE, EINVAL,
+			  "GLOBUS_TCP_PORT_RANGE is '%s', not two ports such as 50000,51000", text);
+}
+
+int braid_net_resolve(const char *host, uint16_t port, union braid_address *found, int max,
+		      struct braid_error *err)
+{
+	struct addrinfo hints = { .ai_socktype = SOCK_STREAM }, *list;
+	int rc = getaddrinfo(host, NULL, &hints, &list), count = 0;
+
+	if (rc != 0)
+		return braid_advise(err,
+				    braid_fail(err, BRAID_FAULT_NETWORK, EHOSTUNREACH,
+					       "cannot look up %s: %s", host, gai_strerror(rc)),
+				    "check the host name");
+	for (const struct addrinfo *one = list; one && count < max; one = one->ai_next, count++) {
+		found[count] = (union braid_address){ 0 };
+		memcpy(&found[count], one->ai_addr, MIN(one->ai_addrlen, sizeof(*found)));
+		braid_address_set_port(&found[count], port);
+	}
+	freeaddrinfo(list);
+	return count;
+}
+
+static int listen_at(union braid_address *address)
+{
+	int fd = socket(address->any.sa_family, SOCK_STREAM | SOCKET_FLAGS, 0);
+
+	if (fd < 0)
+		return braid_errno();
+	/* Ports in TIME_WAIT would soon use up a narrow range. */
+	set_option(fd, SOL_SOCKET, SO_REUSEADDR, 1);
+	if (address->any.sa_family == AF_INET6)
+		set_option(fd, IPPROTO_IPV6, IPV6_V6ONLY, 0);
+	if (bind(fd, &address->any, sizeof(*address)) < 0 || listen(fd, SOMAXCONN) < 0 ||
+	    braid_net_local_address(fd, address) < 0)
+		return abandon(fd);
+	return fd;
+}
+
+int braid_net_listen(union braid_address *address, struct braid_port_range range)
+{
+	if (braid_address_port(address) != 0 || range.low == 0)
+		return listen_at(address);
+	unsigned span = range.high - range.low + 1U, first = (unsigned)(braid_now_us() % span);
+	int fd = -EADDRINUSE;
+
+	for (unsigned i = 0; i < span && fd == -EADDRINUSE; i++) {
+		braid_address_set_port(address, (uint16_t)(range.low + (first + i) % span));
+		fd = listen_at(address);
+	}
+	return fd;
+}
+
+int braid_net_accept(int listener, union braid_address *peer)
+{
+	socklen_t len = sizeof(*peer);
+
+	*peer = (union braid_address){ 0 };
+	int fd = tuned(accept4(listener, &peer->any, &len, SOCKET_FLAGS));
+
+	braid_address_unmap(peer);
+	return fd;
+}
+
+int braid_net_dial(const union braid_address *to, const union braid_address *from)
+{
+	int fd = tuned(socket(to->any.sa_family, SOCK_STREAM | SOCKET_FLAGS, 0));
+
+	if (fd < 0)
+		return fd;
+	if (from && from->any.sa_family == to->any.sa_family) {
+		union braid_address source = *from;
+
+		braid_address_set_port(&source, 0);
+		set_option(fd, IPPROTO_IP, IP_BIND_ADDRESS_NO_PORT, 1);
+		if (bind(fd, &source.any, sizeof(source)) < 0)
+			return abandon(fd);
+	}
+	if (connect(fd, &to->any, sizeof(*to)) < 0 && errno != EINPROGRESS)
+		return abandon(fd);
+	return fd;
+}
+
+int braid_net_pending_error(int fd)
+{
+	int error = 0;
+	socklen_t len = sizeof(error);
+
+	return getsockopt(fd, SOL_SOCKET, SO_ERROR, &error, &len) < 0 ? braid_errno() : -error;
+}
+
+int braid_net_local_address(int fd, union braid_address *address)
+{
+	socklen_t len = sizeof(*address);
+
+	if (getsockname(fd, &address->any, &len) < 0)
+		return braid_errno();
+	braid_address_unmap(address);
+	return 0;
+}
+
+int braid_net_send(int fd, const void *data, size_t len, int timeout_ms)
+{
+	for (size_t done = 0; done < len;) {
+		ssize_t sent = send(fd, (const char *)data + done, len - done, MSG_NOSIGNAL);
+
+		if (sent >= 0)
+			done += (size_t)sent;
+		else if (errno != EAGAIN)
+			return braid_errno();
+		else if (poll(&(struct pollfd){ .fd = fd, .events = POLLOUT }, 1, timeout_ms) == 0)
+			return -ETIMEDOUT;
+	}
+	return 0;
+}
+
+ssize_t braid_net_read_lines(int fd, struct braid_lines *lines)
+{
+	size_t room;
+	char *space = braid_lines_space(lines, &room);
+	ssize_t got = read(fd, space, room);
+
+	if (got < 0)
+		return braid_errno();
+	braid_lines_added(lines, (size_t)got);
+	/* A peer that leaves Nagle's algorithm on would hold its next line for our delayed ACK. */
+	set_option(fd, IPPROTO_TCP, TCP_QUICKACK, 1);
+	return got;
+}
+
+void braid_net_reset_on_close(int fd, bool reset)
+{
+	struct linger linger = { .l_onoff = reset };
+
+	setsockopt(fd, SOL_SOCKET, SO_LINGER, &linger, sizeof(linger));
+}
+
+static bool read_info(int fd, struct tcp_info *info)
+{
+	socklen_t len = sizeof(*info);
+
+	*info = (struct tcp_info){ 0 };
+	return getsockopt(fd, IPPROTO_TCP, TCP_INFO, info, &len) == 0;
+}
+
+void braid_net_sample(int fd, struct braid_sample *sample)
+{
+	struct tcp_info info;
+	int queued;
+
+	*sample = (struct braid_sample){ 0 };
+	if (!read_info(fd, &info) || ioctl(fd, SIOCOUTQ, &queued) < 0)
+		return;
+	sample->mss = info.tcpi_snd_mss;
+	sample->cwnd = info.tcpi_snd_cwnd * sample->mss;
+	sample->ssthresh = info.tcpi_snd_ssthresh * sample->mss;
+	sample->queued = (uint64_t)queued;
+	sample->unsent = MIN(info.tcpi_notsent_bytes, sample->queued);
+}
+
+uint32_t braid_net_rtt_us(int fd)
+{
+	struct tcp_info info;
+
+	return read_info(fd, &info) ? info.tcpi_rtt : 0;
+}
+
+void braid_net_limit_unsent(int fd, uint64_t bytes)
+{
+	/* poll reports the socket writable at half of this option's value. */
+	set_option(fd, IPPROTO_TCP, TCP_NOTSENT_LOWAT, (int)MIN(2 * bytes, INT32_MAX));
+}

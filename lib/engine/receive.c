@@ -1,0 +1,147 @@
+/* The receiving side of a stream: read a header, store its payload. It never reads past the frame
+ * in hand, so the next channel's blocks may follow this one's end directly. */
+#include <fcntl.h>
+#include <inttypes.h>
+
+#include "engine/stream.h"
+
+#define protocol_error(err, ...) braid_fail(err, BRAID_FAULT_NETWORK, EPROTO, __VA_ARGS__)
+
+static void join(struct braid_stream *stream)
+{
+	struct braid_link *link = stream->link;
+
+	stream->proved = stream->turn.joined = true;
+	pthread_mutex_lock(&link->lock);
+	link->tally.joined++;
+	pthread_mutex_unlock(&link->lock);
+}
+
+/* Acts on a frame's flags, once its payload is stored. */
+static int finish_frame(struct braid_stream *stream)
+{
+	struct braid_link *link = stream->link;
+	const struct braid_frame *frame = &stream->turn.frame;
+
+	if (!frame->ends_stream && !frame->has_count)
+		return BRAID_WANT_AGAIN;
+	stream->turn.ended = frame->ends_stream;
+	pthread_mutex_lock(&link->lock);
+	link->tally.ended += frame->ends_stream;
+	if (frame->has_count)
+		link->tally.expected = (unsigned)frame->stream_count;
+	braid_link_notify(link);
+	pthread_mutex_unlock(&link->lock);
+	return frame->closes ? BRAID_WANT_CLOSE : BRAID_WANT_AGAIN;
+}
+
+/* What a read that brought nothing means. */
+static int no_input(struct braid_stream *stream, ssize_t got, struct braid_error *err)
+{
+	if (got == -EAGAIN)
+		return BRAID_WANT_READ;
+	if (got < 0)
+		return braid_stream_lost(err, (int)got);
+	if (stream->link->config.framing->header_len)
+		return braid_fail(err, BRAID_FAULT_NETWORK, ECONNRESET,
+				  "a data connection closed before the end of its data");
+	return finish_frame(stream);
+}
+
+static int begin_frame(struct braid_stream *stream, struct braid_error *err)
+{
+	struct braid_frame *frame = &stream->turn.frame;
+	int rc = stream->link->config.framing->decode(stream->turn.header, frame);
+
+	if (rc == -EOVERFLOW)
+		return protocol_error(err, "a block lies past the largest possible offset");
+	if (rc < 0)
+		return protocol_error(err, "a block has the unknown descriptor 0x%02x",
+				      stream->turn.header[0]);
+	if (frame->has_count && (frame->stream_count == 0 || frame->stream_count > UINT16_MAX))
+		return protocol_error(err, "a block announces %" PRIu64 " connections",
+				      frame->stream_count);
+	/* A sender may give up an idle connection between transfers, or after its count. */
+	if (frame->closes && !frame->ends_stream && (stream->turn.joined || frame->len > 0))
+		return protocol_error(err, "a block closes its connection before the end of data");
+	stream->proved = true;
+	if (!stream->turn.joined && (frame->ends_stream || frame->len > 0))
+		join(stream);
+	if (frame->len > 0)
+		return BRAID_WANT_AGAIN;
+	int want = finish_frame(stream);
+
+	return frame->closes ? BRAID_WANT_CLOSE : want;
+}
+
+static int read_header(struct braid_stream *stream, struct braid_error *err)
+{
+	struct braid_turn *turn = &stream->turn;
+	size_t size = stream->link->config.framing->header_len;
+
+	if (size == 0) {
+		turn->frame = (struct braid_frame){ .len = INT64_MAX, .ends_stream = true };
+		join(stream);
+		return BRAID_WANT_AGAIN;
+	}
+	ssize_t got = braid_transport_read(&stream->transport, turn->header + turn->header_len,
+					   size - turn->header_len);
+
+	if (got <= 0)
+		return no_input(stream, got, err);
+	stream->heard = true;
+	turn->header_len = (turn->header_len + (size_t)got) % size;
+	return turn->header_len ? BRAID_WANT_AGAIN : begin_frame(stream, err);
+}
+
+static ssize_t read_into_pipe(struct braid_stream *stream, size_t len)
+{
+	ssize_t got = splice(stream->transport.fd, NULL, stream->task.worker->pipe[1], NULL, len,
+			     SPLICE_F_NONBLOCK);
+
+	return got < 0 ? braid_errno() : got;
+}
+
+static int read_payload(struct braid_stream *stream, struct braid_channel *channel,
+			struct braid_error *err)
+{
+	struct braid_worker *worker = stream->task.worker;
+	struct braid_frame *frame = &stream->turn.frame;
+	uint64_t offset = channel->base + frame->offset;
+	uint64_t limit = channel->limit ? channel->limit : INT64_MAX;
+	bool splices = !channel->copies && braid_transport_is_clear(&stream->transport);
+	uint64_t room = braid_channel_room(channel, offset);
+	/* At the limit, one more byte is read to tell the end of a stream from too much data. */
+	uint64_t allowed = offset < limit ? limit - offset : 1;
+	size_t len = MIN(MIN(frame->len, room), MIN(allowed, splices ? BRAID_MIB : BRAID_CHUNK));
+
+	if (len == 0)
+		return BRAID_WANT_WAKE;
+	splices &= offset < limit;
+	ssize_t got = splices ? read_into_pipe(stream, len)
+			      : braid_transport_read(&stream->transport, worker->chunk, len);
+
+	if (got <= 0)
+		return no_input(stream, got, err);
+	if (offset >= limit)
+		return braid_fail(err, BRAID_FAULT_INTEGRITY, ESTALE,
+				  "data came past the expected end, at byte %" PRIu64, offset);
+	int rc = splices ? braid_channel_store_pipe(channel, offset, worker->pipe[0], (size_t)got,
+						    worker->chunk, err)
+			 : braid_channel_store(channel, offset, worker->chunk, (size_t)got, err);
+
+	if (rc < 0)
+		return rc;
+	if (channel->drain)
+		braid_link_notify(stream->link);
+	frame->offset += (uint64_t)got;
+	frame->len -= (uint64_t)got;
+	return frame->len > 0 ? BRAID_WANT_AGAIN : finish_frame(stream);
+}
+
+int braid_stream_receive(struct braid_stream *stream, struct braid_channel *channel,
+			 struct braid_error *err)
+{
+	return stream->turn.frame.len > 0 ? read_payload(stream, channel, err)
+					  : read_header(stream, err);
+}

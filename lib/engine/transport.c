@@ -1,0 +1,200 @@
+#include "engine/transport.h"
+
+#include <openssl/err.h>
+#include <string.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include "engine/worker.h"
+
+static uint8_t *reserve(struct braid_transport *transport, size_t len)
+{
+	if (transport->out_end + len > transport->out_capacity) {
+		size_t capacity = MAX(transport->out_end + len, 2 * transport->out_capacity);
+		uint8_t *out = realloc(transport->out, capacity);
+
+		if (!out)
+			return NULL;
+		transport->out = out;
+		transport->out_capacity = capacity;
+	}
+	transport->out_end += len;
+	return transport->out + transport->out_end - len;
+}
+
+static int keep(struct braid_transport *transport, const void *data, size_t len)
+{
+	uint8_t *room = reserve(transport, len);
+
+	if (!room)
+		return -ENOMEM;
+	memcpy(room, data, len);
+	return 0;
+}
+
+int braid_transport_flush(struct braid_transport *transport)
+{
+	while (braid_transport_is_blocked(transport)) {
+		ssize_t sent = write(transport->fd, transport->out + transport->out_start,
+				     transport->out_end - transport->out_start);
+
+		if (sent < 0)
+			return braid_errno();
+		transport->out_start += (size_t)sent;
+	}
+	transport->out_start = transport->out_end = 0;
+	return 0;
+}
+
+/* OpenSSL writes each record into the transport, and the socket gets many at once. */
+static BIO_METHOD *keeper;
+
+static int keeper_write(BIO *bio, const char *data, int len)
+{
+	return keep(BIO_get_data(bio), data, (size_t)len) < 0 ? -1 : len;
+}
+
+static long keeper_control(BIO *bio, int command, long number, void *pointer)
+{
+	return command == BIO_CTRL_FLUSH;
+}
+
+static void define_keeper(void)
+{
+	keeper = BIO_meth_new(BIO_TYPE_SOURCE_SINK, "braid");
+	if (keeper) {
+		BIO_meth_set_write(keeper, keeper_write);
+		BIO_meth_set_ctrl(keeper, keeper_control);
+	}
+}
+
+int braid_transport_secure(struct braid_transport *transport, enum braid_protection protection,
+			   const struct braid_security *security, bool connected,
+			   struct braid_error *err)
+{
+	static pthread_once_t once = PTHREAD_ONCE_INIT;
+
+	transport->protection = protection;
+	if (protection == BRAID_PROTECT_NONE)
+		return 0;
+	int rc = braid_tls_init(&transport->tls, security, connected, err);
+
+	if (rc < 0)
+		return rc;
+	SSL *ssl = transport->tls.ssl;
+
+	pthread_once(&once, define_keeper);
+	SSL_set_bio(ssl, BIO_new_fd(transport->fd, BIO_NOCLOSE), keeper ? BIO_new(keeper) : NULL);
+	if (!SSL_get_rbio(ssl) || !SSL_get_wbio(ssl))
+		return braid_no_memory(err);
+	BIO_set_data(SSL_get_wbio(ssl), transport);
+	/* Under PROT C clear data follows the last record, so nothing may be read ahead. */
+	if (protection == BRAID_PROTECT_PRIVATE) {
+		SSL_set_read_ahead(ssl, 1);
+		SSL_set_default_read_buffer_len(ssl, BRAID_CHUNK);
+	}
+	return 0;
+}
+
+/* PROT C ends its handshake with single bytes inside TLS: under TLS 1.3 a NUL from the acceptor,
+ * and then always a '0' from the side that connected. Returns as SSL_read does. */
+static int trade_flags(SSL *ssl, bool just_finished)
+{
+	bool has_nul = SSL_version(ssl) == TLS1_3_VERSION;
+	char flag;
+	int result = 1;
+
+	if (SSL_is_server(ssl)) {
+		if (just_finished && has_nul)
+			result = SSL_write(ssl, "", 1);
+		if (result > 0)
+			result = SSL_read(ssl, &flag, 1);
+		return result > 0 && flag != '0' ? 0 : result;
+	}
+	if (has_nul)
+		result = SSL_read(ssl, &flag, 1);
+	return result > 0 ? SSL_write(ssl, "0", 1) : result;
+}
+
+int braid_transport_handshake(struct braid_transport *transport, struct braid_error *err)
+{
+	SSL *ssl = transport->tls.ssl;
+
+	if (!ssl)
+		return 0;
+	ERR_clear_error();
+	bool was_finished = transport->finished;
+	int result = was_finished ? 1 : SSL_do_handshake(ssl);
+
+	transport->finished = result > 0;
+	if (result > 0 && transport->protection == BRAID_PROTECT_IDENTITY)
+		result = trade_flags(ssl, !was_finished);
+	int wait = SSL_get_error(ssl, result), rc = braid_transport_flush(transport);
+
+	if (result <= 0 && wait != SSL_ERROR_WANT_READ)
+		return braid_tls_error(&transport->tls, err);
+	if (rc < 0 && rc != -EAGAIN)
+		return braid_net_error(err, rc, "secure a data connection");
+	if (result <= 0)
+		return -EAGAIN;
+	if (transport->protection == BRAID_PROTECT_IDENTITY)
+		braid_tls_dispose(&transport->tls);
+	return 0;
+}
+
+void braid_transport_dispose(struct braid_transport *transport)
+{
+	braid_tls_dispose(&transport->tls);
+	free(transport->out);
+	close(transport->fd);
+}
+
+int braid_transport_write(struct braid_transport *transport, const void *data, size_t len,
+			  bool more)
+{
+	if (transport->tls.ssl) {
+		if (SSL_write(transport->tls.ssl, data, (int)len) <= 0)
+			return -EPROTO;
+		int rc = braid_transport_flush(transport);
+
+		return rc == -EAGAIN ? 0 : rc;
+	}
+	ssize_t sent =
+		more ? send(transport->fd, data, len, MSG_MORE) : write(transport->fd, data, len);
+
+	if (sent < 0 && errno != EAGAIN)
+		return braid_errno();
+	size_t taken = sent < 0 ? 0 : (size_t)sent;
+
+	return taken < len ? keep(transport, (const uint8_t *)data + taken, len - taken) : 0;
+}
+
+static ssize_t read_records(SSL *ssl, uint8_t *data, size_t len)
+{
+	size_t total = 0, got;
+
+	errno = 0;
+	while (total < len && SSL_read_ex(ssl, data + total, len - total, &got))
+		total += got;
+	if (total == len)
+		return (ssize_t)total;
+	int why = SSL_get_error(ssl, 0);
+
+	if (why == SSL_ERROR_WANT_READ)
+		return total ? (ssize_t)total : -EAGAIN;
+	if (why == SSL_ERROR_ZERO_RETURN)
+		return (ssize_t)total;
+	int rc = why == SSL_ERROR_SYSCALL ? braid_errno() : -EBADMSG;
+
+	ERR_clear_error();
+	return rc;
+}
+
+ssize_t braid_transport_read(struct braid_transport *transport, void *data, size_t len)
+{
+	if (transport->tls.ssl)
+		return read_records(transport->tls.ssl, data, len);
+	ssize_t got = read(transport->fd, data, len);
+
+	return got < 0 ? braid_errno() : got;
+}

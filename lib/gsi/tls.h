@@ -1,0 +1,34 @@
+/* TLS as GSI uses it: both sides show a chain, proxies count, and there are no tickets. */
+#pragma once
+#include <openssl/ssl.h>
+
+#include "gsi/cred.h"
+#include "gsi/trust.h"
+
+/* Settings shared by all connections; it holds no credential. The versions can be narrowed with
+ * GLOBUS_GSSAPI_MIN_TLS_PROTOCOL and GLOBUS_GSSAPI_MAX_TLS_PROTOCOL. */
+int braid_tls_context_new(SSL_CTX **context, struct braid_error *err);
+
+/* Who we are and whom we accept. Everything is borrowed, and must outlive the connections. */
+struct braid_security {
+	SSL_CTX *context;
+	const struct braid_cred *cred;
+	const struct braid_trust *trust;
+	const char *subject; /* the identity that the peer must have, or NULL */
+	const char *host;    /* the host that the peer must be, or NULL */
+};
+
+struct braid_tls {
+	SSL *ssl; /* NULL when disposed; the caller gives it its BIOs */
+	struct braid_security security;
+	STACK_OF(X509) * peer_chain; /* verified, from leaf to root */
+	struct braid_error refusal;  /* why we turned the peer down */
+};
+
+/* tls must not move until it is disposed. */
+int braid_tls_init(struct braid_tls *tls, const struct braid_security *security, bool initiator,
+		   struct braid_error *err);
+void braid_tls_dispose(struct braid_tls *tls);
+
+/* Describes the failure of the last call on tls->ssl. Returns -EACCES or -EPROTO. */
+int braid_tls_error(struct braid_tls *tls, struct braid_error *err);

@@ -1,0 +1,66 @@
+sched_sources = files('sched/policy.c', 'sched/ranges.c', 'sched/reorder.c', 'sched/stripe.c')
+
+# The installed library is the scheduler, which needs only libc.
+libbraid = shared_library('braid', sched_sources, version: meson.project_version(), install: true)
+install_headers(
+  'sched/policy.h',
+  'sched/ranges.h',
+  'sched/reorder.h',
+  'sched/stripe.h',
+  subdir: 'braid',
+)
+import('pkgconfig').generate(libbraid, description: 'Block scheduling over parallel streams')
+
+core_dependencies = [
+  dependency('libisal'),
+  dependency('libuv', version: '>=1.44'),
+  dependency('openssl', version: '>=3.0'),
+  dependency('threads'),
+]
+core = declare_dependency(
+  include_directories: '.',
+  dependencies: core_dependencies,
+  link_with: static_library(
+    'braid-core',
+    sched_sources,
+    files(
+      'error.c',
+      'engine/channel.c',
+      'engine/link.c',
+      'engine/net.c',
+      'engine/receive.c',
+      'engine/send.c',
+      'engine/stream.c',
+      'engine/transport.c',
+      'engine/worker.c',
+      'gsi/cred.c',
+      'gsi/gridmap.c',
+      'gsi/gss.c',
+      'gsi/issue.c',
+      'gsi/names.c',
+      'gsi/paths.c',
+      'gsi/proxy.c',
+      'gsi/signing.c',
+      'gsi/tls.c',
+      'gsi/trust.c',
+      'gsi/words.c',
+      'store/checksum.c',
+      'store/crc64.c',
+      'store/dir.c',
+      'store/entry.c',
+      'store/file.c',
+      'store/flush.c',
+      'store/journal.c',
+      'store/partial.c',
+      'store/scan.c',
+      'wire/address.c',
+      'wire/facts.c',
+      'wire/framing.c',
+      'wire/ftp.c',
+      'wire/lines.c',
+      'wire/text.c',
+      'wire/url.c',
+    ),
+    dependencies: core_dependencies,
+  ),
+)

@@ -1,0 +1,27 @@
+/* How much a stream may queue. URR and WRR are algorithms 2 and 1 of Hacker, Noble and Athey,
+ * "Adaptive Data Block Scheduling for Parallel TCP Streams". */
+#pragma once
+#include <stdint.h>
+
+enum braid_policy {
+	BRAID_POLICY_WRR, /* in proportion to the congestion window; the default */
+	BRAID_POLICY_URR, /* two blocks of 1 MiB, whatever the window */
+};
+
+/* What the kernel says of a stream, in bytes. All zero for one that is not TCP. */
+struct braid_sample {
+	uint64_t cwnd, ssthresh, mss;
+	uint64_t queued; /* written and not yet acknowledged (SIOCOUTQ) */
+	uint64_t unsent; /* the part of queued that has not left the host */
+};
+
+struct braid_grant {
+	uint64_t bytes;	    /* may be written now */
+	uint64_t low_water; /* with 0 bytes: ask again once queued has fallen to this */
+};
+
+struct braid_grant braid_policy_grant(enum braid_policy policy, const struct braid_sample *sample);
+
+/* Returns 0 or -EINVAL. Names are "urr" and "wrr", in any case. */
+int braid_policy_parse(const char *name, enum braid_policy *policy);
+const char *braid_policy_name(enum braid_policy policy);

@@ -1,0 +1,64 @@
+#include "reorder.h"
+
+#include <assert.h>
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/param.h>
+
+int braid_reorder_init(struct braid_reorder *buffer, size_t capacity)
+{
+	*buffer = (struct braid_reorder){ .ring = malloc(capacity), .capacity = capacity };
+	return buffer->ring ? 0 : -ENOMEM;
+}
+
+void braid_reorder_dispose(struct braid_reorder *buffer)
+{
+	free(buffer->ring);
+	braid_ranges_dispose(&buffer->held);
+	buffer->ring = NULL;
+}
+
+uint64_t braid_reorder_room(const struct braid_reorder *buffer, uint64_t offset)
+{
+	uint64_t edge = buffer->head + buffer->capacity;
+
+	return offset < edge ? edge - offset : 0;
+}
+
+int braid_reorder_put(struct braid_reorder *buffer, uint64_t offset, const void *data, size_t len)
+{
+	assert(offset >= buffer->head && len <= braid_reorder_room(buffer, offset));
+	size_t at = offset % buffer->capacity, first = MIN(len, buffer->capacity - at);
+
+	memcpy(buffer->ring + at, data, first);
+	memcpy(buffer->ring, (const uint8_t *)data + first, len - first);
+	return braid_ranges_add(&buffer->held, offset, offset + len);
+}
+
+size_t braid_reorder_peek(const struct braid_reorder *buffer, const uint8_t **data)
+{
+	size_t at = buffer->head % buffer->capacity;
+	uint64_t wrap = buffer->head + (buffer->capacity - at);
+
+	*data = buffer->ring + at;
+	return braid_ranges_gap(&buffer->held, buffer->head, wrap).start - buffer->head;
+}
+
+void braid_reorder_consume(struct braid_reorder *buffer, size_t len)
+{
+	buffer->head += len;
+}
+
+void braid_reorder_read(struct braid_reorder *buffer, void *out, size_t len)
+{
+	for (size_t done = 0; done < len;) {
+		const uint8_t *data;
+		size_t due = braid_reorder_peek(buffer, &data), step = MIN(due, len - done);
+
+		assert(step > 0);
+		memcpy((uint8_t *)out + done, data, step);
+		braid_reorder_consume(buffer, step);
+		done += step;
+	}
+}

@@ -1,0 +1,110 @@
+#include "store/dir.h"
+
+#include <fcntl.h>
+#include <libgen.h>
+#include <limits.h>
+#include <linux/openat2.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/param.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "error.h"
+
+enum { DIR_FLAGS = O_PATH | O_DIRECTORY | O_CLOEXEC };
+
+static int adopt(struct braid_dir **dir, int fd)
+{
+	if (fd < 0)
+		return braid_errno();
+	*dir = malloc(sizeof(**dir));
+	if (!*dir) {
+		close(fd);
+		return -ENOMEM;
+	}
+	**dir = (struct braid_dir){ .fd = fd, .references = 1 };
+	return 0;
+}
+
+int braid_dir_open(struct braid_dir **dir, const char *path)
+{
+	return adopt(dir, open(path, DIR_FLAGS));
+}
+
+int braid_dir_open_beneath(struct braid_dir **dir, const struct braid_dir *root, const char *path)
+{
+	struct open_how how = { .flags = DIR_FLAGS,
+				.resolve = RESOLVE_BENEATH | RESOLVE_NO_SYMLINKS };
+
+	return adopt(dir, (int)syscall(SYS_openat2, root->fd, path, &how, sizeof(how)));
+}
+
+struct braid_dir *braid_dir_hold(struct braid_dir *dir)
+{
+	dir->references++;
+	return dir;
+}
+
+void braid_dir_release(struct braid_dir *dir)
+{
+	if (dir && --dir->references == 0) {
+		close(dir->fd);
+		free(dir);
+	}
+}
+
+char *braid_path_follow(const char *path)
+{
+	char *current = strdup(path), text[PATH_MAX], *next;
+
+	for (int hops = 0; current && hops < MAXSYMLINKS; hops++) {
+		ssize_t len = readlink(current, text, sizeof(text));
+		const char *slash = strrchr(current, '/');
+
+		if (len <= 0)
+			return current;
+		int kept = slash && text[0] != '/' ? (int)(slash + 1 - current) : 0;
+
+		if (asprintf(&next, "%.*s%.*s", kept, current, (int)len, text) < 0)
+			next = NULL;
+		free(current);
+		current = next;
+	}
+	errno = current ? ELOOP : ENOMEM;
+	free(current);
+	return NULL;
+}
+
+const char *braid_path_split(char *path, const char **parent)
+{
+	char *slash = strrchr(path, '/');
+
+	*parent = !slash ? "." : slash == path ? "/" : path;
+	if (!slash)
+		return path;
+	*slash = '\0';
+	return slash + 1;
+}
+
+size_t braid_path_dir_length(const char *path)
+{
+	size_t len = strlen(path);
+
+	while (len > 1 && path[len - 1] == '/')
+		len--;
+	while (len > 0 && path[len - 1] != '/')
+		len--;
+	return len;
+}
+
+const char *braid_path_parent(char *path)
+{
+	return dirname(path);
+}
+
+bool braid_name_is_plain(const char *name)
+{
+	return *name && !strchr(name, '/') && strcmp(name, ".") != 0 && strcmp(name, "..") != 0;
+}

@@ -1,0 +1,95 @@
+#include "store/entry.h"
+
+#include <fcntl.h>
+#include <grp.h>
+#include <pwd.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "error.h"
+
+enum { RECORD_ROOM = 16384 };
+
+static const char *name_of(struct braid_known_id *known, unsigned id, bool is_group)
+{
+	char record[RECORD_ROOM];
+	struct passwd user, *found_user = NULL;
+	struct group group, *found_group = NULL;
+
+	if (known->name[0] && known->id == id)
+		return known->name;
+	known->id = id;
+	if (is_group)
+		getgrgid_r(id, &group, record, sizeof(record), &found_group);
+	else
+		getpwuid_r(id, &user, record, sizeof(record), &found_user);
+	if (found_user || found_group)
+		snprintf(known->name, sizeof(known->name), "%s",
+			 is_group ? group.gr_name : user.pw_name);
+	else
+		snprintf(known->name, sizeof(known->name), "%u", id);
+	return known->name;
+}
+
+static int access_of(const struct stat *st)
+{
+	int shift = st->st_uid == geteuid()				  ? 6
+		    : st->st_gid == getegid() || group_member(st->st_gid) ? 3
+									  : 0;
+
+	return (int)(st->st_mode >> shift) & (R_OK | W_OK | X_OK);
+}
+
+int braid_describe(struct braid_describer *describer, struct braid_entry *entry, int dir_fd,
+		   const char *name, const struct stat *st)
+{
+	*entry = (struct braid_entry){
+		.name = name,
+		.mode = st->st_mode,
+		.has_permissions = true,
+		.has_mtime = true,
+		.size = (uint64_t)st->st_size,
+		.mtime = st->st_mtim,
+		.owner = name_of(&describer->owner, st->st_uid, false),
+		.group = name_of(&describer->group, st->st_gid, true),
+		.uid = st->st_uid,
+		.gid = st->st_gid,
+		.device = st->st_dev,
+		.inode = st->st_ino,
+		.links = st->st_nlink,
+		.access = access_of(st),
+	};
+	if (!S_ISLNK(st->st_mode))
+		return 0;
+	ssize_t len = readlinkat(dir_fd, name, describer->link, sizeof(describer->link) - 1);
+
+	if (len < 0)
+		return braid_errno();
+	describer->link[len] = '\0';
+	entry->link = describer->link;
+	return 0;
+}
+
+void braid_describe_through(struct braid_describer *describer, struct braid_entry *entry,
+			    const char *path)
+{
+	struct stat st;
+
+	if (!entry->link || stat(path, &st) < 0)
+		return;
+	braid_describe(describer, entry, AT_FDCWD, entry->name, &st);
+	entry->link = describer->link;
+	entry->resolved = realpath(path, describer->resolved); /* a pipe has no path */
+}
+
+int braid_describe_path(struct braid_describer *describer, struct braid_entry *entry,
+			const char *path)
+{
+	struct stat st;
+	int rc = lstat(path, &st) < 0 ? braid_errno()
+				      : braid_describe(describer, entry, AT_FDCWD, path, &st);
+
+	if (rc == 0)
+		braid_describe_through(describer, entry, path);
+	return rc;
+}

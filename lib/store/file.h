@@ -1,0 +1,23 @@
+/* Reading and writing open files. */
+#pragma once
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+#include <sys/stat.h>
+
+#include "error.h"
+
+/* Opens a file to be sent, never waiting on a FIFO, and fills *st. Returns the descriptor, which
+ * blocks as usual; a directory gives -EISDIR. flags may hold O_NOFOLLOW. */
+int braid_file_open(int dir_fd, const char *name, int flags, struct stat *st);
+
+/* Whether two looks at a file show the same contents: inode, size, mtime and ctime. */
+bool braid_file_same(const struct stat *a, const struct stat *b);
+/* To be called after the last read. Returns 0, or -ESTALE if the file is no longer as in *st. */
+int braid_file_check_unchanged(int fd, const struct stat *st, struct braid_error *err);
+
+/* Writes all of data at offset, or at the file position if offset is -1. */
+int braid_file_write(int fd, const void *data, size_t len, int64_t offset);
+
+/* -ENOSPC if the file system that holds fd has no room for so many more bytes. */
+int braid_file_check_space(int fd, uint64_t bytes);

@@ -1,0 +1,94 @@
+#include "store/flush.h"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "error.h"
+
+static void note_error(struct braid_flush *flush)
+{
+	if (!flush->error)
+		flush->error = braid_errno();
+}
+
+/* Makes one slot stand for the whole device, and frees the others that are on it. */
+static bool widen(struct braid_flush *flush, dev_t device)
+{
+	size_t kept = 0;
+	bool found = false;
+
+	for (size_t i = 0; i < flush->count; i++) {
+		struct braid_flush_slot slot = flush->slots[i];
+
+		if (slot.device == device && found) {
+			close(slot.fd);
+			continue;
+		}
+		if (slot.device == device)
+			found = slot.whole_device = true;
+		flush->slots[kept++] = slot;
+	}
+	flush->count = kept;
+	return found;
+}
+
+void braid_flush_add(struct braid_flush *flush, int fd)
+{
+	struct stat st;
+
+	if (fstat(fd, &st) < 0) {
+		note_error(flush);
+		return;
+	}
+	for (size_t i = 0; i < flush->count; i++) {
+		const struct braid_flush_slot *slot = &flush->slots[i];
+
+		if (slot->device == st.st_dev && (slot->whole_device || slot->inode == st.st_ino))
+			return;
+	}
+	if (flush->count == BRAID_FLUSH_SLOTS) {
+		if (widen(flush, st.st_dev))
+			return;
+		flush->error = braid_flush_run(flush);
+	}
+	int own = fcntl(fd, F_DUPFD_CLOEXEC, 0);
+
+	if (own < 0)
+		note_error(flush);
+	else
+		flush->slots[flush->count++] =
+			(struct braid_flush_slot){ own, st.st_dev, st.st_ino, false };
+}
+
+void braid_flush_add_dir(struct braid_flush *flush, int dir_fd, const char *path)
+{
+	int fd = openat(dir_fd, path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+
+	if (fd >= 0) {
+		braid_flush_add(flush, fd);
+		close(fd);
+	} else if (errno == EACCES) {
+		sync(); /* the only way to flush a directory that we may not read */
+	} else {
+		note_error(flush);
+	}
+}
+
+int braid_flush_run(struct braid_flush *flush)
+{
+	for (size_t i = 0; i < flush->count; i++) {
+		const struct braid_flush_slot *slot = &flush->slots[i];
+
+		/* EINVAL: there is nothing to flush in this kind of file. */
+		if ((slot->whole_device ? syncfs(slot->fd) : fsync(slot->fd)) < 0 &&
+		    errno != EINVAL)
+			note_error(flush);
+		close(slot->fd);
+	}
+	int rc = flush->error;
+
+	flush->count = 0;
+	flush->error = 0;
+	return rc;
+}

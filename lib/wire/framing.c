@@ -1,0 +1,50 @@
+#include "wire/framing.h"
+
+#include <endian.h>
+#include <errno.h>
+#include <string.h>
+
+/* A MODE E header (GFD.20), big-endian:
+ *
+ *   descriptor (1) | count (8) | offset (8)
+ *
+ * With EOF set, the offset field holds the number of EODs to expect and the count is ignored. */
+enum {
+	EBLOCK_CLOSE = 0x04,
+	EBLOCK_EOD = 0x08,
+	EBLOCK_EOF = 0x40,
+	EBLOCK_EOR = 0x80, /* files have no records, so it means nothing */
+};
+
+static void encode_eblock(const struct braid_frame *frame, uint8_t *header)
+{
+	uint64_t fields[] = { htobe64(frame->len),
+			      htobe64(frame->has_count ? frame->stream_count : frame->offset) };
+
+	header[0] = (uint8_t)((frame->closes ? EBLOCK_CLOSE : 0) |
+			      (frame->ends_stream ? EBLOCK_EOD : 0) |
+			      (frame->has_count ? EBLOCK_EOF : 0));
+	memcpy(header + 1, fields, sizeof(fields));
+}
+
+static int decode_eblock(const uint8_t *header, struct braid_frame *frame)
+{
+	uint64_t fields[2];
+
+	if (header[0] & ~(EBLOCK_CLOSE | EBLOCK_EOD | EBLOCK_EOF | EBLOCK_EOR))
+		return -EPROTO;
+	memcpy(fields, header + 1, sizeof(fields));
+	*frame = (struct braid_frame){ .ends_stream = header[0] & EBLOCK_EOD,
+				       .closes = header[0] & EBLOCK_CLOSE,
+				       .has_count = header[0] & EBLOCK_EOF };
+	if (frame->has_count) {
+		frame->stream_count = be64toh(fields[1]);
+		return 0;
+	}
+	frame->len = be64toh(fields[0]);
+	frame->offset = frame->len ? be64toh(fields[1]) : 0;
+	return frame->len > INT64_MAX || frame->offset > INT64_MAX - frame->len ? -EOVERFLOW : 0;
+}
+
+const struct braid_framing braid_framing_stream = { 0 };
+const struct braid_framing braid_framing_eblock = { 17, encode_eblock, decode_eblock };

@@ -1,0 +1,126 @@
+#include "wire/url.h"
+
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+
+#include "util.h"
+#include "wire/text.h"
+
+static const struct scheme {
+	const char *prefix;
+	enum braid_scheme scheme;
+	uint16_t port;
+} schemes[] = {
+	{ "gsiftp://", BRAID_SCHEME_GSIFTP, 2811 },
+	{ "ftp://", BRAID_SCHEME_FTP, 21 },
+	{ "file://", BRAID_SCHEME_FILE, 0 },
+};
+
+static int refuse(struct braid_error *err, const char *cause)
+{
+	return braid_advise(err, braid_fail(err, BRAID_FAULT_USAGE, EINVAL, "%s", cause),
+			    "write gsiftp://HOST[:PORT]/PATH, ftp://HOST[:PORT]/PATH, or a local "
+			    "path (with ./ in front if its first name has a colon)");
+}
+
+static int parse_host(struct braid_url *url, char *host, struct braid_error *err)
+{
+	char *colon = strchr(host, ':');
+	uint64_t port = url->port;
+
+	if (*host == '[') {
+		char *close = strchr(++host, ']');
+
+		if (!close || (close[1] && close[1] != ':'))
+			return refuse(err, "the URL's IPv6 address lacks its closing bracket");
+		*close = '\0';
+		colon = close[1] ? close + 1 : NULL;
+	}
+	if (colon) {
+		*colon = '\0';
+		if (!braid_parse_number(colon + 1, 65535, &port) || port == 0)
+			return refuse(err, "the URL's port is not a number from 1 to 65535");
+	}
+	url->host = host;
+	url->port = (uint16_t)port;
+	return *host ? 0 : refuse(err, "the URL names no host");
+}
+
+/* [USER[:PASSWORD]@]HOST[:PORT], cut up in place. origin receives it without the password. */
+static int parse_authority(struct braid_url *url, char *authority, char *origin,
+			   struct braid_error *err)
+{
+	char *at = strrchr(authority, '@');
+
+	if (at) {
+		char *password = authority;
+
+		*at = '\0';
+		url->user = strsep(&password, ":");
+		url->password = password;
+		origin = stpcpy(stpcpy(origin, authority), "@");
+		if (!braid_percent_decode(authority) ||
+		    (password && !braid_percent_decode(password)))
+			return refuse(err, "the URL holds %00");
+		authority = at + 1;
+	}
+	stpcpy(origin, authority);
+	return parse_host(url, authority, err);
+}
+
+static int parse_url(struct braid_url *url, const struct scheme *scheme, const char *rest,
+		     struct braid_error *err)
+{
+	size_t len = strcspn(rest, "/"), room = strlen(scheme->prefix) + strlen(rest) + 2;
+	char *authority = url->storage = calloc(3, room);
+
+	if (!authority)
+		return braid_no_memory(err);
+	char *path = authority + room, *origin = path + room;
+
+	memcpy(authority, rest, len);
+	stpcpy(path, rest[len] ? rest + len : "/");
+	url->scheme = scheme->scheme;
+	url->port = scheme->port;
+	url->path = path;
+	if (!braid_percent_decode(path))
+		return refuse(err, "the URL holds %00");
+	if (url->scheme == BRAID_SCHEME_FILE)
+		return len == 0 || strcasecmp(authority, "localhost") == 0
+			       ? 0
+			       : refuse(err, "a file:// URL cannot name a host");
+	url->path += strncmp(path, "/~", 2) == 0;
+	url->origin = origin;
+	return parse_authority(url, authority, stpcpy(origin, scheme->prefix), err);
+}
+
+int braid_url_parse(struct braid_url *url, const char *text, struct braid_error *err)
+{
+	*url = (struct braid_url){ .path = text, .origin = "" };
+	for (size_t i = 0; i < BRAID_COUNT(schemes); i++)
+		if (braid_scan_word(&text, schemes[i].prefix))
+			return parse_url(url, &schemes[i], text, err);
+	if (strcmp(text, "-") == 0)
+		url->scheme = BRAID_SCHEME_STDIO;
+	if (!*text)
+		return refuse(err, "the name is empty");
+	/* Taking "host:path" for a local name would leave the data on the wrong machine. */
+	if (text[strcspn(text, ":/")] == ':')
+		return refuse(err, "braid does not speak this kind of URL");
+	return 0;
+}
+
+void braid_url_dispose(struct braid_url *url)
+{
+	free(url->storage);
+	url->storage = NULL;
+}
+
+bool braid_url_same_site(const struct braid_url *a, const struct braid_url *b)
+{
+	if (!a->host || !b->host)
+		return a->host == b->host;
+	return a->scheme == b->scheme && a->port == b->port && strcasecmp(a->host, b->host) == 0 &&
+	       strcmp(a->user ? a->user : "", b->user ? b->user : "") == 0;
+}

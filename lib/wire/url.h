@@ -1,0 +1,35 @@
+/* What a user names as a source or a target. */
+#pragma once
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "error.h"
+
+enum braid_scheme {
+	BRAID_SCHEME_FILE,  /* a path, or file:// */
+	BRAID_SCHEME_STDIO, /* "-" */
+	BRAID_SCHEME_GSIFTP,
+	BRAID_SCHEME_FTP,
+};
+
+struct braid_url {
+	enum braid_scheme scheme;
+	const char *user, *password; /* or NULL */
+	const char *host;	     /* an IPv6 address has no brackets here */
+	uint16_t port;
+	const char *path;   /* decoded; "/~/a" has become "~/a" */
+	const char *origin; /* "gsiftp://host:port" as typed, without any password; "" if local */
+	char *storage;
+};
+
+/* Returns 0, -EINVAL or -ENOMEM. Dispose of the URL either way. */
+int braid_url_parse(struct braid_url *url, const char *text, struct braid_error *err);
+void braid_url_dispose(struct braid_url *url);
+
+static inline bool braid_url_is_remote(const struct braid_url *url)
+{
+	return url->host;
+}
+
+/* Whether one login serves both. */
+bool braid_url_same_site(const struct braid_url *a, const struct braid_url *b);
