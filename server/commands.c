@@ -1,0 +1,214 @@
+#include "commands.h"
+
+#include <string.h>
+
+#include "log.h"
+#include "util.h"
+#include "wire/ftp.h"
+
+static command_fn command_feat, command_help;
+
+static void command_ok(struct session *session, const char *arg)
+{
+	reply_line(session, 200, "OK.");
+}
+
+static void command_noted(struct session *session, const char *arg)
+{
+	reply_line(session, 250, "OK.");
+}
+
+static void command_superfluous(struct session *session, const char *arg)
+{
+	reply_line(session, 202, "Not needed here.");
+}
+
+static void command_unknown_option(struct session *session, const char *arg)
+{
+	reply_line(session, 501, "Unknown option.");
+}
+
+static void command_quit(struct session *session, const char *arg)
+{
+	reply_line(session, 221, "Goodbye.");
+	session->quitting = true;
+}
+
+static void command_syst(struct session *session, const char *arg)
+{
+	reply_line(session, 215, "UNIX Type: L8");
+}
+
+static void command_whoami(struct session *session, const char *arg)
+{
+	reply_line(session, 200, "%s", session->login.user);
+}
+
+static void command_version(struct session *session, const char *arg)
+{
+	reply_line(session, 200, "braid " BRAID_VERSION);
+}
+
+/* The transfer before it has seen the count of aborts, and has replied 426. */
+void command_abor(struct session *session, const char *arg)
+{
+	data_disconnect(&session->data);
+	reply_line(session, 226, "Abort successful.");
+}
+
+enum {
+	ANY_TIME = COMMAND_ANY_TIME,
+	LOGIN = COMMAND_LOGS_IN,
+	ARG = COMMAND_NEEDS_ARG,
+	STORAGE = COMMAND_STORAGE,
+	PATH = COMMAND_STORAGE | COMMAND_NEEDS_ARG,
+};
+
+/* The first row that matches wins. */
+static const struct command commands[] = {
+	{ "AUTH", command_auth, LOGIN | ARG, "AUTH GSSAPI" },
+	{ "ADAT", command_adat, LOGIN | ARG | COMMAND_SECRET, NULL },
+	{ "USER", command_user, LOGIN | ARG, NULL },
+	{ "PASS", command_pass, LOGIN | COMMAND_SECRET, NULL },
+	{ "ACCT", command_superfluous, COMMAND_SECRET, NULL },
+	{ "QUIT", command_quit, ANY_TIME, NULL },
+	{ "NOOP", command_ok, ANY_TIME, NULL },
+	{ "SYST", command_syst, ANY_TIME, NULL },
+	{ "FEAT", command_feat, ANY_TIME, NULL },
+	{ "HELP", command_help, ANY_TIME, NULL },
+
+	{ "TYPE", command_type, ARG, NULL },
+	{ "MODE", command_mode, ARG, NULL },
+	{ "STRU", command_stru, ARG, NULL },
+	{ "DCAU", command_dcau, ARG, "DCAU" },
+	{ "PBSZ", command_pbsz, ARG, "PBSZ" },
+	{ "PROT", command_prot, ARG, "PROT" },
+	{ "REST", command_rest, ARG, "REST STREAM" },
+	{ "ALLO", command_allo, ARG, NULL },
+	{ "TREV", command_trev, ARG, NULL },
+	{ "SBUF", command_buffer_size, ARG, NULL },
+	{ "OPTS RETR", command_opts_retr, ARG, "PARALLEL" },
+	{ "OPTS STOR", command_opts_stor, ARG, "BRAID Staged;InFlight;Links;Policy;" },
+	{ "OPTS CKSM", command_opts_cksm, ARG, NULL },
+	{ "OPTS MLST", command_opts_mlst, 0, NULL },
+	{ "OPTS UTF8", command_ok, ANY_TIME, "UTF8" },
+	{ "OPTS", command_unknown_option, 0, NULL },
+
+	{ "PASV", command_pasv, 0, NULL },
+	{ "EPSV", command_epsv, 0, "EPSV" },
+	{ "PORT", command_port, ARG, NULL },
+	{ "EPRT", command_eprt, ARG, "EPRT" },
+	{ "ABOR", command_abor, 0, NULL },
+	{ "RETR", command_retr, PATH, NULL },
+	{ "ERET", command_eret, PATH, "ERET" },
+	{ "STOR", command_stor, PATH, NULL },
+	{ "ESTO", command_esto, PATH, "ESTO" },
+	{ "APPE", command_appe, PATH, NULL },
+
+	{ "LIST", command_list, STORAGE, NULL },
+	{ "NLST", command_nlst, STORAGE, NULL },
+	{ "MLSD", command_mlsd, STORAGE, NULL },
+	{ "MLST", command_mlst, STORAGE, "MLST " },
+	{ "STAT", command_stat, STORAGE, NULL },
+	{ "SIZE", command_size, PATH, "SIZE" },
+	{ "MDTM", command_mdtm, PATH, "MDTM" },
+	{ "MFMT", command_mfmt, PATH, "MFMT" },
+	{ "CKSM", command_cksm, PATH,
+	  "CKSM MD5:10;ADLER32:10;SHA1:10;SHA256:11;SHA512:12;CRC64:10;" },
+	{ "PWD", command_pwd, 0, "TVFS" },
+	{ "XPWD", command_pwd, 0, NULL },
+	{ "CWD", command_cwd, PATH, NULL },
+	{ "XCWD", command_cwd, PATH, NULL },
+	{ "CDUP", command_cdup, STORAGE, NULL },
+	{ "XCUP", command_cdup, STORAGE, NULL },
+	{ "MKD", command_mkd, PATH, NULL },
+	{ "XMKD", command_mkd, PATH, NULL },
+	{ "RMD", command_rmd, PATH, NULL },
+	{ "XRMD", command_rmd, PATH, NULL },
+	{ "DELE", command_dele, PATH, NULL },
+	{ "RNFR", command_rnfr, PATH, NULL },
+	{ "RNTO", command_rnto, PATH, NULL },
+
+	{ "SITE HELP", command_help, 0, NULL },
+	{ "SITE CHMOD", command_chmod, PATH, NULL },
+	{ "SITE CHGRP", command_chgrp, PATH, NULL },
+	{ "SITE UTIME", command_mfmt, PATH, NULL },
+	{ "SITE SYMLINKFROM", command_symlinkfrom, ARG, NULL },
+	{ "SITE SYMLINKTO", command_symlinkto, PATH, NULL },
+	{ "SITE SYNC", command_sync, STORAGE, NULL },
+	{ "SITE CLIENTINFO", command_noted, 0, NULL },
+	{ "SITE TASKID", command_noted, 0, NULL },
+	{ "SITE WHOAMI", command_whoami, 0, "WHOAMI" },
+	{ "SITE VERSION", command_version, 0, NULL },
+	{ "SITE RETRBUFSIZE", command_buffer_size, ARG, NULL },
+	{ "SITE STORBUFSIZE", command_buffer_size, ARG, NULL },
+};
+
+static void command_feat(struct session *session, const char *arg)
+{
+	struct reply reply;
+
+	fputs("211-Extensions supported\n", reply_begin(&reply));
+	for (const struct command *one = commands; one < commands + BRAID_COUNT(commands); one++) {
+		if (!one->feature)
+			continue;
+		fprintf(reply.out, " %s", one->feature);
+		if (one->run == command_mlst)
+			braid_facts_put_names(reply.out, session->facts, true);
+		fputc('\n', reply.out);
+	}
+	fputs("211 End.\n", reply.out);
+	reply_send(session, &reply);
+}
+
+static void command_help(struct session *session, const char *arg)
+{
+	struct reply reply;
+
+	fputs("214-The following commands are recognized:", reply_begin(&reply));
+	for (size_t i = 0; i < BRAID_COUNT(commands); i++)
+		fprintf(reply.out, "%s %-17s", i % 4 ? "" : "\n", commands[i].verb);
+	fputs("\n214 End.\n", reply.out);
+	reply_send(session, &reply);
+}
+
+const struct command *command_find(const char *line, const char **arg)
+{
+	for (size_t i = 0; i < BRAID_COUNT(commands); i++)
+		if ((*arg = braid_ftp_match(line, commands[i].verb)))
+			return &commands[i];
+	return NULL;
+}
+
+static const char *unreadable(int code)
+{
+	return code == 533   ? "Commands must be protected after authentication."
+	       : code == 535 ? "The command failed its security check."
+			     : "A command cannot hold NUL, CR or LF.";
+}
+
+bool command_admit(struct session *session, const struct request *request)
+{
+	const struct command *command = request->command;
+	unsigned flags = command ? command->flags : 0;
+
+	if (command)
+		log_line(LOG_DUMP, "%s %s", command->verb,
+			 flags & COMMAND_SECRET ? "..." : request->arg);
+	if (command && command->run == command_abor)
+		session->aborts--;
+	session->quitting |= request->refusal_code == 535; /* TLS cannot go on after a bad record */
+	if (request->refusal_code)
+		reply_line(session, request->refusal_code, "%s", unreadable(request->refusal_code));
+	else if (!command)
+		reply_line(session, 500, "Command not supported.");
+	else if (!session->login.done && !(flags & (ANY_TIME | LOGIN)))
+		reply_line(session, 530, "Log in first.");
+	else if (session->login.done && flags & LOGIN)
+		reply_line(session, 503, "You are logged in already.");
+	else if (flags & ARG && !*request->arg)
+		reply_line(session, 501, "%s needs an argument.", command->verb);
+	else
+		return true;
+	return false;
+}

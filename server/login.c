@@ -1,0 +1,195 @@
+/* AUTH, ADAT, USER and PASS: from a stranger to a process that is the mapped user. */
+#include "login.h"
+
+#include <string.h>
+#include <strings.h>
+#include <unistd.h>
+
+#include "commands.h"
+#include "gsi/gridmap.h"
+#include "gsi/proxy.h"
+#include "log.h"
+#include "privilege.h"
+
+#define refuse(err, ...) braid_fail(err, BRAID_FAULT_CREDENTIALS, EACCES, __VA_ARGS__)
+
+enum { FAILURES_MAX = 3 };
+
+void login_init(struct login *login)
+{
+	char path[PATH_MAX];
+
+	*login = (struct login){ 0 };
+	struct braid_error err;
+
+	braid_gridmap_path(path);
+	int rc = braid_cred_find(&login->host, &err);
+
+	if (rc == 0)
+		rc = braid_trust_init(&login->trust, &err);
+	if (rc == 0 && !(login->gridmap = fopen(path, "re")))
+		rc = refuse(&err, "cannot read the grid-mapfile %s: %m", path);
+	if (rc < 0)
+		login->unusable = err;
+}
+
+static void forget_host_files(struct login *login)
+{
+	braid_cred_dispose(&login->host);
+	if (login->gridmap)
+		fclose(login->gridmap);
+	login->gridmap = NULL;
+}
+
+void login_dispose(struct login *login)
+{
+	forget_host_files(login);
+	braid_gss_dispose(&login->gss);
+	braid_trust_dispose(&login->trust);
+}
+
+static void turn_down(struct session *session, const char *summary, const struct braid_error *err)
+{
+	log_line(LOG_WARN, "login from %s refused: %s", session->peer_text, err->text);
+	reply_line(session, 530, "%s: %s", summary, err->text);
+	if (++session->login.failures >= FAILURES_MAX)
+		session->quitting = true;
+}
+
+void command_auth(struct session *session, const char *arg)
+{
+	struct login *login = &session->login;
+	const struct braid_security security = { .context = session->server->tls,
+						 .cred = &login->host,
+						 .trust = &login->trust };
+	struct braid_error err = login->unusable;
+
+	if (strcasecmp(arg, "GSSAPI") != 0) {
+		reply_line(session, 504, "Only AUTH GSSAPI is supported.");
+	} else if (login->gss.tls.ssl) {
+		reply_line(session, 503, "Authentication has begun already.");
+	} else if (err.fault || braid_gss_init(&login->gss, &security, false, &err) < 0) {
+		log_line(LOG_ERROR, "cannot offer GSI: %s", err.text);
+		reply_line(session, 431, "The server's credentials are unusable; see its log.");
+	} else {
+		login->user[0] = '\0';
+		reply_line(session, 334, "Using authentication type; ADAT must follow.");
+	}
+}
+
+void command_adat(struct session *session, const char *arg)
+{
+	struct login *login = &session->login;
+	struct braid_error err;
+	char *answer;
+
+	if (!login->gss.tls.ssl || login_is_secure(login)) {
+		reply_line(session, 503, "ADAT is out of turn.");
+		return;
+	}
+	if (braid_gss_step(&login->gss, arg, &answer, &err) < 0) {
+		braid_gss_dispose(&login->gss);
+		turn_down(session, "Authentication failed", &err);
+		return;
+	}
+	if (login_is_secure(login)) {
+		braid_dn_subject(braid_proxy_identity(login->gss.tls.peer_chain), login->subject);
+		reply_line(session, 235, "GSSAPI Authentication successful.");
+		session->wraps_replies = true;
+	} else {
+		reply_line(session, 335, "ADAT=%s", answer);
+	}
+	free(answer);
+}
+
+static bool may_be_anonymous(const struct session *session, const char *name)
+{
+	return session->server->options.allow_anonymous && !session->login.gss.tls.ssl &&
+	       (strcasecmp(name, "anonymous") == 0 || strcasecmp(name, "ftp") == 0);
+}
+
+void command_user(struct session *session, const char *arg)
+{
+	struct login *login = &session->login;
+
+	login->user[0] = '\0';
+	if (!login_is_secure(login) && !may_be_anonymous(session, arg)) {
+		reply_line(session, 530, "Must perform GSSAPI authentication.");
+	} else if (strlen(arg) >= sizeof(login->user)) {
+		reply_line(session, 501, "The user name is too long.");
+	} else {
+		stpcpy(login->user, arg);
+		reply_line(session, 331, "Any password will do.");
+	}
+}
+
+static bool can_log_in(const struct passwd *account)
+{
+	const char *shell = basename(account->pw_shell);
+
+	return strcmp(shell, "nologin") != 0 && strcmp(shell, "false") != 0;
+}
+
+static int find_account(struct session *session, const struct passwd **account,
+			struct braid_error *err)
+{
+	const struct options *options = &session->server->options;
+	struct login *login = &session->login;
+	bool anonymous = !login_is_secure(login);
+	const char *wanted = strcmp(login->user, ":globus-mapping:") == 0 ? NULL : login->user;
+	char mapped[LOGIN_NAME_MAX];
+	int rc = anonymous ? 0
+			   : braid_gridmap_lookup(login->gridmap, login->subject, wanted, mapped,
+						  err);
+
+	if (rc < 0)
+		return rc;
+	if (!session->server->started_as_root) {
+		*account = getpwuid(geteuid());
+		return *account ? 0 : refuse(err, "the server's own user has no account");
+	}
+	const char *name = anonymous ? options->anonymous_user : mapped;
+
+	*account = getpwnam(name);
+	if (!*account)
+		return refuse(err, "the server has no account %s", name);
+	if ((*account)->pw_uid == 0 && !options->allow_root)
+		return refuse(err, "%s is root, and the server runs without -allow-root", name);
+	if (!anonymous && !options->allow_disabled_login && !can_log_in(*account))
+		return refuse(err, "the account %s is disabled", name);
+	return 0;
+}
+
+void command_pass(struct session *session, const char *arg)
+{
+	const struct server *server = session->server;
+	struct login *login = &session->login;
+	const struct passwd *account = NULL;
+	struct braid_error err;
+
+	if (!login->user[0]) {
+		reply_line(session, 503, "Send USER first.");
+		return;
+	}
+	if (find_account(session, &account, &err) < 0) {
+		login->user[0] = '\0';
+		turn_down(session, "Login incorrect", &err);
+		return;
+	}
+	snprintf(login->user, sizeof(login->user), "%s", account->pw_name);
+	snprintf(login->home, sizeof(login->home), "%s",
+		 server->options.home_dir ? server->options.home_dir : account->pw_dir);
+	forget_host_files(login);
+	privilege_wipe_stack();
+	int rc = privilege_drop(server->started_as_root ? account : NULL);
+
+	if (braid_explain(&err, BRAID_FAULT_CREDENTIALS, rc, "change user") < 0) {
+		turn_down(session, "Login incorrect", &err);
+		session->quitting = true;
+		return;
+	}
+	login->done = true;
+	log_line(LOG_INFO, "%s logged in from %s as %s",
+		 login->subject[0] ? login->subject : "anonymous", session->peer_text, login->user);
+	reply_line(session, 230, "User %s logged in.", login->user);
+}

@@ -1,0 +1,18 @@
+/* What a connection's process may do, before login and after it. All of this must happen while the
+ * process has one thread, since capabilities belong to threads. */
+#pragma once
+#include <pwd.h>
+#include <stdbool.h>
+
+/* Makes OpenSSL wipe all memory that it frees. Must come before any other use of OpenSSL. */
+void privilege_wipe_on_free(void);
+/* Wipes what calls that have returned left on the stack. */
+void privilege_wipe_stack(void);
+
+/* For the rest of its life the process cannot exec or trace, nor become root unless allow_root is
+ * set. If it was root, it becomes nobody, with only the capabilities to change user and root
+ * directory. */
+int privilege_confine(bool allow_root);
+
+/* Becomes account, unless that is NULL, and gives up every capability. */
+int privilege_drop(const struct passwd *account);

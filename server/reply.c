@@ -1,0 +1,173 @@
+#include "reply.h"
+
+#include <inttypes.h>
+#include <stdarg.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "util.h"
+
+enum { SEND_TIMEOUT_MS = 120000 };
+
+FILE *reply_begin(struct reply *reply)
+{
+	reply->out = open_memstream(&reply->text, &reply->len);
+	if (!reply->out)
+		_exit(1); /* without memory for a reply, the client cannot even be told */
+	return reply->out;
+}
+
+static bool put_wrapped(struct session *session, FILE *out, const char *line, int len, bool last)
+{
+	char *text = NULL;
+	int text_len = asprintf(&text, "%.*s\r\n", len, line);
+
+	if (text_len < 0)
+		return false;
+	char *token = braid_gss_wrap(&session->login.gss, text, (size_t)text_len);
+
+	if (token)
+		fprintf(out, "632%c%s\r\n", last ? ' ' : '-', token);
+	free(text);
+	free(token);
+	return token;
+}
+
+void reply_send(struct session *session, struct reply *reply)
+{
+	struct reply wire;
+	bool ok = fclose(reply->out) == 0;
+
+	reply_begin(&wire);
+	pthread_mutex_lock(&session->reply_lock);
+	for (const char *line = reply->text, *end; ok && (end = strchr(line, '\n'));
+	     line = end + 1) {
+		if (session->wraps_replies)
+			ok = put_wrapped(session, wire.out, line, (int)(end - line), !end[1]);
+		else
+			fprintf(wire.out, "%.*s\r\n", (int)(end - line), line);
+	}
+	if (fclose(wire.out) != 0 || !ok ||
+	    braid_net_send(session->fd, wire.text, wire.len, SEND_TIMEOUT_MS) < 0) {
+		shutdown(session->fd, SHUT_RDWR); /* so that later replies fail at once */
+		session->hung_up = true;
+	}
+	pthread_mutex_unlock(&session->reply_lock);
+	free(wire.text);
+	free(reply->text);
+}
+
+void reply_line(struct session *session, int code, const char *format, ...)
+{
+	struct reply reply;
+	char *text;
+	va_list args;
+
+	va_start(args, format);
+	if (vasprintf(&text, format, args) < 0)
+		text = NULL;
+	va_end(args);
+	fprintf(reply_begin(&reply), "%d ", code);
+	braid_facts_put_name(reply.out, text ? text : "Out of memory.");
+	fputc('\n', reply.out);
+	free(text);
+	reply_send(session, &reply);
+}
+
+/* Codes and names are those of Globus, whose clients read them. gfal2 reads the strerror text
+ * instead, so a path, which could hold any words, is never echoed. */
+static const struct file_error {
+	int code, reply;
+	const char *name;
+} file_errors[] = {
+	{ ENOENT, 550, "PATH_NOT_FOUND" },   { EACCES, 550, "PERMISSION_DENIED" },
+	{ EPERM, 550, "PERMISSION_DENIED" }, { EROFS, 550, "PERMISSION_DENIED" },
+	{ ENOTDIR, 550, "NOT_A_DIRECTORY" }, { EISDIR, 550, "IS_A_DIRECTORY" },
+	{ EEXIST, 553, "PATH_EXISTS" },	     { ENOSPC, 552, "NO_SPACE_LEFT" },
+	{ EDQUOT, 552, "QUOTA_EXCEEDED" },   { 0, 451, "INTERNAL_ERROR" },
+};
+
+void reply_error(struct session *session, const struct braid_error *err)
+{
+	const struct file_error *kind = file_errors;
+	struct reply reply;
+
+	if (err->fault != BRAID_FAULT_FILES) {
+		reply_line(session, err->fault == BRAID_FAULT_INTEGRITY ? 451 : 426, "%s",
+			   err->text);
+		return;
+	}
+	while (kind->code && kind->code != err->code)
+		kind++;
+	fprintf(reply_begin(&reply), "%d-GlobusError: v=1 c=%s\n", kind->reply, kind->name);
+	fprintf(reply.out, "%d-GridFTP-Errno: %d\n", kind->reply, err->code);
+	fprintf(reply.out, "%d-GridFTP-Reason: %s\n", kind->reply, err->text);
+	fprintf(reply.out, "%d-GridFTP-Error-String: %s\n", kind->reply, strerror(err->code));
+	fprintf(reply.out, "%d End.\n", kind->reply);
+	reply_send(session, &reply);
+}
+
+void reply_errno(struct session *session, int rc, const char *action)
+{
+	struct braid_error err;
+
+	if (braid_file_error(&err, rc, action) < 0)
+		reply_error(session, &err);
+	else
+		reply_line(session, 250, "OK.");
+}
+
+void reply_markers_start(struct session *session, int code, const _Atomic uint64_t *bytes,
+			 unsigned seconds)
+{
+	uint64_t period_ms = seconds * UINT64_C(1000);
+
+	pthread_mutex_lock(&session->reply_lock);
+	session->marker =
+		(struct marker){ seconds ? code : 0, bytes, period_ms, braid_now_ms() + period_ms };
+	pthread_mutex_unlock(&session->reply_lock);
+}
+
+void reply_markers_stop(struct session *session)
+{
+	reply_markers_start(session, 0, NULL, 0);
+}
+
+static void send_marker(struct session *session, struct marker *marker)
+{
+	struct timespec now;
+	struct reply reply;
+
+	clock_gettime(CLOCK_REALTIME, &now);
+	fputs(marker->code == 112 ? "112-Perf Marker\n" : "113-Status Marker\n",
+	      reply_begin(&reply));
+	/* The Globus client drops a marker whose time has more than one decimal. */
+	fprintf(reply.out, " Timestamp:  %lld.%ld\n", (long long)now.tv_sec,
+		now.tv_nsec / 100000000);
+	if (marker->code == 112)
+		fprintf(reply.out,
+			" Stripe Index: 0\n Stripe Bytes Transferred: %" PRIu64
+			"\n Total Stripe Count: 1\n",
+			*marker->bytes);
+	else
+		fprintf(reply.out, " Bytes Processed: %" PRIu64 "\n", *marker->bytes);
+	fprintf(reply.out, "%d End.\n", marker->code);
+	reply_send(session, &reply);
+	marker->due_ms = braid_now_ms() + marker->period_ms;
+}
+
+void reply_marker(struct session *session)
+{
+	pthread_mutex_lock(&session->reply_lock);
+	if (session->marker.code)
+		send_marker(session, &session->marker);
+	pthread_mutex_unlock(&session->reply_lock);
+}
+
+void reply_marker_if_due(struct session *session)
+{
+	pthread_mutex_lock(&session->reply_lock);
+	if (braid_now_ms() >= session->marker.due_ms)
+		reply_marker(session);
+	pthread_mutex_unlock(&session->reply_lock);
+}

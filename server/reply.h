@@ -1,0 +1,28 @@
+/* Replies on the control connection. Either of a session's threads may send them. */
+#pragma once
+#include "session.h"
+
+/* One line. Line ends in the text become '?', so that a name cannot forge a reply. */
+__attribute__((format(printf, 3, 4))) void reply_line(struct session *session, int code,
+						      const char *format, ...);
+
+/* A reply of many lines is written to out, each line ending in '\n'. */
+struct reply {
+	FILE *out;
+	char *text;
+	size_t len;
+};
+FILE *reply_begin(struct reply *reply);
+void reply_send(struct session *session, struct reply *reply);
+
+/* The one place where an error becomes a reply. */
+void reply_error(struct session *session, const struct braid_error *err);
+/* "cannot ACTION" for a negative rc, else "250 OK." */
+void reply_errno(struct session *session, int rc, const char *action);
+
+/* Has a 112 or 113 marker with the count in *bytes sent every so many seconds, until stopped. */
+void reply_markers_start(struct session *session, int code, const _Atomic uint64_t *bytes,
+			 unsigned seconds);
+void reply_markers_stop(struct session *session);
+void reply_marker(struct session *session);
+void reply_marker_if_due(struct session *session);

@@ -1,0 +1,21 @@
+/* What the listener prepares once, and each connection's process inherits. */
+#pragma once
+#include <openssl/ssl.h>
+
+#include "options.h"
+
+struct server {
+	struct options options;
+	SSL_CTX *tls;
+	union braid_address data_address; /* of -data-interface, or zeroed */
+	mode_t file_mode;		  /* for new files */
+	bool started_as_root;
+};
+
+/* Accepts connections until SIGTERM or SIGINT, and forks for each. It starts no thread, and parses
+ * nothing that a peer sends. Logins that are under way outlive it. */
+int listener_run(const struct server *server, struct braid_error *err);
+
+/* Serves one connection, in its own process. */
+__attribute__((noreturn)) void session_run(const struct server *server, int fd,
+					   const union braid_address *peer);

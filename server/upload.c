@@ -1,0 +1,368 @@
+/* STOR, ESTO and APPE. A new file goes through a partial file. A write that the client aims into an
+ * existing file, a device or a pipe is done in place. */
+#include <fcntl.h>
+#include <sys/sysmacros.h>
+#include <unistd.h>
+
+#include "store/file.h"
+#include "store/partial.h"
+#include "transfer.h"
+#include "util.h"
+#include "wire/ftp.h"
+#include "wire/text.h"
+
+enum aim { REPLACE, AT_OFFSET, APPEND };
+enum { RANGES_PER_MARKER = 64 };
+
+struct upload {
+	struct transfer transfer;
+	struct braid_dir *dir;
+	struct braid_partial partial; /* closed when writing in place */
+	int fd;
+	bool exists, resumed, held_cr;
+	struct stat old;	      /* if it exists */
+	uint64_t size;		      /* that the file must reach */
+	struct braid_ranges reported; /* what the client knows to be here */
+};
+
+static int file_error(struct upload *upload, int rc, const char *action)
+{
+	return braid_file_error(&upload->transfer.err, rc, action);
+}
+
+/* Pipes, most devices and TYPE A. */
+static int write_in_order(void *arg, const void *data, size_t len, struct braid_error *err)
+{
+	struct upload *upload = arg;
+	char text[16 * BRAID_KIB + 1];
+	int rc = 0;
+
+	if (!upload->transfer.session->data.ascii)
+		return file_error(upload, braid_file_write(upload->fd, data, len, -1), "write");
+	for (size_t done = 0, step; done < len && rc == 0; done += step) {
+		step = MIN(len - done, sizeof(text) - 1);
+		rc = braid_file_write(upload->fd, text,
+				      braid_ftp_from_ascii(text, (const char *)data + done, step,
+							   &upload->held_cr),
+				      -1);
+	}
+	return file_error(upload, rc, "write the file");
+}
+
+/* 111 markers hold only news, in the wire's offsets. */
+static void report(struct upload *upload, const struct braid_ranges *safe)
+{
+	struct transfer *transfer = &upload->transfer;
+	struct braid_ranges news = { 0 };
+
+	for (size_t i = 0; transfer->session->data.extended && i < safe->count; i++)
+		braid_ranges_add_missing(&news, &upload->reported, safe->items[i].start,
+					 safe->items[i].end);
+	braid_ranges_merge(&upload->reported, &news);
+	braid_ranges_shift(&news, -(int64_t)transfer->channel.base);
+	for (size_t i = 0; i < news.count; i += RANGES_PER_MARKER) {
+		struct reply reply;
+
+		fputs("111 Range Marker ", reply_begin(&reply));
+		braid_ftp_put_ranges(reply.out, news.items + i,
+				     MIN(news.count - i, RANGES_PER_MARKER));
+		fputc('\n', reply.out);
+		reply_send(transfer->session, &reply);
+	}
+	braid_ranges_dispose(&news);
+}
+
+/* A client may restart from any range that it was told of, so it is told only what is stable. */
+static int checkpoint(struct transfer *transfer)
+{
+	struct upload *upload = (struct upload *)transfer;
+	struct braid_journal journal = { .size = upload->size };
+	int rc = braid_channel_stored(&transfer->channel, &journal.held);
+
+	if (rc == 0 && upload->partial.dir)
+		rc = braid_partial_checkpoint(&upload->partial, &journal);
+	else if (rc == 0 && fdatasync(upload->fd) < 0 && errno != EINVAL)
+		rc = braid_errno();
+	if (rc == 0 && transfer->began)
+		report(upload, &journal.held);
+	braid_ranges_dispose(&journal.held);
+	return file_error(upload, rc, "flush the file");
+}
+
+static int refuse_restart(struct upload *upload)
+{
+	return transfer_refuse(&upload->transfer, 554,
+			       "The server does not have all that comes before this restart; "
+			       "send the file from its start.");
+}
+
+/* Returns -ENOENT if the name has no partial file. */
+static int resume(struct upload *upload, const char *name)
+{
+	struct transfer *transfer = &upload->transfer;
+	struct braid_journal journal;
+	int rc =
+		braid_partial_resume(&upload->partial, upload->dir, name, &journal, &transfer->err);
+
+	upload->resumed = rc == 0;
+	upload->size = MAX(upload->size, journal.size);
+	if (rc == 0 && !braid_ranges_covers(&journal.held, &transfer->channel.ranges))
+		rc = refuse_restart(upload);
+	braid_ranges_dispose(&journal.held);
+	return rc;
+}
+
+static int open_in_place(struct upload *upload, const char *name)
+{
+	uint64_t implied = braid_ranges_end(&upload->transfer.channel.ranges);
+
+	if (S_ISREG(upload->old.st_mode) && implied > (uint64_t)upload->old.st_size)
+		return refuse_restart(upload);
+	upload->size = 0;
+	upload->fd = openat(upload->dir->fd, name, O_WRONLY | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
+	return upload->fd < 0 ? file_error(upload, braid_errno(), "open the file") : 0;
+}
+
+static int open_target(struct upload *upload, const char *name, enum aim aim)
+{
+	struct transfer *transfer = &upload->transfer;
+	bool continues = transfer->channel.ranges.count > 0;
+
+	if (upload->exists && (!S_ISREG(upload->old.st_mode) || aim == APPEND))
+		return open_in_place(upload, name);
+	int rc = continues || aim == AT_OFFSET ? resume(upload, name) : -ENOENT;
+
+	if (rc == -ENOENT && upload->exists && (continues || aim == AT_OFFSET))
+		return open_in_place(upload, name);
+	if (rc == -ENOENT)
+		rc = continues ? refuse_restart(upload)
+			       : braid_partial_create(&upload->partial, upload->dir, name,
+						      &transfer->err);
+	if (rc == 0)
+		upload->fd = upload->partial.fd;
+	return rc;
+}
+
+/* Looks at what has the name now. A rename would replace even a file that is not writable. */
+static int examine(struct upload *upload, char *path, const char **name)
+{
+	const char *parent;
+
+	*name = braid_path_split(path, &parent);
+	int rc = **name ? braid_dir_open(&upload->dir, parent) : -EISDIR;
+
+	if (rc < 0)
+		return rc;
+	upload->exists = fstatat(upload->dir->fd, *name, &upload->old, 0) == 0;
+	if (!upload->exists)
+		return errno == ENOENT ? 0 : braid_errno();
+	if (S_ISDIR(upload->old.st_mode))
+		return -EISDIR;
+	return faccessat(upload->dir->fd, *name, W_OK, AT_EACCESS) < 0 ? braid_errno() : 0;
+}
+
+/* Sets the channel's base, and its ranges to what the command implies is here already. */
+static int place(struct upload *upload, uint64_t offset)
+{
+	struct transfer *transfer = &upload->transfer;
+	struct braid_channel *channel = &transfer->channel;
+	const struct data *data = &transfer->session->data;
+	uint64_t held = braid_ranges_end(&transfer->restart);
+
+	if (held > INT64_MAX - offset)
+		return -EFBIG;
+	channel->base = data->extended ? offset : offset + held;
+	int rc = braid_ranges_merge(&channel->ranges, &transfer->restart);
+
+	braid_ranges_shift(&channel->ranges, (int64_t)offset);
+	if (rc == 0)
+		rc = braid_ranges_add(&channel->ranges, 0, offset);
+	return rc < 0 ? rc : braid_ranges_merge(&upload->reported, &channel->ranges);
+}
+
+static int choose_sink(struct upload *upload)
+{
+	struct transfer *transfer = &upload->transfer;
+	struct braid_channel *channel = &transfer->channel;
+	const struct data *data = &transfer->session->data;
+	mode_t mode = upload->exists ? upload->old.st_mode : S_IFREG;
+	bool seekable = S_ISREG(mode) || S_ISBLK(mode) ||
+			(S_ISCHR(mode) && upload->old.st_rdev == makedev(1, 3)); /* /dev/null */
+
+	channel->digest = transfer->session->digest.wanted && !data->ascii &&
+			  channel->ranges.count == 0 && (upload->partial.dir || !S_ISREG(mode));
+	if (seekable && !data->ascii) {
+		channel->fd = upload->fd;
+		transfer->checkpoint = transfer->session->staged ? NULL : checkpoint;
+		return 0;
+	}
+	if (data->extended && transfer->restart.count > 0)
+		return transfer_refuse(transfer, 554, "This transfer can only restart in MODE S.");
+	if (channel->base > 0 && lseek(upload->fd, (off_t)channel->base, SEEK_SET) < 0)
+		return file_error(upload, braid_errno(), "seek in the file");
+	braid_ranges_dispose(&channel->ranges);
+	channel->base = 0;
+	channel->drain = write_in_order;
+	channel->arg = upload;
+	upload->size = data->ascii ? 0 : upload->size;
+	return 0;
+}
+
+static int prepare(struct upload *upload, enum aim aim, uint64_t offset)
+{
+	struct transfer *transfer = &upload->transfer;
+	char *path = braid_path_follow(transfer->path);
+	const char *name = NULL;
+	int rc = path ? examine(upload, path, &name) : braid_errno();
+
+	if (rc == 0 && aim == APPEND && upload->exists && S_ISREG(upload->old.st_mode))
+		offset = (uint64_t)upload->old.st_size;
+	if (rc == 0)
+		rc = place(upload, offset);
+	upload->size = transfer->announced_size;
+	rc = rc < 0 ? file_error(upload, rc, "create the file") : open_target(upload, name, aim);
+	free(path);
+	uint64_t held = braid_ranges_end(&transfer->channel.ranges);
+
+	if (rc == 0 && upload->partial.dir && upload->size > held)
+		rc = file_error(upload, braid_file_check_space(upload->fd, upload->size - held),
+				"fit the file");
+	return rc < 0 ? rc : choose_sink(upload);
+}
+
+static int check_whole(struct upload *upload)
+{
+	struct transfer *transfer = &upload->transfer;
+	struct braid_channel *channel = &transfer->channel;
+	uint64_t size = braid_channel_size(channel);
+
+	if (upload->held_cr && write(upload->fd, "\r", 1) < 0)
+		return file_error(upload, braid_errno(), "write the file");
+	if (size < upload->size)
+		return braid_fail(&transfer->err, BRAID_FAULT_INTEGRITY, EBADMSG,
+				  "the data ended at byte %ju of %ju", (uintmax_t)size,
+				  (uintmax_t)upload->size);
+	return braid_channel_check_whole(
+		channel, upload->partial.dir ? 0 : (uint64_t)upload->old.st_size, &transfer->err);
+}
+
+static mode_t final_mode(struct upload *upload)
+{
+	const struct session *session = upload->transfer.session;
+
+	if (session->staged)
+		return 0600;
+	if (!upload->exists)
+		return session->server->file_mode;
+	/* The old group's rights must not pass to another group. */
+	bool same_group = fchown(upload->fd, (uid_t)-1, upload->old.st_gid) == 0;
+
+	return upload->old.st_mode & (same_group ? ACCESSPERMS : S_IRWXU | S_IRWXO);
+}
+
+static int flush_unless_staged(struct upload *upload)
+{
+	struct session *session = upload->transfer.session;
+
+	return session->staged
+		       ? 0
+		       : file_error(upload, braid_flush_run(&session->pending), "flush the file");
+}
+
+static int commit(struct upload *upload)
+{
+	struct transfer *transfer = &upload->transfer;
+	struct braid_channel *channel = &transfer->channel;
+	struct braid_flush *pending = &transfer->session->pending;
+	off_t end = channel->drain ? lseek(upload->fd, 0, SEEK_CUR)
+				   : (off_t)braid_channel_size(channel);
+
+	if (upload->resumed && ftruncate(upload->fd, end) < 0)
+		return file_error(upload, braid_errno(), "write the file");
+	if (!upload->exists || S_ISREG(upload->old.st_mode) || S_ISBLK(upload->old.st_mode))
+		braid_flush_add(pending, upload->fd);
+	int rc = flush_unless_staged(upload);
+
+	if (rc < 0 || !upload->partial.dir)
+		return rc;
+	/* A stream-mode sender that died looks like one that finished, except for this. */
+	rc = transfer_check_wanted(transfer);
+	if (rc == 0)
+		rc = file_error(upload, braid_partial_publish(&upload->partial, final_mode(upload)),
+				"give the file its name");
+	if (rc < 0)
+		return rc;
+	braid_flush_add_dir(pending, upload->dir->fd, ".");
+	return flush_unless_staged(upload);
+}
+
+/* After a failure, a partial file stays if the client could restart it. It also stays, if empty,
+ * while an old file has the name: without it, a restart would be written into that file. */
+static void set_aside(struct upload *upload)
+{
+	struct transfer *transfer = &upload->transfer;
+	bool storage_failed = transfer->err.fault == BRAID_FAULT_FILES;
+	bool moved = transfer->channel.moved > 0;
+	bool restartable = moved && transfer->checkpoint && !storage_failed;
+	bool guards = upload->exists && transfer->began && !transfer->session->staged;
+	struct braid_error cause = transfer->err;
+
+	if (!upload->partial.dir || !upload->partial.hidden[0])
+		return;
+	if (restartable)
+		checkpoint(transfer);
+	else if (!upload->resumed && (!guards || ftruncate(upload->fd, 0) < 0))
+		braid_partial_discard(&upload->partial);
+	transfer->err = cause;
+}
+
+static void store(struct session *session, const char *arg, enum aim aim, uint64_t offset)
+{
+	struct upload upload = { .fd = -1 };
+	struct transfer *transfer = &upload.transfer;
+
+	if (!transfer_begin(transfer, session, "STOR", false, arg))
+		return;
+	int rc = prepare(&upload, aim, offset);
+	bool in_place = !upload.partial.dir;
+
+	if (rc == 0)
+		rc = transfer_run(transfer);
+	if (rc == 0)
+		rc = check_whole(&upload);
+	if (rc == 0)
+		rc = commit(&upload);
+	if (rc == 0) {
+		transfer_keep_digest(transfer, upload.fd);
+		report(&upload, &transfer->channel.ranges);
+	} else {
+		set_aside(&upload);
+	}
+	if (in_place && upload.fd >= 0 && close(upload.fd) < 0 && rc == 0)
+		rc = file_error(&upload, braid_errno(), "close the file");
+	braid_partial_close(&upload.partial);
+	braid_dir_release(upload.dir);
+	braid_ranges_dispose(&upload.reported);
+	transfer_end(transfer, rc);
+}
+
+void command_stor(struct session *session, const char *arg)
+{
+	store(session, arg, REPLACE, 0);
+}
+
+void command_appe(struct session *session, const char *arg)
+{
+	store(session, arg, APPEND, 0);
+}
+
+void command_esto(struct session *session, const char *arg)
+{
+	uint64_t offset;
+
+	if (braid_scan_word(&arg, "A ") && braid_scan_number(&arg, 10, INT64_MAX, &offset) &&
+	    braid_scan_word(&arg, " ") && *arg)
+		store(session, arg, AT_OFFSET, offset);
+	else
+		reply_line(session, 501, "Use ESTO A OFFSET PATH.");
+}
