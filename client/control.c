@@ -1,0 +1,358 @@
+#include "control.h"
+
+#include <poll.h>
+#include <stdarg.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "engine/link.h"
+#include "util.h"
+#include "wire/ftp.h"
+
+enum { ADDRESSES_MAX = 8, GSS_STEPS_MAX = 8 };
+
+void control_close(struct control *control)
+{
+	if (control->fd >= 0)
+		close(control->fd);
+	control->fd = -1;
+	control->owed = 0;
+	control->secure = false;
+	braid_gss_dispose(&control->gss);
+}
+
+static int broken(struct control *control, int rc, const char *cause, struct braid_error *err)
+{
+	control_close(control);
+	return braid_fail(err, BRAID_FAULT_NETWORK, -rc, "%s%s",
+			  cause ? cause : "the connection to the server was lost: ",
+			  cause ? "" : strerror(-rc));
+}
+
+/* Frees line. */
+static int send_line(struct control *control, char *line, struct braid_error *err)
+{
+	if (line && control->secure) {
+		char *token = braid_gss_wrap(&control->gss, line, strlen(line));
+
+		free(line);
+		if (!token || asprintf(&line, "ENC %s\r\n", token) < 0)
+			line = NULL;
+		free(token);
+	}
+	int rc = line ? braid_net_send(control->fd, line, strlen(line), CONTROL_REPLY_MS) : -ENOMEM;
+
+	free(line);
+	control->owed++;
+	return rc < 0 ? broken(control, rc, NULL, err) : 0;
+}
+
+int control_check_name(const char *name, struct braid_error *err)
+{
+	if (!strpbrk(name, "\r\n"))
+		return 0;
+	return braid_advise(err,
+			    braid_fail(err, BRAID_FAULT_FILES, EILSEQ,
+				       "FTP cannot carry a name with a line end in it"),
+			    "rename it, or pack it into an archive");
+}
+
+int control_send(struct control *control, struct braid_error *err, const char *format, ...)
+{
+	char *command, *line = NULL;
+	va_list args;
+
+	if (control->fd < 0)
+		return broken(control, -ENOTCONN, NULL, err);
+	va_start(args, format);
+	int len = vasprintf(&command, format, args);
+
+	va_end(args);
+	if (len < 0)
+		return braid_no_memory(err);
+	int rc = control_check_name(command, err);
+
+	if (rc == 0 && asprintf(&line, "%s\r\n", command) < 0)
+		line = NULL;
+	free(command);
+	if (rc < 0)
+		return rc;
+	return send_line(control, line, err);
+}
+
+static int read_wire_line(struct control *control, uint64_t deadline_ms, char **line,
+			  struct braid_error *err)
+{
+	ssize_t len;
+
+	while ((len = braid_lines_next(&control->wire, line)) == -EAGAIN) {
+		struct pollfd input = { .fd = control->fd, .events = POLLIN };
+		uint64_t now = braid_now_ms();
+
+		if (now >= deadline_ms)
+			return broken(control, -ETIMEDOUT, "the server did not answer in time",
+				      err);
+		if (poll(&input, 1, (int)MIN(deadline_ms - now, INT32_MAX)) <= 0)
+			continue;
+		ssize_t got = braid_net_read_lines(control->fd, &control->wire);
+
+		if (got == 0)
+			return broken(control, -ECONNRESET, "the server hung up", err);
+		if (got < 0 && got != -EAGAIN)
+			return broken(control, (int)got, NULL, err);
+	}
+	return len < 0 ? broken(control, -EMSGSIZE, "a line from the server is too long", err) : 0;
+}
+
+static int unwrap(struct control *control, const char *wire, struct braid_error *err)
+{
+	size_t room;
+	char *space = braid_lines_space(&control->plain, &room);
+	bool last;
+	int code = braid_ftp_reply_code(wire, &last);
+
+	/* Anyone on the path could have written a bare line, so it can only be a way to fail. */
+	if (code < 631 || code > 633 || !wire[3]) {
+		char cause[200];
+
+		snprintf(cause, sizeof(cause), "an unprotected reply came: %s", wire);
+		return broken(control, -EPROTO, cause, err);
+	}
+	ssize_t len = braid_gss_unwrap(&control->gss, wire + 4, space, room);
+
+	if (len < 0)
+		return broken(control, (int)len, "a reply is too long, or was tampered with", err);
+	len -= len > 0 && space[len - 1] == '\0';
+	braid_lines_added(&control->plain, (size_t)len);
+	return 0;
+}
+
+static int read_line(struct control *control, uint64_t deadline_ms, char **line,
+		     struct braid_error *err)
+{
+	if (!control->secure)
+		return read_wire_line(control, deadline_ms, line, err);
+	int rc = 0;
+
+	while (rc == 0 && braid_lines_next(&control->plain, line) < 0) {
+		rc = read_wire_line(control, deadline_ms, line, err);
+		if (rc == 0)
+			rc = unwrap(control, *line, err);
+	}
+	return rc;
+}
+
+bool control_has_input(struct control *control)
+{
+	struct pollfd input = { .fd = control->fd, .events = POLLIN };
+
+	return !braid_lines_empty(&control->wire) || !braid_lines_empty(&control->plain) ||
+	       poll(&input, 1, 0) > 0;
+}
+
+int control_read(struct control *control, int timeout_ms, struct braid_error *err)
+{
+	uint64_t deadline_ms = timeout_ms < 0 ? UINT64_MAX : braid_now_ms() + (uint64_t)timeout_ms;
+
+	if (control->fd < 0)
+		return broken(control, -ENOTCONN, NULL, err);
+	control->code = 0;
+	control->len = 0;
+	for (bool ended = false; !ended;) {
+		char *line = NULL;
+		bool last = false;
+		int rc = read_line(control, deadline_ms, &line, err);
+
+		if (rc < 0)
+			return rc;
+		int code = braid_ftp_reply_code(line, &last);
+
+		if (!control->code && !code)
+			return broken(control, -EPROTO, "the server does not speak FTP", err);
+		if (control->len + strlen(line) + 2 > sizeof(control->text))
+			return broken(control, -EMSGSIZE, "a reply is too long", err);
+		control->len += (size_t)sprintf(control->text + control->len, "%s\n", line);
+		control->code = control->code ? control->code : code;
+		ended = last && code == control->code;
+	}
+	control->owed -= control->code >= 200 && control->owed > 0;
+	return control->code;
+}
+
+/* The reply's words on one line, without codes and without the closing "End.". */
+static void flatten(const struct control *control, char *out, size_t size)
+{
+	size_t used = 0;
+
+	*out = '\0';
+	for (const char *line = control->text; *line && used < size;
+	     line = strchr(line, '\n') + 1) {
+		bool last;
+
+		if (braid_ftp_reply_code(line, &last))
+			line += 4;
+		line += strspn(line, " :");
+		int len = (int)strcspn(line, "\n");
+
+		if (len > 0 && strncmp(line, "End.\n", 5) != 0)
+			used += (size_t)snprintf(out + used, size - used, "%s%.*s", used ? " " : "",
+						 len, line);
+	}
+	used = strlen(out);
+	if (used > 0 && out[used - 1] == '.')
+		out[used - 1] = '\0';
+}
+
+int control_refusal(const struct control *control, struct braid_error *err)
+{
+	int reply = control->code, code = braid_ftp_reply_errno(control->text);
+	bool one_line = control->text[3] != '-';
+	enum braid_fault fault = BRAID_FAULT_FILES;
+	char words[700];
+
+	flatten(control, words, sizeof(words));
+	if (reply == 431 || (reply >= 530 && reply <= 535)) {
+		fault = BRAID_FAULT_CREDENTIALS;
+		code = EACCES;
+	} else if (code) {
+		snprintf(words, sizeof(words), "%s", strerror(code));
+	} else if (reply == 451 && strstr(words, "changed while")) {
+		fault = BRAID_FAULT_INTEGRITY;
+		code = ESTALE;
+	} else if (reply == 421 || reply == 425 || reply == 426 || reply < 400) {
+		fault = BRAID_FAULT_NETWORK;
+		code = ECONNABORTED;
+	} else {
+		code = one_line && (reply == 500 || reply == 502 || reply == 504) ? ENOTSUP
+										  : EREMOTEIO;
+	}
+	return braid_fail(err, fault, code, "the server says: %s (%d)", words, reply);
+}
+
+int control_finish(struct control *control, int timeout_ms, struct braid_error *err)
+{
+	int code;
+
+	do
+		code = control_read(control, timeout_ms, err);
+	while (code > 0 && code < 200);
+	return code < 0 ? code : code < 400 ? 0 : control_refusal(control, err);
+}
+
+int control_finish_all(struct control *control, int rc, struct braid_error *err)
+{
+	struct braid_error later;
+
+	while (control->owed > 0) {
+		int result = control_finish(control, CONTROL_REPLY_MS, rc < 0 ? &later : err);
+
+		rc = rc < 0 ? rc : result;
+	}
+	return rc;
+}
+
+static int dial(struct control *control)
+{
+	struct pollfd socket = { .fd = braid_net_dial(&control->peer, NULL), .events = POLLOUT };
+
+	if (socket.fd < 0)
+		return socket.fd;
+	int rc = poll(&socket, 1, BRAID_DIAL_SECONDS * 1000) > 0
+			 ? braid_net_pending_error(socket.fd)
+			 : -ETIMEDOUT;
+
+	if (rc == 0)
+		rc = braid_net_local_address(socket.fd, &control->local);
+	if (rc == 0)
+		control->fd = socket.fd;
+	else
+		close(socket.fd);
+	return rc;
+}
+
+static int connect_to(struct control *control, const struct braid_url *url, struct braid_error *err)
+{
+	union braid_address addresses[ADDRESSES_MAX];
+	int count = braid_net_resolve(url->host, url->port, addresses, ADDRESSES_MAX, err),
+	    rc = count;
+	char text[BRAID_ADDRESS_TEXT];
+
+	for (int i = 0; i < count; i++) {
+		control->peer = addresses[i];
+		braid_address_unmap(&control->peer);
+		rc = dial(control);
+		if (rc == 0)
+			break;
+		braid_error_set(err, BRAID_FAULT_NETWORK, -rc, "cannot connect to %s: %s",
+				braid_address_format(&control->peer, text), strerror(-rc));
+		err->remedy = "check the host and port, and that the server is running";
+	}
+	return rc;
+}
+
+static int ask_for_gsi(struct control *control, const struct braid_security *security,
+		       bool delegate, struct braid_error *err)
+{
+	int rc = control_send(control, err, "AUTH GSSAPI");
+
+	if (rc == 0)
+		rc = braid_gss_init(&control->gss, security, true, err);
+	if (rc < 0)
+		return rc;
+	control->gss.delegate = delegate;
+	rc = control_finish(control, CONTROL_LOGIN_MS, err);
+	if (rc < 0 && err->fault == BRAID_FAULT_FILES) {
+		err->fault = BRAID_FAULT_CREDENTIALS;
+		err->remedy = "use an ftp:// URL for a server without GSI";
+	}
+	return rc;
+}
+
+/* Trades tokens until the server says 235. */
+static int authenticate(struct control *control, struct braid_error *err)
+{
+	const char *token = "";
+
+	for (int steps = 0; steps < GSS_STEPS_MAX; steps++) {
+		char *answer;
+		int rc = braid_gss_step(&control->gss, token, &answer, err);
+
+		if (rc < 0)
+			return rc;
+		rc = control_send(control, err, "ADAT %s", answer);
+		free(answer);
+		if (rc == 0)
+			rc = control_finish(control, CONTROL_LOGIN_MS, err);
+		if (rc < 0)
+			return rc;
+		token = strstr(control->text, "ADAT=");
+		if (control->code == 235 || !token)
+			break;
+		token += strlen("ADAT=");
+		control->text[control->len - 1] = '\0';
+	}
+	/* A server may decline the proxy that it was offered. It may not skip the handshake. */
+	if (control->code != 235 || control->gss.state < BRAID_GSS_DELEGATION)
+		return braid_fail(err, BRAID_FAULT_CREDENTIALS, EPROTO,
+				  "the server did not complete GSI authentication");
+	control->secure = true;
+	return 0;
+}
+
+int control_open(struct control *control, const struct braid_url *url,
+		 const struct braid_security *security, bool delegate, struct braid_error *err)
+{
+	braid_lines_reset(&control->wire);
+	braid_lines_reset(&control->plain);
+	int rc = connect_to(control, url, err);
+
+	if (rc == 0)
+		rc = control_finish(control, CONTROL_LOGIN_MS, err);
+	if (rc == 0 && security)
+		rc = ask_for_gsi(control, security, delegate, err);
+	if (rc == 0 && security)
+		rc = authenticate(control, err);
+	if (rc < 0)
+		control_close(control);
+	return rc;
+}

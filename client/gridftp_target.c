@@ -1,0 +1,300 @@
+/* A server as the target of a copy. A file is uploaded under a hidden name and then renamed. */
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "gridftp.h"
+#include "report.h"
+#include "store/partial.h"
+#include "wire/ftp.h"
+
+/* Renames sent ahead of their replies: well within any server's queue, and any socket buffer. */
+enum { RENAMES_AHEAD = 32 };
+
+struct staged {
+	size_t box_len; /* if not 0, the file lies in a private directory: this much of path */
+	char path[];
+};
+
+static int send_mode(struct control *control, mode_t mode, const char *path,
+		     struct braid_error *err)
+{
+	return control_send(control, err, "SITE CHMOD 0%03o %s", mode, path);
+}
+
+/* Reads the replies to changes of mode and time, which not every server or file system allows. */
+static int finish_attributes(struct gridftp *remote, int rc, struct braid_error *err)
+{
+	rc = control_finish_all(&remote->control, rc, err);
+	if (rc != -ENOTSUP && rc != -EPERM)
+		return rc;
+	if (context_warn_once(remote->endpoint.context, WARN_ATTRIBUTES))
+		report_warning("some modes or times could not be set on the target");
+	return 0;
+}
+
+static int set_attributes(struct gridftp *remote, const struct item *item, const char *path,
+			  struct braid_error *err)
+{
+	mode_t kept = S_ISDIR(item->mode) ? ACCESSPERMS | S_ISVTX : ACCESSPERMS;
+	char time[BRAID_FTP_TIME_SIZE];
+
+	braid_ftp_format_time(time, item->mtime.tv_sec);
+	int rc =
+		item->has_mtime ? control_send(&remote->control, err, "MFMT %s %s", time, path) : 0;
+
+	if (rc == 0 && item->has_permissions)
+		rc = send_mode(&remote->control, item->mode & kept, path, err);
+	return finish_attributes(remote, rc, err);
+}
+
+int gridftp_begin_dir(struct endpoint *self, const struct item *item, struct braid_error *err)
+{
+	struct gridftp *remote = (struct gridftp *)self;
+	struct place place = item_target(item);
+	struct braid_error unused;
+	struct braid_entry old;
+	int rc = self->ops->make_dir(self, place, err);
+	bool adjust = item->has_permissions && (~item->mode & (S_IRWXO - S_IWOTH));
+
+	if (rc < 0) {
+		if (self->unreachable || self->ops->stat(self, place.path, &old, &unused) < 0)
+			return rc;
+		if (!S_ISDIR(old.mode) || (braid_entry_is_link(&old) && !place_is_named(place)))
+			return braid_fail(err, BRAID_FAULT_FILES, EEXIST,
+					  "a file or a link has the directory's name");
+		adjust |= item->has_permissions && old.has_permissions && (~old.mode & S_IRWXU);
+	}
+	if (!adjust)
+		return 0;
+	rc = send_mode(&remote->control, (item->mode & ACCESSPERMS) | S_IRWXU, place.path, err);
+	return finish_attributes(remote, rc, err);
+}
+
+int gridftp_finish_dir(struct endpoint *self, const struct item *item, struct braid_error *err)
+{
+	int rc = gridftp_connect(self, err);
+
+	return rc < 0 ? rc
+		      : set_attributes((struct gridftp *)self, item, item_target(item).path, err);
+}
+
+/* The same copy gets the same name, so a second run replaces what a killed one left. Another copy
+ * to the same target gets another. */
+static struct staged *name_staged(const struct item *item, bool boxed)
+{
+	const char *target = item_target(item).path;
+	int dir_len = (int)braid_path_dir_length(target);
+	char host[HOST_NAME_MAX + 1] = "", hidden[BRAID_HIDDEN_SIZE], *key;
+	char *cwd = getcwd(NULL, 0);
+
+	gethostname(host, sizeof(host) - 1);
+	/* Nothing tells two pipes apart but the processes that read them. */
+	int len = asprintf(&key, "%s\n%s\n%s\n%s\n%d", target + dir_len, host, cwd ? cwd : "",
+			   item_source(item).path, item->size == BRAID_SIZE_UNKNOWN ? getpid() : 0);
+
+	free(cwd);
+	if (len < 0)
+		return NULL;
+	braid_hidden_name(hidden, key, ".up");
+	free(key);
+	struct staged *staged = malloc(sizeof(*staged) + (size_t)dir_len + sizeof(hidden) + 8);
+
+	if (staged) {
+		staged->box_len = boxed ? (size_t)dir_len + strlen(hidden) : 0;
+		sprintf(staged->path, "%.*s%s%s", dir_len, target, hidden, boxed ? "/data" : "");
+	}
+	return staged;
+}
+
+static void send_unbox(struct control *control, const struct staged *staged)
+{
+	struct braid_error ignored;
+
+	if (staged->box_len)
+		control_send(control, &ignored, "RMD %.*s", (int)staged->box_len, staged->path);
+}
+
+/* Other servers create files that all can read, so a private one is kept in a private directory. */
+static int make_box(struct gridftp *remote, const struct staged *staged, struct braid_error *err)
+{
+	struct control *control = &remote->control;
+	int len = (int)staged->box_len;
+	int rc = control_finish_all(control,
+				    control_send(control, err, "MKD %.*s", len, staged->path), err);
+
+	if (rc < 0 && rc != -EEXIST && rc != -EREMOTEIO)
+		return rc;
+	return finish_attributes(
+		remote, control_send(control, err, "SITE CHMOD 0700 %.*s", len, staged->path), err);
+}
+
+static void discard(struct gridftp *remote, const struct staged *staged)
+{
+	struct braid_error ignored;
+
+	if (remote->endpoint.unreachable || gridftp_connect(&remote->endpoint, &ignored) < 0)
+		return;
+	control_send(&remote->control, &ignored, "DELE %s", staged->path);
+	send_unbox(&remote->control, staged);
+	control_finish_all(&remote->control, 0, &ignored);
+}
+
+/* Globus links only to a path that exists, and writes it as an absolute one. */
+static int stage_link(struct gridftp *remote, const struct item *item, const struct staged *staged,
+		      struct braid_error *err)
+{
+	struct control *control = &remote->control;
+	const char *text = item_link(item), *target = item_target(item).path;
+	int prefix =
+		remote->features.braid || *text == '/' ? 0 : (int)braid_path_dir_length(target);
+
+	discard(remote, staged);
+	int rc = control_send(control, err, "SITE SYMLINKFROM %.*s%s", prefix, target, text);
+
+	if (rc == 0)
+		rc = control_send(control, err, "SITE SYMLINKTO %s", staged->path);
+	rc = control_finish_all(control, rc, err);
+	if (rc == -ENOENT && !remote->features.braid)
+		return braid_advise(
+			err,
+			braid_fail(err, BRAID_FAULT_FILES, ENOLINK,
+				   "this server cannot link to %s, which it does not have", text),
+			"pack the tree into an archive to keep such links");
+	if (rc == 0 && prefix && context_warn_once(remote->endpoint.context, WARN_LINKS))
+		report_warning("this server makes relative links absolute");
+	return rc;
+}
+
+int gridftp_stage(struct endpoint *self, struct item *item, struct endpoint *source,
+		  struct braid_error *err)
+{
+	struct gridftp *remote = (struct gridftp *)self;
+	const char *target = item_target(item).path;
+	int rc = control_check_name(target, err);
+
+	if (rc == 0)
+		rc = gridftp_connect(self, err);
+	if (rc < 0)
+		return rc;
+	if (item->in_place)
+		return gridftp_put(remote, item, source, target, err);
+	bool link = S_ISLNK(item->mode);
+	struct staged *staged =
+		name_staged(item, !link && !remote->features.braid && !(item->mode & S_IROTH));
+
+	if (!staged)
+		return braid_no_memory(err);
+	if (staged->box_len)
+		rc = make_box(remote, staged, err);
+	if (rc == 0)
+		rc = link ? stage_link(remote, item, staged, err)
+			  : gridftp_put(remote, item, source, staged->path, err);
+	if (rc == 0 && !link)
+		rc = set_attributes(remote, item, staged->path, err);
+	if (rc < 0) {
+		discard(remote, staged);
+		free(staged);
+		return rc;
+	}
+	item->staged = staged;
+	remote->unflushed = remote->features.braid;
+	return 0;
+}
+
+/* What a commit has done with its items so far. */
+struct outcome {
+	struct items named;
+	settle_fn *settle;
+	void *arg;
+};
+
+static int send_rename(struct control *control, const struct item *item, struct braid_error *err)
+{
+	const struct staged *staged = item->staged;
+	int rc = staged ? control_send(control, err, "RNFR %s", staged->path) : 0;
+
+	if (rc == 0 && staged)
+		rc = control_send(control, err, "RNTO %s", item_target(item).path);
+	if (rc == 0 && staged)
+		send_unbox(control, staged);
+	return rc;
+}
+
+static int finish_rename(struct control *control, const struct staged *staged,
+			 struct braid_error *err)
+{
+	struct braid_error ignored;
+	int from = control_finish(control, CONTROL_REPLY_MS, err);
+	int to = control_finish(control, CONTROL_REPLY_MS, from < 0 ? &ignored : err);
+
+	if (staged->box_len)
+		control_finish(control, CONTROL_REPLY_MS, &ignored);
+	return from < 0 ? from : to;
+}
+
+/* Renames the first few items, and moves them to named or settles them as failed. With rc negative,
+ * they all fail with *err. */
+static void rename_some(struct gridftp *remote, struct items *items, int rc,
+			struct braid_error *err, struct outcome *outcome)
+{
+	struct staged *leftovers[RENAMES_AHEAD];
+	size_t count = 0, leftover_count = 0;
+
+	for (struct item *item = STAILQ_FIRST(items); item && count < RENAMES_AHEAD;
+	     item = STAILQ_NEXT(item, entry), count++)
+		if (rc == 0)
+			rc = send_rename(&remote->control, item, err);
+	while (count-- > 0) {
+		struct item *item = STAILQ_FIRST(items);
+		struct staged *staged = item->staged;
+		int renamed = rc == 0 && staged ? finish_rename(&remote->control, staged, err) : rc;
+
+		STAILQ_REMOVE_HEAD(items, entry);
+		if (endpoint_blame(&remote->endpoint, renamed, err) == 0) {
+			STAILQ_INSERT_TAIL(&outcome->named, item, entry);
+			free(staged);
+			continue;
+		}
+		outcome->settle(outcome->arg, item, err);
+		if (staged)
+			leftovers[leftover_count++] = staged;
+	}
+	for (size_t i = 0; i < leftover_count; i++) {
+		discard(remote, leftovers[i]);
+		free(leftovers[i]);
+	}
+}
+
+static int flush_staged(struct gridftp *remote, struct braid_error *err)
+{
+	int rc = gridftp_connect(&remote->endpoint, err);
+
+	if (rc == 0)
+		rc = gridftp_flush(remote, err);
+	if (rc == 0 && remote->unflushed_lost)
+		rc = braid_fail(err, BRAID_FAULT_NETWORK, ECONNRESET,
+				"the connection was lost before the server had flushed the file");
+	remote->unflushed = remote->unflushed_lost = false;
+	return rc;
+}
+
+int gridftp_commit(struct endpoint *self, struct items *items, settle_fn *settle, void *arg,
+		   struct braid_error *err)
+{
+	struct gridftp *remote = (struct gridftp *)self;
+	struct outcome outcome = { STAILQ_HEAD_INITIALIZER(outcome.named), settle, arg };
+
+	if (STAILQ_EMPTY(items))
+		return remote->control.fd < 0 || control_has_input(&remote->control)
+			       ? 0 /* braid-server flushes when a login ends */
+			       : endpoint_blame(self, gridftp_flush(remote, err), err);
+	int rc = flush_staged(remote, err);
+
+	while (!STAILQ_EMPTY(items))
+		rename_some(remote, items, rc, err, &outcome);
+	if (!STAILQ_EMPTY(&outcome.named))
+		rc = endpoint_blame(self, gridftp_flush(remote, err), err);
+	items_settle(&outcome.named, settle, arg, rc < 0 ? err : NULL);
+	return 0;
+}

@@ -1,0 +1,145 @@
+#include <limits.h>
+#include <locale.h>
+#include <signal.h>
+#include <string.h>
+#include <sys/resource.h>
+
+#include "commands.h"
+#include "report.h"
+#include "util.h"
+
+#define REMOTE " subject json "
+#define DATA " clear allow-other-host" REMOTE
+
+static const struct command {
+	const char *name;
+	command_fn *run;
+	int least, most; /* operands */
+	const char *operands, *options, *summary, *details;
+} commands[] = {
+	{ "cp", command_cp, 2, INT_MAX, "SOURCE... TARGET",
+	  " recursive parallel policy no-verify quiet" DATA, "copy files and trees",
+	  "Data is encrypted and checked end to end. Exit status 0 means that all of it arrived.\n"
+	  "As in rsync, '-r a b' gives b/a, and '-r a/ b' copies what is in a.\n\n"
+	  "  braid cp results.tar gsiftp://dtn.example.org/data/\n"
+	  "  braid cp -r gsiftp://dtn.example.org/~/run42 .\n"
+	  "  braid cp -p 8 --clear big.h5 gsiftp://dtn.example.org:2811/scratch/big.h5\n"
+	  "  tar c run42 | braid cp - gsiftp://dtn.example.org/data/run42.tar\n" },
+	{ "ls", command_ls, 1, INT_MAX, "URL...", " long" DATA, "list directories",
+	  "  braid ls -l gsiftp://dtn.example.org/data/\n" },
+	{ "stat", command_stat, 1, INT_MAX, "URL...", REMOTE, "show a file's type, size and time",
+	  "  braid stat --json gsiftp://dtn.example.org/data/results.tar\n" },
+	{ "mkdir", command_mkdir, 1, INT_MAX, "URL...", " parents" REMOTE, "make directories",
+	  "  braid mkdir -p gsiftp://dtn.example.org/data/2027/01\n" },
+	{ "rm", command_rm, 1, INT_MAX, "URL...", " recursive" DATA, "remove files and trees",
+	  "Links are removed, never followed.\n\n"
+	  "  braid rm -r gsiftp://dtn.example.org/scratch/run41\n" },
+	{ "mv", command_mv, 2, INT_MAX, "SOURCE... TARGET", REMOTE, "rename, within one server",
+	  "  braid mv gsiftp://dtn.example.org/data/a gsiftp://dtn.example.org/data/old/\n" },
+	{ "sum", command_sum, 1, INT_MAX, "URL...", " algorithm" REMOTE, "print checksums",
+	  "The server computes the checksum; the file is not moved.\n\n"
+	  "  braid sum -a sha256 results.tar gsiftp://dtn.example.org/data/results.tar\n" },
+	{ "cred init", command_cred_init, 0, 1, "[DIRECTORY]", " host user days quiet ",
+	  "make a small site's CA, certificates and grid-mapfile",
+	  "DIRECTORY is ./site unless given. Running it again adds users, and keeps what is "
+	  "there.\n\n"
+	  "  braid cred init site --host dtn.example.org --user alice,bob\n"
+	  "  . site/server.env && braid-server\n"
+	  "  . site/users/alice/client.env && braid ls gsiftp://dtn.example.org/~/\n" },
+	{ "cred proxy", command_cred_proxy, 0, 0, "",
+	  " cert key out valid bits limited pwstdin quiet ", "make a proxy from your certificate",
+	  "The proxy lasts 12 hours unless --valid says otherwise.\n\n"
+	  "  braid cred proxy --valid 48\n" },
+	{ "cred info", command_cred_info, 0, 1, "[FILE]", " valid json quiet ",
+	  "describe a proxy or a certificate",
+	  "It fails if the proxy has expired, or has less time left than --valid asks.\n\n"
+	  "  braid cred info -q --valid 2 || braid cred proxy\n" },
+};
+
+static void show_help(FILE *out)
+{
+	fputs("Usage: braid COMMAND [OPTION...] OPERAND...\n"
+	      "Moves large files and trees over GridFTP.\n\n",
+	      out);
+	for (size_t i = 0; i < BRAID_COUNT(commands); i++)
+		fprintf(out, "  %-12s %s\n", commands[i].name, commands[i].summary);
+	fputs("\nA name is a local path, '-', file:///PATH, gsiftp://HOST[:PORT]/PATH or "
+	      "ftp://...\n\n"
+	      "  braid cred proxy\n"
+	      "  braid cp -r run42 gsiftp://dtn.example.org/data/\n"
+	      "  braid cp --help\n\n"
+	      "Exit status: 0 done, 2 usage, 3 credentials, 4 network, 5 files, 6 integrity.\n",
+	      out);
+}
+
+/* Returns how many words of argv name the command, or 0. */
+static int words_naming(const struct command *command, int argc, char **argv)
+{
+	char two[64];
+
+	snprintf(two, sizeof(two), "%s %s", argv[1], argc > 2 ? argv[2] : "");
+	return strcmp(command->name, argv[1]) == 0 ? 1 : strcmp(command->name, two) == 0 ? 2 : 0;
+}
+
+static void run(const struct command *command, int argc, char **argv)
+{
+	struct options options;
+	struct braid_error err;
+
+	if (options_parse(&options, command->options, argc, argv, &err) < 0) {
+		report_usage("%s; see 'braid %s --help'", err.text, command->name);
+	} else if (options.help) {
+		printf("Usage: braid %s [OPTION...] %s\n\n", command->name, command->operands);
+		options_help(stdout, command->options);
+		printf("\n%s", command->details);
+	} else if (options.count < command->least || options.count > command->most) {
+		report_usage("%s takes %s; see 'braid %s --help'", command->name,
+			     *command->operands ? command->operands : "only options",
+			     command->name);
+	} else {
+		report_configure(options.json ? stdout : NULL, options.quiet);
+		command->run(&options);
+	}
+}
+
+static void dispatch(int argc, char **argv)
+{
+	for (size_t i = 0; i < BRAID_COUNT(commands); i++) {
+		int words = words_naming(&commands[i], argc, argv);
+
+		if (words) {
+			run(&commands[i], argc - words, argv + words);
+			return;
+		}
+	}
+	const char *last = argv[argc - 1];
+
+	if (strcmp(argv[1], "--version") == 0)
+		puts("braid " BRAID_VERSION);
+	else if (strcmp(last, "--help") == 0 || strcmp(last, "-h") == 0 ||
+		 strcmp(last, "help") == 0)
+		show_help(stdout);
+	else if (strcmp(argv[1], "cred") == 0)
+		report_usage("cred takes init, proxy or info; see 'braid --help'");
+	else
+		report_usage("unknown command '%s'; see 'braid --help'", argv[1]);
+}
+
+int main(int argc, char **argv)
+{
+	struct rlimit files;
+
+	setlocale(LC_CTYPE, ""); /* only that: servers' error texts are matched in English */
+	signal(SIGXFSZ, SIG_IGN);
+	/* Files stay open, and locked, until their group is flushed. */
+	if (getrlimit(RLIMIT_NOFILE, &files) == 0) {
+		files.rlim_cur = files.rlim_max;
+		setrlimit(RLIMIT_NOFILE, &files);
+	}
+	if (argc < 2) {
+		show_help(stderr);
+		return BRAID_FAULT_USAGE;
+	}
+	dispatch(argc, argv);
+	return report_finish();
+}

@@ -1,0 +1,59 @@
+#include "operands.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "report.h"
+
+void operands_free(struct braid_url *urls, const struct options *options)
+{
+	for (int i = 0; urls && i < options->count; i++)
+		braid_url_dispose(&urls[i]);
+	free(urls);
+}
+
+struct braid_url *operands_parse(const struct options *options)
+{
+	struct braid_url *urls = calloc((size_t)options->count, sizeof(*urls));
+	struct braid_error err;
+
+	if (!urls) {
+		braid_no_memory(&err);
+		report_error("", NULL, &err);
+	}
+	for (int i = 0; urls && i < options->count; i++) {
+		const char *text = options->operands[i];
+
+		if (braid_url_parse(&urls[i], text, &err) == 0)
+			continue;
+		/* What comes before an '@' may be a password. */
+		report_error("", strrchr(text, '@') ? strrchr(text, '@') + 1 : text, &err);
+		operands_free(urls, options);
+		return NULL;
+	}
+	return urls;
+}
+
+void operands_each(const struct options *options, bool lists, operand_fn *act)
+{
+	struct braid_url *urls = operands_parse(options);
+	struct endpoint *endpoint = NULL;
+	struct context context;
+
+	context_init(&context, options);
+	context.lists = lists;
+	for (struct braid_url *url = urls; urls && url < urls + options->count; url++) {
+		struct braid_error err;
+		int rc = 0;
+
+		if (!endpoint || !braid_url_same_site(endpoint->url, url)) {
+			endpoint_close(endpoint);
+			rc = endpoint_open(&endpoint, &context, url, BRAID_SIDE_UNKNOWN, &err);
+		}
+		if (rc < 0 || act(endpoint, url, &err) < 0)
+			report_error(url->origin, url->path, &err);
+	}
+	endpoint_close(endpoint);
+	context_dispose(&context);
+	operands_free(urls, options);
+}

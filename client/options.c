@@ -1,0 +1,131 @@
+#include "options.h"
+
+#include <getopt.h>
+#include <stddef.h>
+#include <string.h>
+
+#include "engine/link.h"
+#include "util.h"
+#include "wire/text.h"
+
+enum kind { SWITCH, TEXT, STREAMS, POLICY };
+
+#define AT(field) offsetof(struct options, field)
+
+static const struct flag {
+	const char *name;
+	char letter;
+	enum kind kind;
+	size_t offset;
+	const char *value, *help;
+} flags[] = {
+	{ "recursive", 'r', SWITCH, AT(recursive), "",
+	  "take directories, with all that is in them" },
+	{ "parents", 'p', SWITCH, AT(parents), "", "make missing parents; let it exist already" },
+	{ "long", 'l', SWITCH, AT(long_form), "", "show mode, owner, size and time" },
+	{ "parallel", 'p', STREAMS, AT(streams), "N",
+	  "streams for a file, up to 64; 0 is plain stream mode" },
+	{ "policy", 0, POLICY, AT(policy), "urr|wrr", "how blocks are spread over streams (wrr)" },
+	{ "clear", 0, SWITCH, AT(clear), "", "do not encrypt data" },
+	{ "no-verify", 0, SWITCH, AT(no_verify), "", "do not compare checksums" },
+	{ "algorithm", 'a', TEXT, AT(algorithm), "NAME",
+	  "md5 (the default), sha1, sha256, sha512, adler32, crc64" },
+	{ "subject", 0, TEXT, AT(subject), "DN",
+	  "expect this subject of the server, not its name" },
+	{ "allow-other-host", 0, SWITCH, AT(allow_other_host), "",
+	  "let the server send data connections to another host" },
+	{ "host", 0, TEXT, AT(host), "NAME,...", "the server's names (this host's)" },
+	{ "user", 0, TEXT, AT(user), "ACCOUNT,...",
+	  "the accounts to make certificates for (yours)" },
+	{ "days", 0, TEXT, AT(days), "N", "how long the certificates last (397)" },
+	{ "cert", 0, TEXT, AT(cert), "FILE", "your certificate (X509_USER_CERT, or in ~/.globus)" },
+	{ "key", 0, TEXT, AT(key), "FILE", "its key (X509_USER_KEY, or in ~/.globus)" },
+	{ "out", 0, TEXT, AT(out), "FILE", "the proxy (X509_USER_PROXY, or /tmp/x509up_uUID)" },
+	{ "valid", 0, TEXT, AT(valid), "H[:M]", "the proxy's lifetime, in hours and minutes" },
+	{ "bits", 0, TEXT, AT(bits), "N", "size of the proxy's RSA key (2048)" },
+	{ "limited", 0, SWITCH, AT(limited), "", "make a limited proxy" },
+	{ "pwstdin", 0, SWITCH, AT(phrase_from_stdin), "",
+	  "read the pass phrase from standard input" },
+	{ "json", 0, SWITCH, AT(json), "", "print one JSON object for each event" },
+	{ "quiet", 'q', SWITCH, AT(quiet), "", "print only errors" },
+	{ "help", 'h', SWITCH, AT(help), "", "show this text" },
+};
+
+enum { FLAGS = BRAID_COUNT(flags), LONG_BASE = 256 };
+
+static bool is_accepted(const struct flag *flag, const char *accepted)
+{
+	char word[32];
+
+	snprintf(word, sizeof(word), " %s ", flag->name);
+	return strstr(accepted, word) || flag->offset == AT(help);
+}
+
+static bool assign(void *field, enum kind kind, const char *value)
+{
+	uint64_t number = 0;
+	bool ok = true;
+
+	if (kind == SWITCH) {
+		*(bool *)field = true;
+	} else if (kind == TEXT) {
+		*(const char **)field = value;
+	} else if (kind == POLICY) {
+		ok = braid_policy_parse(value, field) == 0;
+	} else {
+		ok = braid_parse_number(value, BRAID_STREAMS_MAX, &number);
+		*(int *)field = (int)number;
+	}
+	return ok;
+}
+
+int options_parse(struct options *options, const char *accepted, int argc, char **argv,
+		  struct braid_error *err)
+{
+	struct option longs[FLAGS + 1] = { 0 }, *next_long = longs;
+	char letters[2 * FLAGS + 2] = ":", *next_letter = letters + 1;
+	const struct flag *by_code[LONG_BASE + FLAGS] = { 0 };
+
+	*options = (struct options){ .streams = STREAMS_AUTOMATIC };
+	for (int i = 0; i < FLAGS; i++) {
+		const struct flag *flag = &flags[i];
+		int code = flag->letter ? flag->letter : LONG_BASE + i;
+
+		if (!is_accepted(flag, accepted))
+			continue;
+		by_code[code] = flag;
+		*next_long++ = (struct option){ flag->name, flag->kind != SWITCH, NULL, code };
+		if (flag->letter)
+			next_letter += sprintf(next_letter, "%c%s", code, *flag->value ? ":" : "");
+	}
+	for (int code; (code = getopt_long(argc, argv, letters, longs, NULL)) >= 0;) {
+		const struct flag *flag = by_code[code == ':' ? optopt : code];
+
+		if (!flag && optopt > 0 && optopt < LONG_BASE && !by_code[optopt])
+			return braid_fail(err, BRAID_FAULT_USAGE, EINVAL, "unknown option '-%c'",
+					  optopt);
+		if (!flag)
+			return braid_fail(err, BRAID_FAULT_USAGE, EINVAL, "unknown option '%s'",
+					  argv[optind - 1]);
+		if (code == ':' || !assign((char *)options + flag->offset, flag->kind, optarg))
+			return braid_fail(err, BRAID_FAULT_USAGE, EINVAL, "--%s takes %s: %s",
+					  flag->name, flag->value, flag->help);
+	}
+	options->count = argc - optind;
+	options->operands = argv + optind;
+	return 0;
+}
+
+void options_help(FILE *out, const char *accepted)
+{
+	for (const struct flag *flag = flags; flag < flags + FLAGS; flag++) {
+		char letter[8] = "", left[64];
+
+		if (!is_accepted(flag, accepted))
+			continue;
+		if (flag->letter)
+			snprintf(letter, sizeof(letter), "-%c, ", flag->letter);
+		snprintf(left, sizeof(left), "%4s--%s %s", letter, flag->name, flag->value);
+		fprintf(out, "  %-23s %s\n", left, flag->help);
+	}
+}

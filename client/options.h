@@ -1,0 +1,30 @@
+/* The options of braid's commands. */
+#pragma once
+#include <stdbool.h>
+#include <stdio.h>
+
+#include "error.h"
+#include "sched/policy.h"
+
+enum { STREAMS_AUTOMATIC = -1 };
+
+struct options {
+	bool recursive, parents, long_form;
+	bool clear, no_verify, allow_other_host;
+	bool json, quiet, help;
+	int streams; /* 0 for stream mode */
+	enum braid_policy policy;
+	const char *subject, *algorithm;
+	/* braid cred: */
+	const char *host, *user, *cert, *key, *out, *valid, *bits, *days;
+	bool limited, phrase_from_stdin;
+
+	int count; /* of the operands */
+	char **operands;
+};
+
+/* accepted lists the long names of the options that the command takes, each with a blank before
+ * and after. argv[0] is the command's last word. */
+int options_parse(struct options *options, const char *accepted, int argc, char **argv,
+		  struct braid_error *err);
+void options_help(FILE *out, const char *accepted);

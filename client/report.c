@@ -1,0 +1,224 @@
+#include "report.h"
+
+#include <pthread.h>
+#include <stdarg.h>
+#include <string.h>
+
+#include "util.h"
+#include "wire/text.h"
+
+static struct {
+	pthread_mutex_t lock;
+	FILE *events;
+	bool quiet, status_shown;
+	enum braid_fault first_fault;
+	unsigned errors;
+} state = { .lock = PTHREAD_MUTEX_INITIALIZER };
+
+static const struct {
+	const char *name, *remedy;
+} classes[] = {
+	[BRAID_FAULT_USAGE] = { "usage", "see 'braid --help'" },
+	[BRAID_FAULT_CREDENTIALS] = { "credentials",
+				      "check your proxy with 'braid cred info', and "
+				      "your access with the server's administrator" },
+	[BRAID_FAULT_NETWORK] = { "network",
+				  "check the server and the firewalls, and run it again" },
+	[BRAID_FAULT_FILES] = { "files", "fix that and run it again" },
+	[BRAID_FAULT_INTEGRITY] = { "integrity", "run it again" },
+};
+
+static const char *remedy_for(const struct braid_error *err)
+{
+	static const struct {
+		int code;
+		const char *remedy;
+	} remedies[] = {
+		{ ENOENT, "check the path" },
+		{ ENOTDIR, "check the path" },
+		{ EACCES, "check its permissions, and those of its directory" },
+		{ EPERM, "check its permissions, and those of its directory" },
+		{ ENOSPC, "free some space there and run it again" },
+		{ EDQUOT, "free some of your quota there and run it again" },
+		{ EEXIST, "remove it or choose another name" },
+		{ EISDIR, "a directory has that name" },
+		{ EIO, "check the storage" },
+	};
+
+	if (err->remedy)
+		return err->remedy;
+	if (err->code == ESTALE && err->fault == BRAID_FAULT_INTEGRITY)
+		return "run it again when nothing is writing to the file";
+	for (size_t i = 0; err->fault == BRAID_FAULT_FILES && i < BRAID_COUNT(remedies); i++)
+		if (remedies[i].code == err->code)
+			return remedies[i].remedy;
+	return classes[err->fault].remedy;
+}
+
+void report_configure(FILE *events, bool quiet)
+{
+	state.events = events;
+	state.quiet = quiet;
+}
+
+bool report_wants_events(void)
+{
+	return state.events;
+}
+
+/* Needs the lock. */
+static void clear_status(void)
+{
+	if (state.status_shown)
+		fputs("\r\033[K", stderr);
+	state.status_shown = false;
+}
+
+void report_status(const char *line)
+{
+	pthread_mutex_lock(&state.lock);
+	if (*line)
+		fprintf(stderr, "\r%s\033[K", line);
+	else
+		clear_status();
+	state.status_shown = *line;
+	pthread_mutex_unlock(&state.lock);
+}
+
+/* Prints the pieces, up to a NULL, as one line. */
+static void say(enum braid_fault fault, const char *const *pieces)
+{
+	char *line = NULL;
+	size_t len;
+	FILE *out = open_memstream(&line, &len);
+
+	for (; out && *pieces; pieces++)
+		braid_put_printable(out, *pieces);
+	if (out)
+		fclose(out);
+	pthread_mutex_lock(&state.lock);
+	clear_status();
+	fprintf(stderr, "braid: %s\n", line ? line : "out of memory");
+	state.errors += fault != BRAID_FAULT_NONE;
+	if (!state.first_fault)
+		state.first_fault = fault;
+	pthread_mutex_unlock(&state.lock);
+	free(line);
+}
+
+void report_error(const char *origin, const char *path, const struct braid_error *err)
+{
+	const char *side = err->side == BRAID_SIDE_SOURCE   ? "source"
+			   : err->side == BRAID_SIDE_TARGET ? "target"
+							    : "";
+	json_t *event = report_event("error");
+
+	origin = path ? origin : "";
+	const char *slash = *origin && *path != '/' ? "/" : "";
+
+	say(err->fault,
+	    (const char *[]){ origin, slash, path ? path : "", path ? ": " : "", side,
+			      *side ? ": " : "", err->text, "; ", remedy_for(err), NULL });
+	if (path)
+		report_set_text(event, "path", origin, path);
+	if (*side)
+		report_set_text(event, "side", "", side);
+	report_set_text(event, "class", "", classes[err->fault].name);
+	report_set_text(event, "cause", "", err->text);
+	report_set_text(event, "remedy", "", remedy_for(err));
+	report_emit(event);
+}
+
+void report_usage(const char *format, ...)
+{
+	char text[1024];
+	va_list args;
+
+	va_start(args, format);
+	vsnprintf(text, sizeof(text), format, args);
+	va_end(args);
+	say(BRAID_FAULT_USAGE, (const char *[]){ text, NULL });
+}
+
+void report_warning(const char *format, ...)
+{
+	json_t *event = report_event("warning");
+	char text[1024];
+	va_list args;
+
+	va_start(args, format);
+	vsnprintf(text, sizeof(text), format, args);
+	va_end(args);
+	if (!state.quiet)
+		say(BRAID_FAULT_NONE, (const char *[]){ "warning: ", text, NULL });
+	report_set_text(event, "message", "", text);
+	report_emit(event);
+}
+
+json_t *report_event(const char *name)
+{
+	return state.events ? json_pack("{ss}", "event", name) : NULL;
+}
+
+void report_set_text(json_t *event, const char *key, const char *prefix, const char *text)
+{
+	if (!event || !text)
+		return;
+	const char *slash = *prefix && *text != '/' ? "/" : "";
+	char *escaped = NULL, other_key[64];
+	size_t len;
+
+	if (json_object_set_new(event, key, json_sprintf("%s%s%s", prefix, slash, text)) == 0)
+		return;
+	FILE *out = open_memstream(&escaped, &len);
+
+	if (!out)
+		return;
+	braid_put_percent(out, prefix);
+	fputs(slash, out);
+	braid_put_percent(out, text);
+	fclose(out);
+	snprintf(other_key, sizeof(other_key), "%s_escaped", key);
+	json_object_set_new(event, other_key, json_string(escaped));
+	free(escaped);
+}
+
+void report_set_number(json_t *event, const char *key, uint64_t number)
+{
+	if (event)
+		json_object_set_new(event, key, json_integer((json_int_t)number));
+}
+
+void report_emit(json_t *event)
+{
+	if (!event)
+		return;
+	pthread_mutex_lock(&state.lock);
+	clear_status();
+	json_dumpf(event, state.events, JSON_COMPACT | JSON_ENSURE_ASCII | JSON_REAL_PRECISION(6));
+	fputc('\n', state.events);
+	fflush(state.events);
+	pthread_mutex_unlock(&state.lock);
+	json_decref(event);
+}
+
+unsigned report_error_count(void)
+{
+	pthread_mutex_lock(&state.lock);
+	unsigned errors = state.errors;
+
+	pthread_mutex_unlock(&state.lock);
+	return errors;
+}
+
+int report_finish(void)
+{
+	struct braid_error err;
+
+	state.events = NULL;
+	if (fflush(stdout) != 0 || ferror(stdout)) {
+		braid_file_error(&err, braid_errno(), "write to standard output");
+		report_error("", NULL, &err);
+	}
+	return (int)state.first_fault;
+}

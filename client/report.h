@@ -1,0 +1,31 @@
+/* All that braid tells its user: error lines, JSON events and the status line. Any thread may call.
+ */
+#pragma once
+#include <jansson.h>
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "error.h"
+
+/* events is where JSON goes, or NULL. */
+void report_configure(FILE *events, bool quiet);
+bool report_wants_events(void);
+
+/* One line: the file, the side, the cause and the remedy. path may be NULL. */
+void report_error(const char *origin, const char *path, const struct braid_error *err);
+__attribute__((format(printf, 1, 2))) void report_usage(const char *format, ...);
+__attribute__((format(printf, 1, 2))) void report_warning(const char *format, ...);
+
+/* Starts an event, or returns NULL if none are wanted. The next three take NULL. */
+json_t *report_event(const char *name);
+/* Text that is not UTF-8 is given with %XX escapes, under the key with "_escaped" added. */
+void report_set_text(json_t *event, const char *key, const char *prefix, const char *text);
+void report_set_number(json_t *event, const char *key, uint64_t number);
+void report_emit(json_t *event);
+
+/* Replaces the terminal's last line. Other output pushes it out of the way. */
+void report_status(const char *line);
+
+unsigned report_error_count(void);
+/* Flushes standard output, and returns the exit status. */
+int report_finish(void);

@@ -1,0 +1,1 @@
+executable('floor', 'bench/floor.c', dependencies: core_dependencies)
