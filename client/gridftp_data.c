@@ -17,8 +17,8 @@ enum {
 	AUTOMATIC_MAX = 16,
 };
 
-/* A stream for each core that can encrypt, and on a long path enough of them that the kernel's
- * limit on one socket's buffer does not set the speed. */
+/* A stream keeps one core busy with its data and another with its packets. A long path also needs
+ * enough streams that the kernel's limit on one socket's buffer does not set the speed. */
 static unsigned streams_for(struct gridftp *remote, const struct exchange *exchange)
 {
 	struct context *context = remote->endpoint.context;
@@ -34,10 +34,10 @@ static unsigned streams_for(struct gridftp *remote, const struct exchange *excha
 	if (small)
 		return exchange->sending || context->many_files;
 	unsigned rtt_ms = braid_net_rtt_us(remote->control.fd) / 1000;
-	unsigned wanted =
-		MAX(MIN(braid_engine_cores(context->engine), 8), rtt_ms < 2 ? 2 : 4 + rtt_ms / 12);
+	unsigned for_cores = MIN(braid_engine_cores(context->engine) / 2, AUTOMATIC_MAX / 2);
+	unsigned for_path = rtt_ms < 2 ? 1 : MIN(4 + rtt_ms / 12, AUTOMATIC_MAX);
 
-	return (unsigned)MIN(MIN(wanted, AUTOMATIC_MAX), exchange->size / (SMALL_FILE / 2));
+	return (unsigned)MIN(MAX(for_cores, for_path), exchange->size / (SMALL_FILE / 2));
 }
 
 void gridftp_close_streams(struct gridftp *remote)

@@ -17,6 +17,10 @@ core_dependencies = [
   dependency('openssl', version: '>=3.0'),
   dependency('threads'),
 ]
+
+# Faster AES-GCM, on x86-64 only. Elsewhere OpenSSL does all of TLS.
+ipsec_mb = meson.get_compiler('c').find_library('IPSec_MB', required: false)
+
 core = declare_dependency(
   include_directories: '.',
   dependencies: core_dependencies,
@@ -34,15 +38,18 @@ core = declare_dependency(
       'engine/transport.c',
       'engine/worker.c',
       'gsi/cred.c',
+      'gsi/gcm.c',
       'gsi/gridmap.c',
       'gsi/gss.c',
       'gsi/issue.c',
       'gsi/names.c',
       'gsi/paths.c',
       'gsi/proxy.c',
+      'gsi/records.c',
       'gsi/signing.c',
       'gsi/tls.c',
       'gsi/trust.c',
+      'gsi/trustdir.c',
       'gsi/words.c',
       'store/checksum.c',
       'store/crc64.c',
@@ -61,6 +68,7 @@ core = declare_dependency(
       'wire/text.c',
       'wire/url.c',
     ),
-    dependencies: core_dependencies,
+    c_args: ipsec_mb.found() ? ['-DBRAID_HAVE_IPSEC_MB'] : [],
+    dependencies: [core_dependencies, ipsec_mb],
   ),
 )

@@ -82,10 +82,13 @@ static int deny(scmp_filter_ctx filter, bool allow_root)
 	return rc;
 }
 
-static int leave_root(void)
+/* Root owns too much to stay it, capabilities or not, unless the process may return to it anyway.
+ */
+static int give_up_root(bool allow_root)
 {
-	if (prctl(PR_SET_KEEPCAPS, 1) < 0 || setgroups(0, NULL) < 0 ||
-	    setresgid(NOBODY, NOBODY, NOBODY) < 0 || setresuid(NOBODY, NOBODY, NOBODY) < 0)
+	if (!allow_root &&
+	    (prctl(PR_SET_KEEPCAPS, 1) < 0 || setgroups(0, NULL) < 0 ||
+	     setresgid(NOBODY, NOBODY, NOBODY) < 0 || setresuid(NOBODY, NOBODY, NOBODY) < 0))
 		return braid_errno();
 	return set_capabilities("cap_setuid,cap_setgid,cap_sys_chroot=ep");
 }
@@ -93,7 +96,7 @@ static int leave_root(void)
 int privilege_confine(bool allow_root)
 {
 	scmp_filter_ctx filter = seccomp_init(SCMP_ACT_ALLOW);
-	int rc = geteuid() == 0 ? leave_root() : set_capabilities("=");
+	int rc = geteuid() == 0 ? give_up_root(allow_root) : set_capabilities("=");
 
 	if (rc == 0)
 		rc = filter ? deny(filter, allow_root) : -ENOMEM;

@@ -10,8 +10,8 @@ void privilege_wipe_on_free(void);
 void privilege_wipe_stack(void);
 
 /* For the rest of its life the process cannot exec or trace, nor become root unless allow_root is
- * set. If it was root, it becomes nobody, with only the capabilities to change user and root
- * directory. */
+ * set. If it was root, it keeps only the capabilities to change user and root directory, and
+ * without allow_root it becomes nobody. */
 int privilege_confine(bool allow_root);
 
 /* Becomes account, unless that is NULL, and gives up every capability. */

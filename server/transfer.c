@@ -72,9 +72,9 @@ bool transfer_begin(struct transfer *transfer, struct session *session, const ch
 
 static struct braid_link_config link_config(const struct transfer *transfer)
 {
-	const struct session *session = transfer->session;
+	struct session *session = transfer->session;
 	const struct data *data = &session->data;
-	const struct login *login = &session->login;
+	struct login *login = &session->login;
 	struct braid_link_config config = {
 		.framing = data->extended ? &braid_framing_eblock : &braid_framing_stream,
 		.sending = transfer->sending,

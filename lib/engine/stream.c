@@ -303,7 +303,8 @@ int braid_stream_add(struct braid_link *link, int fd, int phase)
 						 .link = link,
 						 .phase = phase,
 						 .proved = phase != BRAID_SHAKING,
-						 .transport.fd = fd };
+						 .transport = { .fd = fd,
+								.sending = link->config.sending } };
 		rc = braid_task_assign(&stream->task, link->engine, load_of(stream));
 	}
 	if (rc < 0) {

@@ -7,42 +7,43 @@
 
 #include "engine/worker.h"
 
-static uint8_t *reserve(struct braid_transport *transport, size_t len)
+/* Returns room for len more bytes, at the end. */
+static uint8_t *reserve(struct braid_bytes *buffer, size_t len)
 {
-	if (transport->out_end + len > transport->out_capacity) {
-		size_t capacity = MAX(transport->out_end + len, 2 * transport->out_capacity);
-		uint8_t *out = realloc(transport->out, capacity);
+	if (buffer->end + len > buffer->capacity) {
+		size_t capacity = MAX(buffer->end + len, 2 * buffer->capacity);
+		uint8_t *bytes = realloc(buffer->bytes, capacity);
 
-		if (!out)
+		if (!bytes)
 			return NULL;
-		transport->out = out;
-		transport->out_capacity = capacity;
+		buffer->bytes = bytes;
+		buffer->capacity = capacity;
 	}
-	transport->out_end += len;
-	return transport->out + transport->out_end - len;
+	return buffer->bytes + buffer->end;
 }
 
 static int keep(struct braid_transport *transport, const void *data, size_t len)
 {
-	uint8_t *room = reserve(transport, len);
+	uint8_t *room = reserve(&transport->out, len);
 
 	if (!room)
 		return -ENOMEM;
 	memcpy(room, data, len);
+	transport->out.end += len;
 	return 0;
 }
 
 int braid_transport_flush(struct braid_transport *transport)
 {
 	while (braid_transport_is_blocked(transport)) {
-		ssize_t sent = write(transport->fd, transport->out + transport->out_start,
-				     transport->out_end - transport->out_start);
+		ssize_t sent = write(transport->fd, transport->out.bytes + transport->out.start,
+				     transport->out.end - transport->out.start);
 
 		if (sent < 0)
 			return braid_errno();
-		transport->out_start += (size_t)sent;
+		transport->out.start += (size_t)sent;
 	}
-	transport->out_start = transport->out_end = 0;
+	transport->out.start = transport->out.end = 0;
 	return 0;
 }
 
@@ -88,11 +89,6 @@ int braid_transport_secure(struct braid_transport *transport, enum braid_protect
 	if (!SSL_get_rbio(ssl) || !SSL_get_wbio(ssl))
 		return braid_no_memory(err);
 	BIO_set_data(SSL_get_wbio(ssl), transport);
-	/* Under PROT C clear data follows the last record, so nothing may be read ahead. */
-	if (protection == BRAID_PROTECT_PRIVATE) {
-		SSL_set_read_ahead(ssl, 1);
-		SSL_set_default_read_buffer_len(ssl, BRAID_CHUNK);
-	}
 	return 0;
 }
 
@@ -137,26 +133,50 @@ int braid_transport_handshake(struct braid_transport *transport, struct braid_er
 		return braid_net_error(err, rc, "secure a data connection");
 	if (result <= 0)
 		return -EAGAIN;
-	if (transport->protection == BRAID_PROTECT_IDENTITY)
+	/* Nothing was read ahead during the handshake, so whoever takes over misses no byte. */
+	if (transport->protection == BRAID_PROTECT_PRIVATE)
+		transport->records = braid_records_new(&transport->tls, transport->sending,
+						       BRAID_RECORDS_PER_KEY);
+	if (transport->protection == BRAID_PROTECT_IDENTITY || transport->records) {
 		braid_tls_dispose(&transport->tls);
+	} else if (!transport->sending) {
+		SSL_set_read_ahead(ssl, 1);
+		SSL_set_default_read_buffer_len(ssl, BRAID_CHUNK);
+		SSL_free_buffers(ssl); /* so that the next is of that size */
+	}
 	return 0;
 }
 
 void braid_transport_dispose(struct braid_transport *transport)
 {
 	braid_tls_dispose(&transport->tls);
-	free(transport->out);
+	braid_records_free(transport->records);
+	free(transport->out.bytes);
+	free(transport->in.bytes);
 	close(transport->fd);
+}
+
+static int encrypt_into_out(struct braid_transport *transport, const void *data, size_t len)
+{
+	if (!transport->records)
+		return SSL_write(transport->tls.ssl, data, (int)len) > 0 ? 0 : -EPROTO;
+	uint8_t *room = reserve(&transport->out, braid_records_sealed_size(len));
+	ssize_t sealed = room ? braid_records_seal(transport->records, data, len, room) : -ENOMEM;
+
+	if (sealed < 0)
+		return (int)sealed;
+	transport->out.end += (size_t)sealed;
+	return 0;
 }
 
 int braid_transport_write(struct braid_transport *transport, const void *data, size_t len,
 			  bool more)
 {
-	if (transport->tls.ssl) {
-		if (SSL_write(transport->tls.ssl, data, (int)len) <= 0)
-			return -EPROTO;
-		int rc = braid_transport_flush(transport);
+	if (!braid_transport_is_clear(transport)) {
+		int rc = encrypt_into_out(transport, data, len);
 
+		if (rc == 0)
+			rc = braid_transport_flush(transport);
 		return rc == -EAGAIN ? 0 : rc;
 	}
 	ssize_t sent =
@@ -169,7 +189,7 @@ int braid_transport_write(struct braid_transport *transport, const void *data, s
 	return taken < len ? keep(transport, (const uint8_t *)data + taken, len - taken) : 0;
 }
 
-static ssize_t read_records(SSL *ssl, uint8_t *data, size_t len)
+static ssize_t read_with_openssl(SSL *ssl, uint8_t *data, size_t len)
 {
 	size_t total = 0, got;
 
@@ -190,10 +210,74 @@ static ssize_t read_records(SSL *ssl, uint8_t *data, size_t len)
 	return rc;
 }
 
+/* Returns the size of the next record once all of it is in; otherwise as a read does. */
+static ssize_t await_record(struct braid_transport *transport)
+{
+	struct braid_bytes *in = &transport->in;
+
+	for (;;) {
+		size_t held = in->end - in->start;
+		ssize_t size = held < BRAID_RECORD_HEADER
+				       ? BRAID_RECORD_MAX
+				       : braid_records_measure(in->bytes + in->start);
+
+		if (size < 0 || held >= (size_t)size)
+			return size;
+		if (in->start > 0)
+			memmove(in->bytes, in->bytes + in->start, held);
+		in->start = 0;
+		in->end = held;
+		size_t wanted = BRAID_CHUNK + BRAID_RECORD_MAX - held;
+		uint8_t *room = reserve(in, wanted);
+		ssize_t got = room ? read(transport->fd, room, wanted) : -1;
+
+		if (got <= 0) /* an end within a record is no orderly one */
+			return got < 0 ? braid_errno() : held ? -ECONNRESET : 0;
+		in->end += (size_t)got;
+	}
+}
+
+/* A record that fits is decrypted straight into data; another waits in place as text. */
+static ssize_t read_records(struct braid_transport *transport, uint8_t *data, size_t len)
+{
+	size_t total = 0;
+
+	while (total < len) {
+		size_t copied = MIN(len - total, transport->text_len);
+
+		if (copied > 0) {
+			memcpy(data + total, transport->text, copied);
+			transport->text += copied;
+			transport->text_len -= copied;
+			total += copied;
+			continue;
+		}
+		ssize_t size = transport->closed ? 0 : await_record(transport);
+
+		if (size <= 0)
+			return total > 0 && (size == 0 || size == -EAGAIN) ? (ssize_t)total : size;
+		uint8_t *record = transport->in.bytes + transport->in.start;
+		bool fits = (size_t)size <= len - total;
+		ssize_t got =
+			braid_records_open(transport->records, record,
+					   fits ? data + total : record + BRAID_RECORD_HEADER);
+
+		transport->in.start += (size_t)size;
+		transport->closed = got == -ESHUTDOWN;
+		if (got < 0 && !transport->closed)
+			return got;
+		transport->text = record + BRAID_RECORD_HEADER;
+		*(fits ? &total : &transport->text_len) += (size_t)MAX(got, 0);
+	}
+	return (ssize_t)total;
+}
+
 ssize_t braid_transport_read(struct braid_transport *transport, void *data, size_t len)
 {
+	if (transport->records)
+		return read_records(transport, data, len);
 	if (transport->tls.ssl)
-		return read_records(transport->tls.ssl, data, len);
+		return read_with_openssl(transport->tls.ssl, data, len);
 	ssize_t got = read(transport->fd, data, len);
 
 	return got < 0 ? braid_errno() : got;

@@ -2,7 +2,7 @@
 #pragma once
 #include <sys/types.h>
 
-#include "gsi/tls.h"
+#include "gsi/records.h"
 
 enum braid_protection {
 	BRAID_PROTECT_NONE,	/* DCAU N */
@@ -10,13 +10,25 @@ enum braid_protection {
 	BRAID_PROTECT_PRIVATE,	/* PROT P, and PROT S, which it satisfies */
 };
 
+struct braid_bytes {
+	uint8_t *bytes;
+	size_t start, end, capacity;
+};
+
 struct braid_transport {
 	int fd;
+	bool sending;
 	enum braid_protection protection;
-	struct braid_tls tls; /* its ssl is NULL whenever the bytes are clear */
-	bool finished;	      /* the TLS handshake proper */
-	uint8_t *out;	      /* accepted and not yet written */
-	size_t out_start, out_end, out_capacity;
+	/* The bytes are clear unless one of these two is in use: */
+	struct braid_tls tls;
+	struct braid_records *records;
+	bool finished; /* the TLS handshake proper */
+	bool closed;   /* by a close_notify */
+
+	struct braid_bytes out; /* accepted and not yet written */
+	struct braid_bytes in;	/* records that have been read and not yet opened */
+	const uint8_t *text;	/* what is left of a record that was opened within in */
+	size_t text_len;
 };
 
 /* The side that connected is the TLS client, whichever way the data flows. */
@@ -30,12 +42,12 @@ void braid_transport_dispose(struct braid_transport *transport);
 
 static inline bool braid_transport_is_clear(const struct braid_transport *transport)
 {
-	return !transport->tls.ssl;
+	return !transport->tls.ssl && !transport->records;
 }
 
 static inline bool braid_transport_is_blocked(const struct braid_transport *transport)
 {
-	return transport->out_start < transport->out_end;
+	return transport->out.start < transport->out.end;
 }
 
 /* Accepts all of data, and keeps what the socket will not take yet. Must not be blocked. more says

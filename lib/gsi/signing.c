@@ -83,16 +83,14 @@ static void read_word(struct reader *reader, char *word)
 	}
 }
 
-int braid_signing_check(const char *trust_dir, X509 *cert, struct braid_error *err)
+int braid_signing_check(const struct braid_trust *trust, X509 *cert, struct braid_error *err)
 {
 	char path[PATH_MAX], issuer[BRAID_DN_SIZE], subject[BRAID_DN_SIZE];
 	struct reader reader = { .issuer = braid_dn_text(X509_get_issuer_name(cert), issuer),
 				 .subject = braid_dn_subject(cert, subject) };
 	unsigned broken_line = 0;
-
-	snprintf(path, sizeof(path), "%s/%08lx.signing_policy", trust_dir,
-		 X509_issuer_name_hash(cert));
-	struct braid_words words = { .file = fopen(path, "re") };
+	struct braid_words words = { .file = braid_trust_open(trust, X509_get_issuer_name(cert),
+							      "signing_policy", path) };
 
 	if (!words.file)
 		return braid_fail(err, BRAID_FAULT_CREDENTIALS, EACCES,

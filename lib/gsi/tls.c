@@ -43,6 +43,24 @@ static int verify(X509_STORE_CTX *offered, void *unused)
 	return 0;
 }
 
+/* OpenSSL's key log is its one way to hand over a connection's secrets: "LABEL RANDOM SECRET". */
+static void keep_secret(const SSL *ssl, const char *line)
+{
+	static const char *const labels[] = { "CLIENT_TRAFFIC_SECRET_0 ",
+					      "SERVER_TRAFFIC_SECRET_0 " };
+	struct braid_tls *tls = SSL_get_app_data(ssl);
+	const char *hex = strrchr(line, ' ') + 1;
+
+	for (int side = 0; side < 2; side++) {
+		struct braid_traffic *traffic = &tls->traffic[side];
+
+		if (strncmp(line, labels[side], strlen(labels[side])) == 0 &&
+		    strlen(hex) == 2 * sizeof(traffic->secret))
+			traffic->known = OPENSSL_hexstr2buf_ex(
+				traffic->secret, sizeof(traffic->secret), NULL, hex, '\0');
+	}
+}
+
 /* Globus also knows versions below 1.2; naming one leaves the bound as it is. */
 static int version_from_env(const char *variable, int otherwise)
 {
@@ -79,6 +97,7 @@ int braid_tls_context_new(SSL_CTX **context, struct braid_error *err)
 	SSL_CTX_set_mode(made, SSL_MODE_NO_AUTO_CHAIN);
 	SSL_CTX_set_verify(made, SSL_VERIFY_PEER | SSL_VERIFY_FAIL_IF_NO_PEER_CERT, NULL);
 	SSL_CTX_set_cert_verify_callback(made, verify, NULL);
+	SSL_CTX_set_keylog_callback(made, keep_secret);
 	*context = made;
 	return 0;
 }
@@ -114,6 +133,7 @@ void braid_tls_dispose(struct braid_tls *tls)
 {
 	SSL_free(tls->ssl);
 	sk_X509_pop_free(tls->peer_chain, X509_free);
+	OPENSSL_cleanse(tls->traffic, sizeof(tls->traffic));
 	tls->ssl = NULL;
 	tls->peer_chain = NULL;
 }

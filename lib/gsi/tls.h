@@ -13,16 +13,23 @@ int braid_tls_context_new(SSL_CTX **context, struct braid_error *err);
 struct braid_security {
 	SSL_CTX *context;
 	const struct braid_cred *cred;
-	const struct braid_trust *trust;
+	struct braid_trust *trust;
 	const char *subject; /* the identity that the peer must have, or NULL */
 	const char *host;    /* the host that the peer must be, or NULL */
 };
+
+enum { BRAID_TLS_SECRET = 32 };
 
 struct braid_tls {
 	SSL *ssl; /* NULL when disposed; the caller gives it its BIOs */
 	struct braid_security security;
 	STACK_OF(X509) * peer_chain; /* verified, from leaf to root */
 	struct braid_error refusal;  /* why we turned the peer down */
+	/* TLS 1.3 with SHA-256: for what the client sends, and what the server sends. */
+	struct braid_traffic {
+		bool known;
+		uint8_t secret[BRAID_TLS_SECRET];
+	} traffic[2];
 };
 
 /* tls must not move until it is disposed. */

@@ -2,46 +2,9 @@
 
 #include <openssl/err.h>
 #include <openssl/x509v3.h>
-#include <string.h>
-#include <unistd.h>
 
-#include "gsi/paths.h"
 #include "gsi/proxy.h"
 #include "gsi/signing.h"
-
-int braid_trust_init(struct braid_trust *trust, struct braid_error *err)
-{
-	static const char remedy[] = "set X509_CERT_DIR to the directory of trusted CAs";
-
-	trust->store = NULL;
-	if (!braid_path_trust(trust->dir))
-		return braid_advise(err,
-				    braid_fail(err, BRAID_FAULT_CREDENTIALS, ENOENT,
-					       "found no trust directory"),
-				    remedy);
-	if (access(trust->dir, X_OK) < 0)
-		return braid_advise(err,
-				    braid_fail(err, BRAID_FAULT_CREDENTIALS, ENOENT,
-					       "cannot use the trust directory %s: %m", trust->dir),
-				    remedy);
-	/* The server changes directory after login, and reads these files later too. */
-	char *absolute = realpath(trust->dir, NULL);
-
-	if (absolute)
-		stpcpy(trust->dir, absolute);
-	free(absolute);
-	trust->store = X509_STORE_new();
-	if (trust->store && X509_STORE_load_path(trust->store, trust->dir))
-		return 0;
-	braid_trust_dispose(trust);
-	return braid_no_memory(err);
-}
-
-void braid_trust_dispose(struct braid_trust *trust)
-{
-	X509_STORE_free(trust->store);
-	trust->store = NULL;
-}
 
 static int refuse(struct braid_error *err, const X509 *cert, const char *cause)
 {
@@ -51,25 +14,15 @@ static int refuse(struct braid_error *err, const X509 *cert, const char *cause)
 			  braid_dn_subject(cert, dn), cause);
 }
 
-/* A CA need not have a CRL. But OpenSSL passes over one that it cannot read, which would let
- * revoked certificates in. */
+/* A CA need not have a CRL. */
 static int allow_missing_crl(int ok, X509_STORE_CTX *context)
 {
-	const struct braid_trust *trust = X509_STORE_CTX_get_app_data(context);
-	char path[PATH_MAX + 16];
-
-	if (ok || X509_STORE_CTX_get_error(context) != X509_V_ERR_UNABLE_TO_GET_CRL)
-		return ok;
-	snprintf(path, sizeof(path), "%s/%08lx.r0", trust->dir,
-		 X509_issuer_name_hash(X509_STORE_CTX_get_current_cert(context)));
-	return access(path, F_OK) < 0 && errno == ENOENT;
+	return ok || X509_STORE_CTX_get_error(context) == X509_V_ERR_UNABLE_TO_GET_CRL;
 }
 
 static const char *describe(int error)
 {
 	switch (error) {
-	case X509_V_ERR_UNABLE_TO_GET_CRL:
-		return "its CA's CRL file is unreadable or damaged";
 	case X509_V_ERR_CA_MD_TOO_WEAK:
 		return "it has a weak signature (SHA-1 or MD5)";
 	case X509_V_ERR_EE_KEY_TOO_SMALL:
@@ -94,7 +47,7 @@ static int check_grid_rules(const struct braid_trust *trust, STACK_OF(X509) * ch
 		X509 *cert = sk_X509_value(chain, i);
 		enum braid_proxy_kind kind = braid_proxy_kind(cert);
 
-		if (kind == BRAID_NOT_PROXY && braid_signing_check(trust->dir, cert, err) < 0)
+		if (kind == BRAID_NOT_PROXY && braid_signing_check(trust, cert, err) < 0)
 			return -EACCES;
 		if (kind == BRAID_PROXY_RESTRICTED)
 			return refuse(err, cert, "it is a proxy under an unknown policy");
@@ -105,8 +58,8 @@ static int check_grid_rules(const struct braid_trust *trust, STACK_OF(X509) * ch
 	return 0;
 }
 
-int braid_trust_verify(const struct braid_trust *trust, X509 *leaf, STACK_OF(X509) * sent,
-		       STACK_OF(X509) * *chain, struct braid_error *err)
+static int verify_loaded(const struct braid_trust *trust, X509 *leaf, STACK_OF(X509) * sent,
+			 STACK_OF(X509) * *chain, struct braid_error *err)
 {
 	X509_STORE_CTX *context = X509_STORE_CTX_new();
 	int rc;
@@ -119,9 +72,7 @@ int braid_trust_verify(const struct braid_trust *trust, X509 *leaf, STACK_OF(X50
 						  X509_V_FLAG_CRL_CHECK_ALL);
 	X509_STORE_CTX_set_depth(context, BRAID_CHAIN_MAX - 2);
 	X509_VERIFY_PARAM_set_auth_level(X509_STORE_CTX_get0_param(context), 2);
-	X509_STORE_CTX_set_app_data(context, (void *)trust);
 	X509_STORE_CTX_set_verify_cb(context, allow_missing_crl);
-	ERR_set_mark();
 	if (X509_verify_cert(context) > 0) {
 		rc = check_grid_rules(trust, X509_STORE_CTX_get0_chain(context), err);
 	} else {
@@ -130,9 +81,24 @@ int braid_trust_verify(const struct braid_trust *trust, X509 *leaf, STACK_OF(X50
 		rc = refuse(err, culprit ? culprit : leaf,
 			    describe(X509_STORE_CTX_get_error(context)));
 	}
-	ERR_pop_to_mark();
 	if (rc == 0 && !(*chain = X509_STORE_CTX_get1_chain(context)))
 		rc = braid_no_memory(err);
 	X509_STORE_CTX_free(context);
+	return rc;
+}
+
+int braid_trust_verify(struct braid_trust *trust, X509 *leaf, STACK_OF(X509) * sent,
+		       STACK_OF(X509) * *chain, struct braid_error *err)
+{
+	if (sk_X509_num(sent) > BRAID_CHAIN_MAX)
+		return refuse(err, leaf, "its chain is too long");
+	ERR_set_mark();
+	int rc = braid_trust_load_issuers(trust, leaf, err);
+
+	for (int i = 0; rc == 0 && i < sk_X509_num(sent); i++)
+		rc = braid_trust_load_issuers(trust, sk_X509_value(sent, i), err);
+	if (rc == 0)
+		rc = verify_loaded(trust, leaf, sent, chain, err);
+	ERR_pop_to_mark();
 	return rc;
 }
