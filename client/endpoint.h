@@ -90,7 +90,7 @@ struct endpoint_ops {
 };
 
 /* The URL must outlive the endpoint. Only memory can be lacking. */
-int endpoint_open(struct endpoint **endpoint, struct context *context, const struct braid_url *url,
+int endpoint_open(struct endpoint **out, struct context *context, const struct braid_url *url,
 		  enum braid_side side, struct braid_error *err);
 void endpoint_close(struct endpoint *endpoint); /* takes NULL */
 

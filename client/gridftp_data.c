@@ -221,13 +221,19 @@ static int follow(struct course *course, struct braid_error *err)
 }
 
 /* Brings the control connection back in step after a failure, or closes it. A lost data connection
- * is often only the sign of a failure at the server, whose own account is the better one. */
+ * is usually only the sign of a failure at one end, whose own account is the better one. */
 static int wind_up(struct course *course, int rc, struct braid_error *err)
 {
 	struct gridftp *remote = course->remote;
 	struct control *control = &remote->control;
-	struct braid_error theirs;
+	struct braid_error ours, theirs;
 
+	if (remote->link && braid_link_error(remote->link, &ours) < 0 &&
+	    ours.fault != BRAID_FAULT_NETWORK &&
+	    (err->fault == BRAID_FAULT_NETWORK || rc == -EREMOTEIO)) {
+		*err = ours;
+		rc = -ours.code;
+	}
 	gridftp_close_streams(remote);
 	if (control->owed > 0 && remote->features.braid)
 		control_send(control, &theirs, "ABOR"); /* Globus would hang up */

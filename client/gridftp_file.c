@@ -159,7 +159,10 @@ int gridftp_fetch(struct endpoint *self, struct item *item, const struct local_f
 	struct check check = {
 		.remote = (struct gridftp *)self,
 		.file = to,
-		.exchange = { "RETR", item_source(item).path, false, item->size, item },
+		.exchange = { .verb = "RETR",
+			      .path = item_source(item).path,
+			      .size = item->size,
+			      .item = item },
 	};
 	struct braid_channel *channel = &check.exchange.channel;
 	bool regular = S_ISREG(item->mode);
@@ -194,7 +197,11 @@ int gridftp_put(struct gridftp *remote, struct item *item, struct endpoint *sour
 		return rc;
 	struct check check = { .remote = remote,
 			       .file = &file,
-			       .exchange = { "STOR", path, true, item->size, item } };
+			       .exchange = { .verb = "STOR",
+					     .path = path,
+					     .sending = true,
+					     .size = item->size,
+					     .item = item } };
 	struct braid_channel *channel = &check.exchange.channel;
 	/* braid-server has held the upload to its ALLO, and its checksum covers the size anyway. */
 	bool size_is_checked = remote->features.braid && !file.in_order;

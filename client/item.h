@@ -38,7 +38,7 @@ struct item {
 };
 
 /* name, if not NULL, is added to both places. */
-int item_new(struct item **item, struct place source, struct place target, const char *name,
+int item_new(struct item **out, struct place source, struct place target, const char *name,
 	     const char *link, struct braid_error *err);
 void item_describe(struct item *item, const struct braid_entry *entry);
 

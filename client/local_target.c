@@ -97,6 +97,10 @@ static int write_in_place(struct endpoint *self, struct item *item, struct endpo
 			  : open(item_target(item).path, O_WRONLY | O_NOCTTY | O_CLOEXEC);
 	if (file.fd < 0)
 		return braid_file_error(err, braid_errno(), "open it");
+	/* Opening /dev/stdout anew starts at 0, even if the shell was told to append. */
+	if (self->url->scheme != BRAID_SCHEME_STDIO && fstat(file.fd, &file.st) == 0 &&
+	    S_ISREG(file.st.st_mode))
+		lseek(file.fd, 0, SEEK_END);
 	int rc = source->ops->fetch(source, item, &file, err);
 
 	if (rc == 0 && fsync(file.fd) < 0 && errno != EINVAL && errno != EROFS)

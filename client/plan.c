@@ -1,5 +1,6 @@
 #include "plan.h"
 
+#include <fnmatch.h>
 #include <search.h>
 #include <stdlib.h>
 #include <string.h>
@@ -68,6 +69,13 @@ bool plan_check(const struct braid_url *urls, size_t count)
 	return !refused;
 }
 
+/* These lead to whatever the shell opened, which must be written to and not replaced. */
+static bool names_descriptor(const char *path)
+{
+	return fnmatch("/@(dev/std@(out|err)|@(dev|proc/+([0-9a-z]))/fd/+([0-9]))", path,
+		       FNM_EXTMATCH) == 0;
+}
+
 static int examine_target(struct plan *plan, struct braid_error *err)
 {
 	struct endpoint *target = plan->job.lanes[0].target;
@@ -85,9 +93,7 @@ static int examine_target(struct plan *plan, struct braid_error *err)
 	if (rc < 0)
 		return rc;
 	plan->kind = S_ISDIR(entry.mode) ? DIRECTORY : S_ISREG(entry.mode) ? REGULAR : SPECIAL;
-	/* These lead to whatever the shell opened, which must be written and not replaced. */
-	if (!braid_url_is_remote(target->url) && plan->kind == REGULAR && entry.link &&
-	    (strncmp(path, "/dev/", 5) == 0 || strncmp(path, "/proc/", 6) == 0))
+	if (plan->kind == REGULAR && !braid_url_is_remote(target->url) && names_descriptor(path))
 		plan->kind = SPECIAL;
 	plan->old_mode = entry.has_permissions ? entry.mode : 0;
 	snprintf(plan->resolved, PATH_MAX, "%s",

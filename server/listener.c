@@ -28,7 +28,8 @@ static int open_socket(const struct options *options, struct braid_error *err)
 	braid_address_set_port(&address, port);
 	fd = braid_net_listen(&address, (struct braid_port_range){ 0 });
 	if (fd == -EAFNOSUPPORT && !options->control_interface) {
-		address = (union braid_address){ .v4 = { AF_INET, htons(port) } };
+		address = (union braid_address){ .v4 = { .sin_family = AF_INET,
+							 .sin_port = htons(port) } };
 		fd = braid_net_listen(&address, (struct braid_port_range){ 0 });
 	}
 	braid_address_format(&address, text);

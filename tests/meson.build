@@ -1,1 +1,15 @@
 executable('floor', 'bench/floor.c', dependencies: core_dependencies)
+executable(
+  'unit-tests',
+  files(
+    '../server/privilege.c',
+    'unit/main.c',
+    'unit/privilege.c',
+    'unit/records.c',
+    'unit/sched.c',
+    'unit/store.c',
+    'unit/wire.c',
+  ),
+  include_directories: '../server',
+  dependencies: [core, dependency('libcap'), dependency('libseccomp')],
+)

@@ -109,6 +109,14 @@ bool braid_link_reusable(struct braid_link *link, const struct braid_link_config
 	       link->config.protection == config->protection;
 }
 
+int braid_link_error(struct braid_link *link, struct braid_error *err)
+{
+	pthread_mutex_lock(&link->lock);
+	*err = link->error;
+	pthread_mutex_unlock(&link->lock);
+	return -err->code;
+}
+
 void braid_link_start(struct braid_link *link, struct braid_channel *channel)
 {
 	const struct braid_link_config *config = &link->config;

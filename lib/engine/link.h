@@ -34,7 +34,7 @@ struct braid_link_config {
 
 struct braid_link;
 
-int braid_link_new(struct braid_link **link, struct braid_engine *engine,
+int braid_link_new(struct braid_link **out, struct braid_engine *engine,
 		   const struct braid_link_config *config, struct braid_error *err);
 /* Closes the streams, with a reset if a channel is unfinished or failed. The channel is the
  * caller's again afterwards. Takes NULL. */
@@ -42,6 +42,9 @@ void braid_link_free(struct braid_link *link);
 
 /* Whether another channel can follow on these streams, under that configuration. */
 bool braid_link_reusable(struct braid_link *link, const struct braid_link_config *config);
+
+/* The error that has ended the link, or 0. */
+int braid_link_error(struct braid_link *link, struct braid_error *err);
 
 /* Starts a channel, after the last one is done. Its errors come from braid_link_wait. */
 void braid_link_start(struct braid_link *link, struct braid_channel *channel);

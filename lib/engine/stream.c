@@ -293,7 +293,7 @@ static void run(struct braid_task *task)
 		wait_for(stream, (enum braid_want)want);
 }
 
-int braid_stream_add(struct braid_link *link, int fd, int phase)
+int braid_stream_add(struct braid_link *link, int fd, enum braid_phase phase)
 {
 	struct braid_stream *stream = malloc(sizeof(*stream));
 	int rc = -ENOMEM;

@@ -32,11 +32,13 @@ struct braid_link {
 	} tally;
 };
 
+enum braid_phase { BRAID_LISTENING, BRAID_DIALLING, BRAID_SHAKING, BRAID_OPEN };
+
 struct braid_stream {
 	struct braid_task task;
 	struct braid_link *link;
 	LIST_ENTRY(braid_stream) entry;
-	enum { BRAID_LISTENING, BRAID_DIALLING, BRAID_SHAKING, BRAID_OPEN } phase;
+	enum braid_phase phase;
 	bool proved; /* known to be the peer's: losing it fails the link */
 	bool heard;  /* it has delivered a byte */
 	struct braid_transport transport;
@@ -67,7 +69,7 @@ enum braid_want {
 };
 
 /* Adds a stream, which owns fd even if this fails. */
-int braid_stream_add(struct braid_link *link, int fd, int phase);
+int braid_stream_add(struct braid_link *link, int fd, enum braid_phase phase);
 
 /* One step on an open stream. Each returns a want, or an error. */
 int braid_stream_send(struct braid_stream *stream, struct braid_channel *channel,

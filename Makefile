@@ -1,0 +1,45 @@
+# A thin front for Meson. Each configuration has its own directory under build/.
+PREFIX ?= /usr/local
+PYTHON ?= /usr/bin/python3
+PYTEST = $(PYTHON) -m pytest -q -n 3 --dist loadgroup $(TESTS)
+
+setup_release = -Dwerror=$(if $(WERROR),true,false)
+setup_sanitize = $(setup_release) -Db_sanitize=address,undefined -Db_lundef=false -Doptimization=1
+setup_install = --prefix "$$(realpath -m "$(PREFIX)")"
+
+.PHONY: all deps demo test bench lint install clean
+
+all: deps-build build-release
+
+deps: deps-build deps-test deps-bench deps-lint
+
+deps-%:
+	@packaging/install-deps.sh $*
+
+build-%:
+	@meson $(if $(wildcard build/$*/build.ninja),configure,setup) build/$* $(setup_$*) >/dev/null
+	@ninja -C build/$*
+
+demo: all
+	@packaging/demo.sh build/release
+
+test: deps-test all build-sanitize
+	BRAID_BUILD=build/release $(PYTEST)
+	BRAID_BUILD=build/sanitize $(PYTEST)
+
+bench: deps-bench all
+	cd tests && $(PYTHON) -m bench $(BENCH)
+
+lint: deps-lint all
+	packaging/lint.sh build/release
+
+# Nothing outside PREFIX changes, so missing packages are only named.
+install:
+	@packaging/install-deps.sh --check build
+	@$(MAKE) --no-print-directory build-install
+	meson install -C build/install --no-rebuild
+
+clean:
+	rm -rf build
+
+.NOTPARALLEL:

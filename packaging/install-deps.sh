@@ -1,0 +1,50 @@
+#!/bin/sh
+# Installs the Debian packages that a group needs and the machine lacks.
+#   install-deps.sh [--check] build|test|bench|lint
+set -eu
+
+check=false
+if [ "$1" = --check ]; then
+	check=true
+	shift
+fi
+
+globus='globus-gridftp-server-progs globus-gass-copy-progs python3 python3-cryptography openssl'
+case $1 in
+build)
+	packages='gcc libc6-dev meson ninja-build pkgconf libcap-dev libisal-dev libjansson-dev
+		libseccomp-dev libssl-dev libuv1-dev'
+	[ "$(uname -m)" != x86_64 ] || packages="$packages libipsec-mb-dev"
+	;;
+test) packages="$globus globus-proxy-utils python3-pytest python3-pytest-xdist curl strace" ;;
+bench) packages="$globus rsync openssh-client openssh-server xrootd-client xrootd-server time" ;;
+lint) packages='clang-format clang-tidy git python3-venv shellcheck' ;;
+*)
+	echo "install-deps.sh: unknown group '$1'" >&2
+	exit 2
+	;;
+esac
+
+if ! command -v dpkg-query >/dev/null; then
+	echo "This is not Debian. Make sure that you have the equivalents of: $packages" >&2
+	exit 0
+fi
+
+missing=
+for package in $packages; do
+	dpkg-query -W -f '${db:Status-Status}\n' "$package" 2>/dev/null | grep -qx installed ||
+		missing="$missing $package"
+done
+[ -n "$missing" ] || exit 0
+
+if $check; then
+	echo "Missing packages:$missing. Run 'make deps-$1' to install them." >&2
+	exit 1
+fi
+
+echo "Installing$missing"
+as_root=
+[ "$(id -u)" = 0 ] || as_root=sudo
+$as_root apt-get update -qq
+# shellcheck disable=SC2086 # a list of words
+$as_root env DEBIAN_FRONTEND=noninteractive apt-get install -qq -y --no-install-recommends $missing

@@ -1,0 +1,59 @@
+"""Sample files and trees, and comparisons of them."""
+
+import os
+import random
+import shutil
+import stat
+import subprocess
+import tempfile
+from pathlib import Path
+
+MIB = 1 << 20
+GIB = 1 << 30
+
+
+def sample(path, size, seed=0):
+    generator = random.Random(f"{size}/{seed}")
+    with open(path, "wb") as file:
+        for start in range(0, size, 16 * MIB):
+            file.write(generator.randbytes(min(16 * MIB, size - start)))
+    return path
+
+
+def sparse_sample(path, size):
+    """Quick to make at any size. Offsets written at intervals expose a misplaced block."""
+    with open(path, "wb") as file:
+        file.truncate(size)
+        for offset in [*range(0, size - 32, 16 * MIB), size - 16]:
+            os.pwrite(file.fileno(), f"{offset:016x}".encode(), offset)
+    return path
+
+
+def assert_same(first, second):
+    result = subprocess.run(["cmp", first, second], capture_output=True, check=False)
+    assert result.returncode == 0, result.stdout + result.stderr
+
+
+def roomy_directory(size):
+    """A temporary directory with that much space, in memory if it fits there."""
+    in_memory = shutil.disk_usage("/dev/shm").free > size
+    return tempfile.TemporaryDirectory(prefix="braid-", dir="/dev/shm" if in_memory else None)
+
+
+def snapshot(root):
+    """Everything that a copy keeps, for each name below root."""
+    found = {}
+    for directory, subdirectories, files in os.walk(root):
+        for path in (Path(directory, name) for name in subdirectories + files):
+            status = path.lstat()
+            if path.is_symlink():
+                facts = ("link", os.readlink(path))
+            else:
+                content = path.read_bytes() if path.is_file() else None
+                facts = (stat.filemode(status.st_mode), int(status.st_mtime), content)
+            found[str(path.relative_to(root))] = facts
+    return found
+
+
+def hidden_files(root):
+    return sorted(Path(root).rglob(".braid-*"))

@@ -1,0 +1,91 @@
+"""Starts braid-server and the Globus server on loopback, and stops them with their children."""
+
+import contextlib
+import os
+import re
+import signal
+import subprocess
+import tempfile
+import time
+import urllib.parse
+from pathlib import Path
+
+from .programs import IS_ROOT, SERVER, assert_no_sanitizer_report, tool, words
+
+
+def wait_until(condition, seconds=20):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "the condition never came true"
+        time.sleep(0.005)
+    return result
+
+
+class Daemon:
+    """A process group of our own, whose output goes to a file."""
+
+    def __init__(self, command, env):
+        handle, self.log_path = tempfile.mkstemp(prefix="braid-log-")
+        self.process = subprocess.Popen(
+            words(*command),
+            env=env,
+            stdin=subprocess.DEVNULL,
+            stdout=handle,
+            stderr=handle,
+            start_new_session=True,
+        )
+        os.close(handle)
+
+    @property
+    def log(self):
+        return Path(self.log_path).read_text(errors="replace")
+
+    def await_log(self, pattern):
+        def found():
+            assert self.process.poll() is None, self.log
+            return re.search(pattern, self.log)
+
+        return wait_until(found)
+
+    def children(self):
+        pid = self.process.pid
+        return [int(word) for word in Path(f"/proc/{pid}/task/{pid}/children").read_text().split()]
+
+    def kill(self):
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(self.process.pid, signal.SIGKILL)
+        self.process.wait()
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.kill()
+        log = self.log
+        os.unlink(self.log_path)
+        assert_no_sanitizer_report(log)
+        assert not re.search(r"process \d+ died: (?!Killed)", log), log
+
+
+class Server(Daemon):
+    def __init__(self, command, env, address):
+        super().__init__([*command, "-p", "0", "-control-interface", address], env)
+        self.address = address
+        self.port = int(self.await_log(r"listening at \S+:(\d+)")[1])
+
+    def url(self, path, scheme="gsiftp", host=None):
+        host = host or ("[::1]" if self.address == "::1" else "localhost")
+        return f"{scheme}://{host}:{self.port}{urllib.parse.quote(os.fsencode(path))}"
+
+
+# The tests' files belong to whoever runs them, so as root the logins are root's too.
+AS_OURSELVES = ["-allow-root", "-anonymous-user", "root"] if IS_ROOT else []
+
+
+def braid_server(env, *flags, address="127.0.0.1", prefix=()):
+    return Server([*prefix, SERVER, *AS_OURSELVES, *flags], env, address)
+
+
+def globus_server(env, *flags, address="127.0.0.1", prefix=()):
+    command = [tool("globus-gridftp-server"), "-c", "/dev/null", "-allow-disabled-login"]
+    return Server([*prefix, *command, *AS_OURSELVES, *flags], env, address)

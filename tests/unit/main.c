@@ -1,0 +1,51 @@
+/* Without an argument, lists the tests. With one, runs it. */
+#include <string.h>
+
+#include "unit.h"
+
+static const struct {
+	const char *name;
+	test_fn *run;
+} tests[] = {
+	{ "ranges", test_ranges },
+	{ "ranges_limit", test_ranges_limit },
+	{ "urr", test_urr },
+	{ "wrr", test_wrr },
+	{ "stripe_shares", test_stripe_shares },
+	{ "delivery", test_delivery },
+	{ "crc64", test_crc64 },
+	{ "journal", test_journal },
+	{ "records_sent", test_records_sent },
+	{ "records_received", test_records_received },
+	{ "confinement", test_confinement },
+	{ "lines", test_lines },
+	{ "facts", test_facts },
+	{ "ascii", test_ascii },
+	{ "parsers_on_noise", test_parsers_on_noise },
+};
+
+uint64_t random_below(uint64_t limit)
+{
+	static unsigned short state[3] = { 1, 2, 3 };
+
+	return (uint64_t)nrand48(state) % limit;
+}
+
+void random_fill(uint8_t *data, size_t len)
+{
+	for (size_t i = 0; i < len; i++)
+		data[i] = (uint8_t)random_below(256);
+}
+
+int main(int argc, char **argv)
+{
+	for (size_t i = 0; i < BRAID_COUNT(tests); i++) {
+		if (argc < 2) {
+			puts(tests[i].name);
+		} else if (strcmp(argv[1], tests[i].name) == 0) {
+			tests[i].run();
+			return 0;
+		}
+	}
+	return argc > 1;
+}

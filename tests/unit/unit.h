@@ -1,0 +1,26 @@
+#pragma once
+#include <stdint.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "util.h"
+
+#define CHECK(condition) check(condition, #condition, __FILE__, __LINE__)
+
+static inline void check(int holds, const char *condition, const char *file, int line)
+{
+	if (holds)
+		return;
+	fprintf(stderr, "%s:%d: %s\n", file, line, condition);
+	abort();
+}
+
+/* Seeded, so that every run is the same. */
+uint64_t random_below(uint64_t limit);
+void random_fill(uint8_t *data, size_t len);
+
+typedef void test_fn(void);
+test_fn test_ranges, test_ranges_limit, test_urr, test_wrr, test_stripe_shares, test_delivery;
+test_fn test_crc64, test_journal, test_records_sent, test_records_received;
+test_fn test_confinement;
+test_fn test_lines, test_facts, test_ascii, test_parsers_on_noise;
