@@ -216,9 +216,9 @@ int control_refusal(const struct control *control, struct braid_error *err)
 		code = EACCES;
 	} else if (code) {
 		snprintf(words, sizeof(words), "%s", strerror(code));
-	} else if (reply == 451 && strstr(words, "changed while")) {
+	} else if (reply == 451 && strstr(words, BRAID_FTP_INTEGRITY)) {
 		fault = BRAID_FAULT_INTEGRITY;
-		code = ESTALE;
+		code = strstr(words, "changed while") ? ESTALE : EBADMSG;
 	} else if (reply == 421 || reply == 425 || reply == 426 || reply < 400) {
 		fault = BRAID_FAULT_NETWORK;
 		code = ECONNABORTED;

@@ -292,11 +292,11 @@ static void explain_next_steps(const struct site *site, const char *users)
 	fputs("The site is in ", stdout);
 	braid_put_printable(stdout, site->root);
 	printf(". Keep ca/cakey.pem secret. From there:\n"
-	       "  to serve:  . ./server.env && braid-server\n"
+	       "  to serve:  . ./server.env && braid-server%s\n"
 	       "  to copy:   . ./users/%s/client.env && braid cp ...\n"
 	       "On another machine a user needs certificates/ and their two .pem files, in "
 	       "~/.globus.\n",
-	       account);
+	       strcmp(account, "root") == 0 ? " -allow-root" : "", account);
 }
 
 void command_cred_init(const struct options *options)

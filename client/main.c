@@ -8,8 +8,8 @@
 #include "report.h"
 #include "util.h"
 
-#define REMOTE " subject json "
-#define DATA " clear allow-other-host" REMOTE
+/* Every command takes these, so that a script can pass the same flags to all. */
+#define REMOTE " clear no-verify subject allow-other-host json quiet "
 
 static const struct command {
 	const char *name;
@@ -17,21 +17,21 @@ static const struct command {
 	int least, most; /* operands */
 	const char *operands, *options, *summary, *details;
 } commands[] = {
-	{ "cp", command_cp, 2, INT_MAX, "SOURCE... TARGET",
-	  " recursive parallel policy no-verify quiet" DATA, "copy files and trees",
+	{ "cp", command_cp, 2, INT_MAX, "SOURCE... TARGET", " recursive parallel policy" REMOTE,
+	  "copy files and trees",
 	  "Data is encrypted and checked end to end. Exit status 0 means that all of it arrived.\n"
 	  "As in rsync, '-r a b' gives b/a, and '-r a/ b' copies what is in a.\n\n"
 	  "  braid cp results.tar gsiftp://dtn.example.org/data/\n"
 	  "  braid cp -r gsiftp://dtn.example.org/~/run42 .\n"
 	  "  braid cp -p 8 --clear big.h5 gsiftp://dtn.example.org:2811/scratch/big.h5\n"
 	  "  tar c run42 | braid cp - gsiftp://dtn.example.org/data/run42.tar\n" },
-	{ "ls", command_ls, 1, INT_MAX, "URL...", " long" DATA, "list directories",
+	{ "ls", command_ls, 1, INT_MAX, "URL...", " long" REMOTE, "list directories",
 	  "  braid ls -l gsiftp://dtn.example.org/data/\n" },
 	{ "stat", command_stat, 1, INT_MAX, "URL...", REMOTE, "show a file's type, size and time",
 	  "  braid stat --json gsiftp://dtn.example.org/data/results.tar\n" },
 	{ "mkdir", command_mkdir, 1, INT_MAX, "URL...", " parents" REMOTE, "make directories",
 	  "  braid mkdir -p gsiftp://dtn.example.org/data/2027/01\n" },
-	{ "rm", command_rm, 1, INT_MAX, "URL...", " recursive" DATA, "remove files and trees",
+	{ "rm", command_rm, 1, INT_MAX, "URL...", " recursive" REMOTE, "remove files and trees",
 	  "Links are removed, never followed.\n\n"
 	  "  braid rm -r gsiftp://dtn.example.org/scratch/run41\n" },
 	{ "mv", command_mv, 2, INT_MAX, "SOURCE... TARGET", REMOTE, "rename, within one server",

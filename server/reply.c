@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "util.h"
+#include "wire/ftp.h"
 
 enum { SEND_TIMEOUT_MS = 120000 };
 
@@ -93,7 +94,9 @@ void reply_error(struct session *session, const struct braid_error *err)
 	struct reply reply;
 
 	if (err->fault != BRAID_FAULT_FILES) {
-		reply_line(session, err->fault == BRAID_FAULT_INTEGRITY ? 451 : 426, "%s",
+		bool wrong = err->fault == BRAID_FAULT_INTEGRITY;
+
+		reply_line(session, wrong ? 451 : 426, "%s%s", wrong ? BRAID_FTP_INTEGRITY : "",
 			   err->text);
 		return;
 	}

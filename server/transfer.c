@@ -19,6 +19,11 @@ static bool authenticates(const struct session *session)
 	return session->data.dcau && login_is_secure(&session->login);
 }
 
+bool transfer_was_open(const struct transfer *transfer)
+{
+	return transfer->began || !authenticates(transfer->session);
+}
+
 static int check_settings(struct transfer *transfer)
 {
 	const struct session *session = transfer->session;

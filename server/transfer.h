@@ -28,6 +28,8 @@ bool transfer_begin(struct transfer *transfer, struct session *session, const ch
 int transfer_run(struct transfer *transfer);
 /* -ECANCELED if the client has sent ABOR or has hung up. */
 int transfer_check_wanted(struct transfer *transfer);
+/* Whether the client can have written any data, even if only into a socket's buffer. */
+bool transfer_was_open(const struct transfer *transfer);
 /* Fails with that reply code. */
 int transfer_refuse(struct transfer *transfer, int reply_code, const char *cause);
 /* Keeps the channel's digest, for a CKSM of the file as fd now shows it. */

@@ -118,7 +118,6 @@ static int open_in_place(struct upload *upload, const char *name)
 
 	if (S_ISREG(upload->old.st_mode) && implied > (uint64_t)upload->old.st_size)
 		return refuse_restart(upload);
-	upload->size = 0;
 	upload->fd = openat(upload->dir->fd, name, O_WRONLY | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
 	return upload->fd < 0 ? file_error(upload, braid_errno(), "open the file") : 0;
 }
@@ -201,10 +200,10 @@ static int choose_sink(struct upload *upload)
 	if (channel->base > 0 && lseek(upload->fd, (off_t)channel->base, SEEK_SET) < 0)
 		return file_error(upload, braid_errno(), "seek in the file");
 	braid_ranges_dispose(&channel->ranges);
+	upload->size = data->ascii ? 0 : upload->size - MIN(upload->size, channel->base);
 	channel->base = 0;
 	channel->drain = write_in_order;
 	channel->arg = upload;
-	upload->size = data->ascii ? 0 : upload->size;
 	return 0;
 }
 
@@ -219,7 +218,8 @@ static int prepare(struct upload *upload, enum aim aim, uint64_t offset)
 		offset = (uint64_t)upload->old.st_size;
 	if (rc == 0)
 		rc = place(upload, offset);
-	upload->size = transfer->announced_size;
+	/* ALLO counts what is about to be sent, from the offset on. */
+	upload->size = transfer->announced_size ? offset + transfer->announced_size : 0;
 	rc = rc < 0 ? file_error(upload, rc, "create the file") : open_target(upload, name, aim);
 	free(path);
 	uint64_t held = braid_ranges_end(&transfer->channel.ranges);
@@ -304,7 +304,7 @@ static void set_aside(struct upload *upload)
 	bool storage_failed = transfer->err.fault == BRAID_FAULT_FILES;
 	bool moved = transfer->channel.moved > 0;
 	bool restartable = moved && transfer->checkpoint && !storage_failed;
-	bool guards = upload->exists && transfer->began && !transfer->session->staged;
+	bool guards = upload->exists && transfer_was_open(transfer) && !transfer->session->staged;
 	struct braid_error cause = transfer->err;
 
 	if (!upload->partial.dir || !upload->partial.hidden[0])

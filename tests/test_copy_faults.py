@@ -105,6 +105,12 @@ def test_a_read_error(braid, ours, old):
     assert_untouched(old)
 
 
+def test_a_file_that_understates_its_size_is_not_cut_short(braid, ours, old):
+    assert "more than its size says" in braid.fails(INTEGRITY, "cp", "/proc/version", ours.url(old))
+    braid("cp", ours.url("/proc/version"), old, status=INTEGRITY)
+    assert_untouched(old)
+
+
 def begun(directory):
     def has_data():
         try:

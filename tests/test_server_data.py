@@ -173,6 +173,8 @@ def test_writes_into_an_existing_file(eblock, old):
     eblock("REST 7", 350)
     assert eblock.put(f"STOR {old}", b"!!").startswith("226")
     assert old.read_bytes() == b"prXYiou!!"
+    eblock("ALLO 4")
+    assert "ended at byte 3 of 5" in eblock.put(f"ESTO A 1 {old}", b"rX")
     assert eblock.put(f"ESTO A 50 {old}", b"hole").startswith("554")
 
 
@@ -224,6 +226,19 @@ def test_what_is_in_doubt_is_not_resumed(interrupted, old, damage):
     interrupted("REST 0-3", 350)
     assert interrupted.put(f"STOR {old}", block(3, b"3456789") + end()).startswith("554")
     assert old.read_bytes() == b"precious"
+
+
+def test_globus_url_copy_resumes_or_is_refused(guc, ours, old, tmp_path):
+    """Its dump file can claim more than the server has stored."""
+    source = sample(tmp_path / "source", 3 * MIB)
+    with Control(ours) as control:
+        control.anonymous()(f"ALLO {3 * MIB}")
+        control.put(f"STOR {old}", source.read_bytes()[:MIB])
+    for offset, status in ((MIB + 1, 1), (MIB, 0)):
+        assert old.read_bytes() == b"precious"
+        (tmp_path / "dump").write_text(f'"file://{source}" "{ours.url(old)}" {offset}\n')
+        guc("-p", "4", "-df", tmp_path / "dump", source, ours.url(old), status=status)
+    assert_same(source, old)
 
 
 def test_partial_files_are_hidden_and_go_with_their_directory(eblock, tmp_path):

@@ -57,7 +57,7 @@ def test_curl(ours, tmp_path, flags):
     assert_same(source, tmp_path / "back")
 
 
-def test_one_socket_serves_both_families(site):
+def test_an_ipv4_client_of_an_ipv6_socket_gets_pasv(site):
     with braid_server(site.server_env(), "-aa", address="::ffff:127.0.0.1") as server:
         server.address = "127.0.0.1"
         with Control(server) as control:

@@ -33,12 +33,19 @@ bool braid_file_same(const struct stat *a, const struct stat *b)
 int braid_file_check_unchanged(int fd, const struct stat *st, struct braid_error *err)
 {
 	struct stat now;
+	char beyond;
 
 	if (fstat(fd, &now) < 0)
 		return braid_file_error(err, braid_errno(), "examine the file");
 	if (!braid_file_same(st, &now))
 		return braid_fail(err, BRAID_FAULT_INTEGRITY, ESTALE,
 				  "the file changed while it was read");
+	/* Files in /proc claim to be empty, and a network file system's sizes can lag. */
+	if (S_ISREG(st->st_mode) && pread(fd, &beyond, 1, st->st_size) > 0)
+		return braid_advise(err,
+				    braid_fail(err, BRAID_FAULT_INTEGRITY, EBADMSG,
+					       "the file holds more than its size says"),
+				    "pipe it in, as in 'braid cp - TARGET < FILE'");
 	return 0;
 }
 

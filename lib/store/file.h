@@ -13,7 +13,8 @@ int braid_file_open(int dir_fd, const char *name, int flags, struct stat *st);
 
 /* Whether two looks at a file show the same contents: inode, size, mtime and ctime. */
 bool braid_file_same(const struct stat *a, const struct stat *b);
-/* To be called after the last read. Returns 0, or -ESTALE if the file is no longer as in *st. */
+/* To be called after the last read. Returns 0, or -ESTALE if the file is no longer as in *st,
+ * or -EBADMSG if it never was. */
 int braid_file_check_unchanged(int fd, const struct stat *st, struct braid_error *err);
 
 /* Writes all of data at offset, or at the file position if offset is -1. */

@@ -5,6 +5,9 @@
 
 #include "sched/ranges.h"
 
+/* How braid-server's 451 begins when data is wrong, rather than unobtainable. */
+#define BRAID_FTP_INTEGRITY "Integrity check failed: "
+
 /* Skips the Telnet "interrupt" and "synch" codes that clients put in front of ABOR. */
 char *braid_ftp_skip_telnet(char *line);
 
