@@ -16,8 +16,11 @@ build)
 		libseccomp-dev libssl-dev libuv1-dev'
 	[ "$(uname -m)" != x86_64 ] || packages="$packages libipsec-mb-dev"
 	;;
-test) packages="$globus globus-proxy-utils python3-pytest python3-pytest-xdist curl strace" ;;
-bench) packages="$globus rsync openssh-client openssh-server xrootd-client xrootd-server time" ;;
+test)
+	packages="$globus globus-proxy-utils python3-pytest python3-pytest-xdist curl strace iperf3
+		iproute2 nftables"
+	;;
+bench) packages="$globus rsync openssh-client openssh-server xrootd-client xrootd-server time iproute2" ;;
 lint) packages='clang-format clang-tidy git python3-venv shellcheck' ;;
 *)
 	echo "install-deps.sh: unknown group '$1'" >&2

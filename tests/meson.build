@@ -13,3 +13,4 @@ executable(
   include_directories: '../server',
   dependencies: [core, dependency('libcap'), dependency('libseccomp')],
 )
+executable('wire', 'testbed/wire.c', dependencies: dependency('threads'))
