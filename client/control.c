@@ -190,7 +190,7 @@ static void flatten(const struct control *control, char *out, size_t size)
 		bool last;
 
 		if (braid_ftp_reply_code(line, &last))
-			line += 4;
+			line += line[3] == '\n' ? 3 : 4;
 		line += strspn(line, " :");
 		int len = (int)strcspn(line, "\n");
 

@@ -43,8 +43,6 @@ typedef int visit_fn(void *arg, const struct braid_entry *entry, const struct br
 /* err is NULL for an item that has arrived. Frees the item. */
 typedef void settle_fn(void *arg, struct item *item, const struct braid_error *err);
 
-STAILQ_HEAD(items, item);
-
 struct endpoint {
 	const struct endpoint_ops *ops;
 	struct context *context;

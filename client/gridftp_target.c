@@ -55,7 +55,7 @@ int gridftp_begin_dir(struct endpoint *self, const struct item *item, struct bra
 	struct braid_error unused;
 	struct braid_entry old;
 	int rc = self->ops->make_dir(self, place, err);
-	bool adjust = item->has_permissions && (~item->mode & (S_IRWXO - S_IWOTH));
+	bool adjust = item->has_permissions && (item->mode & 055) != 055;
 
 	if (rc < 0) {
 		if (self->unreachable || self->ops->stat(self, place.path, &old, &unused) < 0)

@@ -1,5 +1,6 @@
 #include "item.h"
 
+#include <fcntl.h>
 #include <limits.h>
 #include <stdlib.h>
 #include <string.h>
@@ -57,26 +58,44 @@ void item_describe(struct item *item, const struct braid_entry *entry)
 	item->mtime = entry->mtime;
 }
 
+static int create(struct spool *spool)
+{
+	const char *directory = getenv("TMPDIR");
+	char path[PATH_MAX];
+
+	snprintf(path, sizeof(path), "%s/braid-XXXXXX",
+		 directory && *directory ? directory : "/tmp");
+	int fd = mkostemp(path, O_CLOEXEC);
+
+	if (fd < 0)
+		return braid_errno();
+	unlink(path);
+	spool->fd = fd;
+	return 0;
+}
+
 /* Each item starts with its length, and is followed by it again. */
 int spool_append(struct spool *spool, const struct item *item, struct braid_error *err)
 {
 	int rc = spool->size < SPOOL_MAX ? 0 : -EFBIG;
 
-	if (rc == 0 && !spool->file && !(spool->file = tmpfile()))
-		rc = braid_errno();
+	if (rc == 0 && !spool->fd)
+		rc = create(spool);
 	if (rc == 0)
-		rc = braid_file_write(fileno(spool->file), item, item->bytes, (int64_t)spool->size);
+		rc = braid_file_write(spool->fd, item, item->bytes, (int64_t)spool->size);
 	if (rc == 0)
-		rc = braid_file_write(fileno(spool->file), &item->bytes, sizeof(item->bytes),
+		rc = braid_file_write(spool->fd, &item->bytes, sizeof(item->bytes),
 				      (int64_t)(spool->size + item->bytes));
 	if (rc == 0)
 		spool->size += item->bytes + sizeof(item->bytes);
-	return braid_file_error(err, rc, "keep the list of directories in /tmp");
+	return braid_advise(err,
+			    braid_file_error(err, rc, "keep the list of names in a temporary file"),
+			    "set TMPDIR to a directory with room");
 }
 
 static bool read_at(struct spool *spool, void *data, size_t len, uint64_t position)
 {
-	return pread(fileno(spool->file), data, len, (off_t)position) == (ssize_t)len;
+	return pread(spool->fd, data, len, (off_t)position) == (ssize_t)len;
 }
 
 static int take(struct spool *spool, uint64_t *position, bool forward, struct item **item,
@@ -87,7 +106,7 @@ static int take(struct spool *spool, uint64_t *position, bool forward, struct it
 	if (*position == (forward ? spool->size : 0))
 		return 0;
 	if (!read_at(spool, &bytes, sizeof(bytes), *position - (forward ? 0 : sizeof(bytes))))
-		return braid_file_error(err, -EIO, "read the list of directories");
+		return braid_file_error(err, -EIO, "read back the list of names");
 	uint64_t start = forward ? *position : *position - bytes - sizeof(bytes);
 
 	*position = forward ? start + bytes + sizeof(bytes) : start;
@@ -95,7 +114,7 @@ static int take(struct spool *spool, uint64_t *position, bool forward, struct it
 	if (*item && read_at(spool, *item, bytes, start))
 		return 1;
 	free(*item);
-	return braid_file_error(err, -EIO, "read the list of directories");
+	return braid_file_error(err, -EIO, "read back the list of names");
 }
 
 int spool_next(struct spool *spool, uint64_t *position, struct item **item, struct braid_error *err)
@@ -111,7 +130,7 @@ int spool_previous(struct spool *spool, uint64_t *position, struct item **item,
 
 void spool_dispose(struct spool *spool)
 {
-	if (spool->file)
-		fclose(spool->file);
+	if (spool->fd)
+		close(spool->fd);
 	*spool = (struct spool){ 0 };
 }

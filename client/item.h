@@ -37,6 +37,8 @@ struct item {
 	char text[]; /* source, target, link */
 };
 
+STAILQ_HEAD(items, item);
+
 /* name, if not NULL, is added to both places. */
 int item_new(struct item **out, struct place source, struct place target, const char *name,
 	     const char *link, struct braid_error *err);
@@ -57,9 +59,15 @@ static inline const char *item_link(const struct item *item)
 	return item->text + item->link_at;
 }
 
+/* What it is expected to add to a job's bytes. */
+static inline uint64_t item_size(const struct item *item)
+{
+	return item->size == BRAID_SIZE_UNKNOWN ? 0 : item->size;
+}
+
 /* Items in a temporary file, so that memory does not grow with a tree. Zeroed is empty. */
 struct spool {
-	FILE *file;
+	int fd; /* 0 until the first item */
 	uint64_t size;
 };
 

@@ -5,6 +5,7 @@
 #include <pthread.h>
 
 #include "endpoint.h"
+#include "queue.h"
 
 enum { LANES_MAX = 8 };
 
@@ -25,21 +26,16 @@ struct job {
 	atomic_bool stopped;   /* an end cannot be reached */
 	atomic_bool cut_short; /* so some names were not even tried */
 
-	pthread_mutex_t lock;
-	pthread_cond_t has_items, has_room;
-	struct items queue;
-	size_t queued;
-	uint64_t queued_bytes;
-	unsigned lanes_started, lanes_allowed, helpers; /* helpers: running, besides the walker */
-	bool walked;
+	struct queue queue;
+	unsigned lanes_started;
+	atomic_uint lanes_allowed;
 };
 
-/* lane.c */
 int job_init(struct job *job, struct context *context, const struct braid_url *source,
 	     const struct braid_url *target, struct braid_error *err);
 void job_dispose(struct job *job);
 bool job_is_over(const struct job *job);
-/* Takes the item. Waits while the queue is full, and adds lanes while it is long. */
+/* Takes the item. Adds a lane if the queue is long. */
 int job_queue(struct job *job, struct item *item, struct braid_error *err);
 /* Ends the walk, and returns once every queued file is settled. */
 void job_drain(struct job *job);

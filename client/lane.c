@@ -1,4 +1,4 @@
-/* The queue of files, and the lanes that empty it. */
+/* The lanes that copy a job's files. */
 #include <stdlib.h>
 #include <sys/resource.h>
 
@@ -11,18 +11,11 @@
 #define BYTES_PER_LANE (64 * BRAID_MIB)
 
 enum {
-	QUEUE_MAX = 4096,
-	QUEUE_ALONE_MAX = 200000, /* with no other lane, nothing leaves it during the walk */
-	FILES_PER_LANE = 8,	  /* waiting, before another login is worth its cost */
+	FILES_PER_LANE = 8, /* waiting, before another login is worth its cost */
 	GROUP_FILES = 512,
 	GROUP_MS = 2000,
 	ATTEMPTS = 3,
 };
-
-static uint64_t size_of(const struct item *item)
-{
-	return item->size == BRAID_SIZE_UNKNOWN ? 0 : item->size;
-}
 
 bool job_is_over(const struct job *job)
 {
@@ -57,7 +50,7 @@ static void settle(void *arg, struct item *item, const struct braid_error *err)
 		json_t *event = report_event(S_ISLNK(item->mode) ? "link" : "file");
 
 		progress->files++;
-		progress->bytes_total += item->moved - size_of(item);
+		progress->bytes_total += item->moved - item_size(item);
 		report_set_text(event, "source", job->source->origin, item_source(item).path);
 		report_set_text(event, "target", job->target->origin, item_target(item).path);
 		report_set_number(event, "bytes", item->moved);
@@ -81,7 +74,7 @@ void lane_commit(struct lane *lane)
 static bool prepare_retry(struct lane *lane, struct item *item, const struct braid_error *err)
 {
 	struct endpoint *source = lane->source;
-	uint64_t old_size = size_of(item);
+	uint64_t old_size = item_size(item);
 	struct braid_error ignored;
 	struct braid_entry entry;
 
@@ -91,7 +84,7 @@ static bool prepare_retry(struct lane *lane, struct item *item, const struct bra
 	    !S_ISREG(entry.mode))
 		return false;
 	item_describe(item, &entry);
-	lane->job->context->progress->bytes_total += size_of(item) - old_size;
+	lane->job->context->progress->bytes_total += item_size(item) - old_size;
 	return true;
 }
 
@@ -119,47 +112,26 @@ int lane_copy(struct lane *lane, struct item *item, struct braid_error *err)
 	return 0;
 }
 
-/* Returns NULL if nothing came for a while; *last then says whether anything still could. */
-static struct item *take(struct job *job, bool *last)
-{
-	struct timespec deadline;
-
-	clock_gettime(CLOCK_MONOTONIC, &deadline);
-	deadline.tv_sec += GROUP_MS / 1000;
-	pthread_mutex_lock(&job->lock);
-	while (STAILQ_EMPTY(&job->queue) && !job->walked &&
-	       pthread_cond_clockwait(&job->has_items, &job->lock, CLOCK_MONOTONIC, &deadline) == 0)
-		continue;
-	struct item *item = STAILQ_FIRST(&job->queue);
-
-	if (item) {
-		STAILQ_REMOVE_HEAD(&job->queue, entry);
-		job->queued_bytes -= size_of(item);
-		if (--job->queued == QUEUE_MAX / 2)
-			pthread_cond_signal(&job->has_room);
-	}
-	*last = !item && job->walked;
-	pthread_mutex_unlock(&job->lock);
-	return item;
-}
-
 static void work(struct lane *lane)
 {
 	struct braid_error err;
+	struct item *item;
 
-	for (bool last = false; !last;) {
-		struct item *item = take(lane->job, &last);
-
-		if (!item) {
-			if (lane->group_count > 0)
-				lane_commit(lane);
-		} else if (job_is_over(lane->job)) {
+	for (int rc; (rc = queue_take(&lane->job->queue, GROUP_MS / 1000, &item, &err)) != 0;) {
+		if (rc == -EAGAIN && lane->group_count > 0) {
+			lane_commit(lane);
+		} else if (rc < 0 && rc != -EAGAIN) {
+			report_error("", NULL, &err);
+			lane->job->cut_short = true;
+		} else if (rc > 0 && job_is_over(lane->job)) {
 			lane->job->cut_short = true;
 			free(item);
-		} else if (lane_copy(lane, item, &err) < 0) {
+		} else if (rc > 0 && lane_copy(lane, item, &err) < 0) {
 			settle(lane, item, &err);
 		}
 	}
+	if (lane->group_count > 0)
+		lane_commit(lane);
 }
 
 static int open_lane(struct lane *lane, struct job *job, struct braid_error *err)
@@ -192,63 +164,43 @@ static void *help(void *arg)
 	if (ready)
 		work(lane);
 	close_lane(lane);
-	pthread_mutex_lock(&job->lock);
-	job->helpers--;
 	job->lanes_allowed = 0;
-	pthread_cond_signal(&job->has_room);
-	pthread_mutex_unlock(&job->lock);
+	queue_count_takers(&job->queue, -1);
 	return NULL;
 }
 
-/* Needs the lock. */
-static void add_lane_if_behind(struct job *job)
+static void add_lane_if_behind(struct job *job, struct backlog backlog)
 {
 	size_t lanes = job->lanes_started;
+
+	if (lanes >= job->lanes_allowed || backlog.files <= lanes ||
+	    (backlog.files < lanes * FILES_PER_LANE && backlog.bytes < lanes * BYTES_PER_LANE))
+		return;
 	struct lane *lane = &job->lanes[lanes];
 
-	if (lanes >= job->lanes_allowed || job->queued <= lanes ||
-	    (job->queued < lanes * FILES_PER_LANE && job->queued_bytes < lanes * BYTES_PER_LANE))
-		return;
 	lane->job = job;
-	if (pthread_create(&lane->thread, NULL, help, lane) == 0) {
+	queue_count_takers(&job->queue, 1);
+	if (pthread_create(&lane->thread, NULL, help, lane) == 0)
 		job->lanes_started++;
-		job->helpers++;
-	}
+	else
+		queue_count_takers(&job->queue, -1);
 }
 
 int job_queue(struct job *job, struct item *item, struct braid_error *err)
 {
-	pthread_mutex_lock(&job->lock);
-	while (job->queued >= QUEUE_MAX && job->helpers > 0)
-		pthread_cond_wait(&job->has_room, &job->lock);
-	bool fits = job->queued < QUEUE_ALONE_MAX;
+	struct backlog backlog;
 
-	if (fits) {
-		STAILQ_INSERT_TAIL(&job->queue, item, entry);
-		job->queued++;
-		job->queued_bytes += size_of(item);
-		job->context->progress->files_total++;
-		job->context->progress->bytes_total += size_of(item);
-		add_lane_if_behind(job);
-		pthread_cond_signal(&job->has_items);
-	}
-	pthread_mutex_unlock(&job->lock);
-	if (fits)
-		return 0;
-	free(item);
-	return braid_advise(err,
-			    braid_fail(err, BRAID_FAULT_NETWORK, ENOBUFS,
-				       "more than %d files need a second login, which was refused",
-				       QUEUE_ALONE_MAX),
-			    "copy the tree in parts");
+	job->context->progress->files_total++;
+	job->context->progress->bytes_total += item_size(item);
+	int rc = queue_add(&job->queue, item, &backlog, err);
+
+	add_lane_if_behind(job, backlog);
+	return rc;
 }
 
 void job_drain(struct job *job)
 {
-	pthread_mutex_lock(&job->lock);
-	job->walked = true;
-	pthread_cond_broadcast(&job->has_items);
-	pthread_mutex_unlock(&job->lock);
+	queue_close(&job->queue);
 	work(&job->lanes[0]);
 	while (job->lanes_started > 1)
 		pthread_join(job->lanes[--job->lanes_started].thread, NULL);
@@ -277,17 +229,15 @@ int job_init(struct job *job, struct context *context, const struct braid_url *s
 		.target = target,
 		/* A staged file may hold two descriptors; half are left for the streams. */
 		.group_max = (unsigned)MIN(GROUP_FILES, files.rlim_cur / (4UL * LANES_MAX)),
-		.lock = PTHREAD_MUTEX_INITIALIZER,
-		.has_items = PTHREAD_COND_INITIALIZER,
-		.has_room = PTHREAD_COND_INITIALIZER,
-		.queue = STAILQ_HEAD_INITIALIZER(job->queue),
 		.lanes_started = 1,
 	};
 	job->lanes_allowed = lanes_for(job);
+	queue_init(&job->queue);
 	return open_lane(&job->lanes[0], job, err);
 }
 
 void job_dispose(struct job *job)
 {
 	close_lane(&job->lanes[0]);
+	queue_dispose(&job->queue);
 }

@@ -15,14 +15,18 @@ static void times_of(const struct item *item, struct timespec times[2])
 	times[1] = item->has_mtime ? item->mtime : times[0];
 }
 
-/* An earlier run may have left the directory read-only, and may have left partial files in it. */
-static int take_over(struct braid_dir *dir)
+/* A directory that is there may be read-only, or more open than mode, and may hold partial files
+ * from an earlier run. */
+static int take_over(struct braid_dir *dir, mode_t mode)
 {
 	struct braid_scan scan;
 	struct stat st;
 
-	if (fstat(dir->fd, &st) == 0 && st.st_uid == geteuid() && (~st.st_mode & S_IRWXU) &&
-	    fchmodat(dir->fd, ".", (st.st_mode & ALLPERMS) | S_IRWXU, 0) < 0)
+	if (fstat(dir->fd, &st) < 0)
+		return braid_errno();
+	mode = ((st.st_mode & (mode | ~(mode_t)ACCESSPERMS)) | S_IRWXU) & ALLPERMS;
+	if (mode != (st.st_mode & ALLPERMS) && fchmodat(dir->fd, ".", mode, 0) < 0 &&
+	    errno != EPERM && errno != ENOTSUP)
 		return braid_errno();
 	if (braid_scan_open(&scan, dir->fd, ".", true) == 0)
 		braid_scan_expire(&scan, true);
@@ -45,7 +49,7 @@ int local_begin_dir(struct endpoint *self, const struct item *item, struct braid
 	if (rc == 0)
 		rc = errno == EEXIST ? local_open_dir(item_target(item), &dir) : braid_errno();
 	if (rc == 0)
-		rc = take_over(dir);
+		rc = take_over(dir, mode);
 	braid_dir_release(dir);
 	if (rc == -ELOOP || rc == -ENOTDIR)
 		return braid_fail(err, BRAID_FAULT_FILES, EEXIST,
@@ -161,6 +165,9 @@ int local_stage(struct endpoint *self, struct item *item, struct endpoint *sourc
 
 	if (rc < 0)
 		return braid_file_error(err, rc, "open its directory");
+	if (braid_file_is_special(local->dir->fd, name))
+		return braid_fail(err, BRAID_FAULT_FILES, EEXIST,
+				  "a device or a pipe has that name");
 	if (S_ISLNK(item->mode))
 		return braid_file_error(err, make_link(local, item, name), "make the link");
 	struct braid_partial *partial = malloc(sizeof(*partial));

@@ -1,8 +1,10 @@
+#include <fcntl.h>
 #include <limits.h>
 #include <locale.h>
 #include <signal.h>
 #include <string.h>
 #include <sys/resource.h>
+#include <unistd.h>
 
 #include "commands.h"
 #include "report.h"
@@ -129,6 +131,11 @@ int main(int argc, char **argv)
 {
 	struct rlimit files;
 
+	/* A file that took the place of a closed standard stream would get what is meant for that.
+	 */
+	for (int fd = 0; fd <= STDERR_FILENO; fd++)
+		if (fcntl(fd, F_GETFD) < 0 && open("/", O_PATH) != fd)
+			return BRAID_FAULT_FILES;
 	setlocale(LC_CTYPE, ""); /* only that: servers' error texts are matched in English */
 	signal(SIGXFSZ, SIG_IGN);
 	/* Files stay open, and locked, until their group is flushed. */

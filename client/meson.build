@@ -23,6 +23,7 @@ executable(
     'options.c',
     'plan.c',
     'progress.c',
+    'queue.c',
     'report.c',
     'walk.c',
   ),

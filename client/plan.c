@@ -170,6 +170,17 @@ static int examine_source(struct plan *plan, const struct braid_url *url, struct
 	return 0;
 }
 
+static bool is_special(struct plan *plan, const char *path)
+{
+	struct endpoint *target = plan->job.lanes[0].target;
+	struct braid_error ignored;
+	struct braid_entry entry;
+
+	return target->ops->stat(target, path, &entry, &ignored) == 0 &&
+	       !braid_entry_is_link(&entry) &&
+	       (S_ISCHR(entry.mode) || S_ISBLK(entry.mode) || S_ISFIFO(entry.mode));
+}
+
 static int make_item(struct plan *plan, const struct braid_url *url,
 		     const struct braid_entry *entry, struct item **out, struct braid_error *err)
 {
@@ -194,7 +205,7 @@ static int make_item(struct plan *plan, const struct braid_url *url,
 	struct item *item = *out;
 
 	item_describe(item, entry);
-	item->in_place = plan->kind == SPECIAL;
+	item->in_place = plan->kind == SPECIAL || (name && plan->alone && is_special(plan, joined));
 	/* A directory that was there keeps its own mode and time when contents are put into it. */
 	if (S_ISDIR(item->mode) && plan->kind == DIRECTORY && !name)
 		item->has_permissions = item->has_mtime = false;

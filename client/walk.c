@@ -63,6 +63,8 @@ static int visit(void *arg, const struct braid_entry *entry, const struct braid_
 
 	if (job_is_over(walk->job))
 		return braid_file_error(err, -ECANCELED, "go on");
+	if (!braid_url_is_remote(walk->job->source))
+		queue_pause(&walk->job->queue);
 	const char *link = entry ? link_text(walk, entry, relative) : NULL;
 
 	if (!entry || item_new(&item, item_source(walk->directory), item_target(walk->directory),
@@ -84,9 +86,11 @@ static int visit(void *arg, const struct braid_entry *entry, const struct braid_
 		rc = spool_append(&walk->spool, item, err);
 	} else {
 		braid_error_set(&trouble, BRAID_FAULT_FILES, ENOTSUP,
-				"not a regular file, a directory or a link");
-		trouble.remedy =
-			"move it out of the tree, or name it by itself to copy what it gives";
+				item->mode & S_IFMT ? "not a regular file, a directory or a link"
+						    : "the server cannot tell what it is");
+		trouble.remedy = item->mode & S_IFMT ? "move it out of the tree, or name it by "
+						       "itself to copy what it gives"
+						     : "check the permissions of its directory";
 		report_at_source(walk, item, trouble);
 	}
 	free(item);
@@ -97,6 +101,8 @@ static void enter(struct walk *walk, const struct item *directory)
 {
 	struct lane *lane = walker(walk);
 	struct braid_error err;
+
+	queue_pause(&walk->job->queue);
 	/* A directory that cannot be made must not be finished either. */
 	int rc = lane->target->ops->begin_dir(lane->target, directory, &err);
 

@@ -266,6 +266,13 @@ void command_rnfr(struct session *session, const char *arg)
 		keep_first_half(session, &session->rename_from, path, "RNTO");
 }
 
+static int rename_to(struct session *session, const char *path)
+{
+	if (session->staged && braid_file_is_special(AT_FDCWD, path))
+		return -EEXIST;
+	return checked(rename(session->rename_from, path));
+}
+
 void command_rnto(struct session *session, const char *arg)
 {
 	char path[PATH_MAX];
@@ -273,7 +280,7 @@ void command_rnto(struct session *session, const char *arg)
 	if (!session->rename_from)
 		reply_line(session, 503, "Send RNFR first.");
 	else if (path_from_arg(session, arg, path))
-		changed(session, path, checked(rename(session->rename_from, path)), "rename");
+		changed(session, path, rename_to(session, path), "rename");
 	forget(&session->rename_from);
 }
 

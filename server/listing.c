@@ -32,7 +32,7 @@ static void put_entry(struct listing *listing, FILE *out, const struct braid_ent
 	fputs("\r\n", out);
 }
 
-static int put_scanned(struct listing *listing, FILE *out)
+static void put_scanned(struct listing *listing, FILE *out)
 {
 	const struct braid_scan *scan = &listing->scan;
 	char path[PATH_MAX + NAME_MAX + 1];
@@ -41,15 +41,16 @@ static int put_scanned(struct listing *listing, FILE *out)
 				 : braid_describe(&listing->describer, &entry, dirfd(scan->stream),
 						  scan->name, &scan->st);
 
-	/* A name that has gone is left out. Any other gap would pass for a whole listing. */
+	if (rc == -ENOENT)
+		return;
+	/* Leaving out a name that cannot be examined would let a copy pass for whole. */
 	if (rc < 0)
-		return rc == -ENOENT ? 0 : rc;
+		braid_describe(&listing->describer, &entry, -1, scan->name, &(struct stat){ 0 });
 	if (entry.link) {
 		snprintf(path, sizeof(path), "%s/%s", listing->transfer.path, scan->name);
 		braid_describe_through(&listing->describer, &entry, path);
 	}
 	put_entry(listing, out, &entry);
-	return 0;
 }
 
 static ssize_t fill(void *arg, void *data, size_t size, struct braid_error *err)
@@ -63,9 +64,9 @@ static ssize_t fill(void *arg, void *data, size_t size, struct braid_error *err)
 	if (listing->first_due)
 		put_entry(listing, out, &listing->first);
 	listing->first_due = false;
-	while (listing->scan.stream && rc == 0 && (size_t)ftell(out) + LINE_ROOM < size &&
+	while (listing->scan.stream && (size_t)ftell(out) + LINE_ROOM < size &&
 	       (rc = braid_scan_next(&listing->scan)) > 0)
-		rc = put_scanned(listing, out);
+		put_scanned(listing, out);
 	long len = ftell(out);
 
 	fclose(out);

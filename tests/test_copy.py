@@ -200,9 +200,33 @@ def test_devices_and_open_files_are_written_in_place(braid, ours, tmp_path):
         assert redirected.read() == b"before" + source.read_bytes()
 
 
-def test_many_files_with_few_logins_or_descriptors(braid, site, tmp_path):
+@pytest.mark.parametrize("upload", [True, False])
+def test_a_pipe_in_the_target_is_never_replaced(braid, ours, tmp_path, upload):
+    def ends(source, target):
+        return (source, ours.url(target)) if upload else (ours.url(source), target)
+
+    for directory in ("from", "to"):
+        (tmp_path / directory).mkdir()
+    (tmp_path / "from/f").write_text("data")
+    os.mkfifo(tmp_path / "to/f")
+    with open(tmp_path / "to/f", "r+b", 0) as pipe:
+        braid("cp", *ends(tmp_path / "from/f", tmp_path / "to"))
+        assert pipe.read(100) == b"data"
+    braid.fails(FILES, "cp", "-r", *ends(f"{tmp_path}/from/", tmp_path / "to"))
+    assert [path.is_fifo() for path in (tmp_path / "to").iterdir()] == [True]
+
+
+def test_names_that_cannot_be_examined_are_reported(braid, ours, tmp_path):
     (root := tmp_path / "tree").mkdir()
-    for number in range(5000):
+    (root / "f").touch()
+    root.chmod(0o600)
+    assert "/tree/f: source:" in braid.fails(FILES, "cp", "-r", ours.url(root), tmp_path / "to")
+
+
+def test_many_files_with_few_logins_or_descriptors(braid, site, tmp_path):
+    """More than the client queues in memory."""
+    (root := tmp_path / "tree").mkdir()
+    for number in range(17_000):
         (root / str(number)).write_text(str(number))
     with braid_server(site.server_env(), "-connections-max", "1") as server:
         braid("cp", "-r", root, server.url(tmp_path / "up"), timeout=300)

@@ -1,5 +1,6 @@
 """braid cp when things go wrong: one clear error, and nothing lost."""
 
+import itertools
 import os
 import random
 import re
@@ -278,6 +279,27 @@ def test_a_misbehaving_server(braid, old, login, flags, status, cause):
     assert_untouched(old)
 
 
+@pytest.mark.parametrize("cut", [0, 3, 4, 9, 23])
+def test_any_reply_may_be_cut_short(braid, old, cut):
+    """Each reply in turn is cut to that many bytes, as it is and as a refusal."""
+
+    class Cuts(Login):
+        def send(self, reply):
+            self.mock.replies += 1
+            if self.mock.replies != self.mock.victim:
+                return super().send(reply)
+            super().send(("550" + reply[3:] if self.mock.refuses else reply)[:cut])
+            self.connection.shutdown(socket.SHUT_RDWR)
+
+    for victim, refuses in itertools.product(range(1, 10), (False, True)):
+        old.write_bytes(b"precious")
+        with Mock(Cuts, {"/f": DATA}) as mock:
+            mock.replies, mock.victim, mock.refuses = 0, victim, refuses
+            status = braid("cp", mock.url("/f"), old, status=None).returncode
+        assert status in (0, CREDENTIALS, NETWORK, FILES, INTEGRITY)
+        assert old.read_bytes() == (b"precious" if status else DATA)
+
+
 def test_a_damaged_upload_never_takes_the_name(braid, tmp_path):
     with Mock(Flips, {"/f": b"precious"}) as mock:
         error = braid.fails(INTEGRITY, "cp", sample(tmp_path / "f", 1000), mock.url("/f"))
@@ -382,6 +404,7 @@ def test_a_server_that_cannot_call_back(braid, old, reply):
     assert old.read_bytes() == DATA
 
 
+@pytest.mark.needs_root("trace a process that is not dumpable")
 def test_data_is_flushed_in_groups_before_it_is_named(braid, site, tmp_path):
     (root := tmp_path / "tree").mkdir()
     for number in range(600):

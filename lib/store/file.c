@@ -19,6 +19,14 @@ int braid_file_open(int dir_fd, const char *name, int flags, struct stat *st)
 	return rc < 0 ? rc : -EISDIR;
 }
 
+bool braid_file_is_special(int dir_fd, const char *name)
+{
+	struct stat st;
+
+	return fstatat(dir_fd, name, &st, AT_SYMLINK_NOFOLLOW) == 0 && !S_ISREG(st.st_mode) &&
+	       !S_ISDIR(st.st_mode) && !S_ISLNK(st.st_mode);
+}
+
 static bool same_time(struct timespec a, struct timespec b)
 {
 	return a.tv_sec == b.tv_sec && a.tv_nsec == b.tv_nsec;

@@ -11,6 +11,9 @@
  * blocks as usual; a directory gives -EISDIR. flags may hold O_NOFOLLOW. */
 int braid_file_open(int dir_fd, const char *name, int flags, struct stat *st);
 
+/* Whether a name is that of a device, a pipe or a socket, which no upload may replace. */
+bool braid_file_is_special(int dir_fd, const char *name);
+
 /* Whether two looks at a file show the same contents: inode, size, mtime and ctime. */
 bool braid_file_same(const struct stat *a, const struct stat *b);
 /* To be called after the last read. Returns 0, or -ESTALE if the file is no longer as in *st,
