@@ -46,7 +46,7 @@ class Row:
 
 
 def reserve_warm_memory(directory, size):
-    """Keeps the memory that copies will land in from going back to a hypervisor.
+    """Keeps the memory that a copy will land in from going back to a hypervisor.
 
     A virtual machine may hand its host every free block of 2 MiB, and then pays a second or more
     to touch 2 GiB again, in whichever run that hits. A page kept in each MiB leaves none.
@@ -67,6 +67,7 @@ def busy_seconds():
 def time_once(runner, source, target, env):
     memory = target.with_name("memory")
     target.unlink(missing_ok=True)
+    reserve_warm_memory(target.parent, source.stat().st_size * 9 // 8)
     cpu, start = busy_seconds(), time.perf_counter()
     run(tool("time"), "-f", "%M", "-o", memory, *runner.command, env=env)
     runner.seconds.append(time.perf_counter() - start)
@@ -180,7 +181,7 @@ def main():
     parser.add_argument("--only", choices=["encrypted", "clear", "login"], action="append")
     options = parser.parse_args()
     with contextlib.ExitStack() as stack:
-        work = Path(stack.enter_context(roomy_directory(6 * GIB)))
+        work = Path(stack.enter_context(roomy_directory(5 * GIB)))
         work.chmod(0o755)
         (data := work / "data").mkdir()
         site = Site(work / "site")
@@ -201,7 +202,6 @@ def main():
         print(
             f"Seconds for whole processes, on {os.cpu_count()} cores, with files in {work.parent}"
         )
-        reserve_warm_memory(work, 3 * GIB)
         reached = []
         for row in rows:
             measure(row, target, site.client_env(), options.rounds)
