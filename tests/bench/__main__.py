@@ -3,6 +3,7 @@
 import argparse
 import contextlib
 import os
+import random
 import signal
 import statistics
 import sys
@@ -77,10 +78,11 @@ def time_once(runner, source, target, env):
 
 
 def measure(row, target, env, rounds):
-    """The programs take turns, so that a noisy minute hurts all alike. A first round is dropped."""
+    """The programs take turns, so that a noisy minute hurts all alike. Their order is shuffled,
+    since each leaves the memory in its own state for the next. A first round is dropped."""
+    order = random.Random(0)
     for number in range(1 + rounds * row.repeats):
-        first = number % len(row.runners)
-        for runner in row.runners[first:] + row.runners[:first]:
+        for runner in order.sample(row.runners, len(row.runners)):
             time_once(runner, row.source, target, env)
             if number == 0:
                 runner.seconds, runner.cpu_seconds = [], []
@@ -153,7 +155,7 @@ def make_rows(big, small, target, site, ours, theirs, ssh, xroot):
     ]
     return [
         Row("encrypted", "2 GiB, encrypted and verified", big, 2.5, encrypted),
-        Row("clear", "2 GiB, clear and unverified", big, 1.8, clear),
+        Row("clear", "2 GiB, clear and unverified", big, 1.8, clear, repeats=2),
         Row("login", "1 kB, fetched by globus-url-copy", small, 3, login, repeats=8),
     ]
 
