@@ -62,9 +62,13 @@ static void close_stream(struct braid_stream *stream, const struct braid_error *
 		uv_close((uv_handle_t *)&stream->poll, on_closed);
 	uv_close((uv_handle_t *)&stream->timer, on_closed);
 	pthread_mutex_lock(&link->lock);
+	/* Before the peer can notice, so that the cause is known ahead of the peer's reaction. */
+	account_for_loss(stream, err);
 	bool reset = link->reset || (err && stream->phase == BRAID_OPEN);
 
 	pthread_mutex_unlock(&link->lock);
+	if (stream->phase == BRAID_SHAKING)
+		braid_transport_flush(&stream->transport);
 	if (stream->phase == BRAID_OPEN) {
 		if (!reset)
 			close_gently(stream->transport.fd);
@@ -73,7 +77,6 @@ static void close_stream(struct braid_stream *stream, const struct braid_error *
 	braid_transport_dispose(&stream->transport);
 
 	pthread_mutex_lock(&link->lock);
-	account_for_loss(stream, err);
 	LIST_REMOVE(stream, entry);
 	braid_task_retire(&stream->task, load_of(stream));
 	pthread_cond_broadcast(&link->quiet);

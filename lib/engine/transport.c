@@ -125,10 +125,10 @@ int braid_transport_handshake(struct braid_transport *transport, struct braid_er
 	transport->finished = result > 0;
 	if (result > 0 && transport->protection == BRAID_PROTECT_IDENTITY)
 		result = trade_flags(ssl, !was_finished);
-	int wait = SSL_get_error(ssl, result), rc = braid_transport_flush(transport);
-
-	if (result <= 0 && wait != SSL_ERROR_WANT_READ)
+	if (result <= 0 && SSL_get_error(ssl, result) != SSL_ERROR_WANT_READ)
 		return braid_tls_error(&transport->tls, err);
+	int rc = braid_transport_flush(transport);
+
 	if (rc < 0 && rc != -EAGAIN)
 		return braid_net_error(err, rc, "secure a data connection");
 	if (result <= 0)

@@ -35,7 +35,8 @@ struct braid_transport {
 int braid_transport_secure(struct braid_transport *transport, enum braid_protection protection,
 			   const struct braid_security *security, bool connected,
 			   struct braid_error *err);
-/* Returns 0 once data may flow, or -EAGAIN: wait to write if it is blocked, else to read. */
+/* Returns 0 once data may flow, or -EAGAIN: wait to write if it is blocked, else to read.
+ * After an error, a flush sends the alert. */
 int braid_transport_handshake(struct braid_transport *transport, struct braid_error *err);
 /* Closes the descriptor too. */
 void braid_transport_dispose(struct braid_transport *transport);
