@@ -1,6 +1,7 @@
 #include "endpoint.h"
 
 #include "engine/engine.h"
+#include "report.h"
 
 void context_init(struct context *context, const struct options *options)
 {
@@ -20,6 +21,12 @@ void context_dispose(struct context *context)
 bool context_warn_once(struct context *context, enum warning warning)
 {
 	return !(atomic_fetch_or(&context->warned, 1U << warning) & 1U << warning);
+}
+
+void context_warn_attributes(struct context *context)
+{
+	if (context_warn_once(context, WARN_ATTRIBUTES))
+		report_warning("some modes or times could not be set on the target");
 }
 
 void context_count(struct context *context, struct item *item, uint64_t moved)

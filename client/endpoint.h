@@ -26,6 +26,8 @@ void context_init(struct context *context, const struct options *options);
 void context_dispose(struct context *context);
 /* True the first time for each warning. */
 bool context_warn_once(struct context *context, enum warning warning);
+/* Says, once, that the target would not take a mode or a time. */
+void context_warn_attributes(struct context *context);
 /* Sets how much of an item counts as progress. */
 void context_count(struct context *context, struct item *item, uint64_t moved);
 

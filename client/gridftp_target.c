@@ -28,8 +28,7 @@ static int finish_attributes(struct gridftp *remote, int rc, struct braid_error 
 	rc = control_finish_all(&remote->control, rc, err);
 	if (rc != -ENOTSUP && rc != -EPERM)
 		return rc;
-	if (context_warn_once(remote->endpoint.context, WARN_ATTRIBUTES))
-		report_warning("some modes or times could not be set on the target");
+	context_warn_attributes(remote->endpoint.context);
 	return 0;
 }
 

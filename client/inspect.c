@@ -159,7 +159,7 @@ static int visit(void *arg, const struct braid_entry *entry, const struct braid_
 static void put_url(const struct braid_url *url)
 {
 	braid_put_printable(stdout, url->origin);
-	fputs(*url->origin && *url->path != '/' ? "/" : "", stdout);
+	fputs(braid_url_separator(url->origin, url->path), stdout);
 	braid_put_printable(stdout, url->path);
 }
 

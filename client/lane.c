@@ -93,7 +93,7 @@ int lane_copy(struct lane *lane, struct item *item, struct braid_error *err)
 	int rc, attempts = 0;
 
 	/* Small files must not wait under their hidden names for a large one. */
-	if (lane->group_count > 0 && item->size >= GROUP_BYTES && !S_ISLNK(item->mode))
+	if (lane->group_count > 0 && item->size >= GROUP_BYTES)
 		lane_commit(lane);
 	do {
 		rc = lane->target->ops->stage(lane->target, item, lane->source, err);
@@ -206,7 +206,7 @@ void job_drain(struct job *job)
 		pthread_join(job->lanes[--job->lanes_started].thread, NULL);
 }
 
-/* All lanes together keep to the streams of one link, which bounds their buffers. */
+/* Fewer lanes for many streams, so that all their buffers together stay bounded. */
 static unsigned lanes_for(const struct job *job)
 {
 	int streams = job->context->options->streams;

@@ -4,7 +4,6 @@
 #include <unistd.h>
 
 #include "local.h"
-#include "report.h"
 #include "store/file.h"
 #include "store/partial.h"
 #include "store/scan.h"
@@ -64,8 +63,7 @@ static int unless_unsupported(struct endpoint *self, int result)
 		return 0;
 	if (errno != EPERM && errno != ENOTSUP)
 		return braid_errno();
-	if (context_warn_once(self->context, WARN_ATTRIBUTES))
-		report_warning("some modes or times could not be set on the target");
+	context_warn_attributes(self->context);
 	return 0;
 }
 

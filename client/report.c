@@ -6,6 +6,7 @@
 
 #include "util.h"
 #include "wire/text.h"
+#include "wire/url.h"
 
 static struct {
 	pthread_mutex_t lock;
@@ -114,7 +115,7 @@ void report_error(const char *origin, const char *path, const struct braid_error
 	json_t *event = report_event("error");
 
 	origin = path ? origin : "";
-	const char *slash = *origin && *path != '/' ? "/" : "";
+	const char *slash = braid_url_separator(origin, path);
 
 	say(err->fault,
 	    (const char *[]){ origin, slash, path ? path : "", path ? ": " : "", side,
@@ -164,7 +165,7 @@ void report_set_text(json_t *event, const char *key, const char *prefix, const c
 {
 	if (!event || !text)
 		return;
-	const char *slash = *prefix && *text != '/' ? "/" : "";
+	const char *slash = braid_url_separator(prefix, text);
 	char *escaped = NULL, other_key[64];
 	size_t len;
 

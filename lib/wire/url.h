@@ -31,5 +31,11 @@ static inline bool braid_url_is_remote(const struct braid_url *url)
 	return url->host;
 }
 
+/* What goes between an origin and a path to make a URL again: "~/a" has lost its slash. */
+static inline const char *braid_url_separator(const char *origin, const char *path)
+{
+	return *origin && *path != '/' ? "/" : "";
+}
+
 /* Whether one login serves both. */
 bool braid_url_same_site(const struct braid_url *a, const struct braid_url *b);
