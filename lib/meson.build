@@ -1,8 +1,15 @@
-sched_sources = files('sched/policy.c', 'sched/ranges.c', 'sched/reorder.c', 'sched/stripe.c')
+sched_sources = files(
+  'sched/growth.c',
+  'sched/policy.c',
+  'sched/ranges.c',
+  'sched/reorder.c',
+  'sched/stripe.c',
+)
 
 # The installed library is the scheduler, which needs only libc.
 libbraid = shared_library('braid', sched_sources, version: meson.project_version(), install: true)
 install_headers(
+  'sched/growth.h',
   'sched/policy.h',
   'sched/ranges.h',
   'sched/reorder.h',
@@ -30,8 +37,13 @@ core = declare_dependency(
     files(
       'error.c',
       'engine/channel.c',
+      'engine/gauge.c',
       'engine/link.c',
+      'engine/mux.c',
+      'engine/mux_receive.c',
+      'engine/mux_send.c',
       'engine/net.c',
+      'engine/pipe.c',
       'engine/receive.c',
       'engine/send.c',
       'engine/stream.c',
@@ -61,6 +73,7 @@ core = declare_dependency(
       'store/partial.c',
       'store/scan.c',
       'wire/address.c',
+      'wire/codec.c',
       'wire/facts.c',
       'wire/framing.c',
       'wire/ftp.c',

@@ -8,12 +8,28 @@
 #define BRAID_KIB ((size_t)1024)
 #define BRAID_MIB (1024 * BRAID_KIB)
 
-static inline uint64_t braid_now_us(void)
+/* The struct that holds a member. */
+#define BRAID_OWNER(pointer, type, member) ((type *)((char *)(pointer)-offsetof(type, member)))
+
+static inline uint64_t braid_clock_us(clockid_t clock)
 {
 	struct timespec now;
 
-	clock_gettime(CLOCK_MONOTONIC, &now);
+	clock_gettime(clock, &now);
 	return (uint64_t)now.tv_sec * 1000000 + (uint64_t)now.tv_nsec / 1000;
+}
+
+static inline uint64_t braid_now_us(void)
+{
+	return braid_clock_us(CLOCK_MONOTONIC);
+}
+
+/* On CLOCK_MONOTONIC. */
+static inline struct timespec braid_deadline(int timeout_ms)
+{
+	uint64_t us = braid_now_us() + (uint64_t)timeout_ms * 1000;
+
+	return (struct timespec){ (time_t)(us / 1000000), (long)(us % 1000000) * 1000 };
 }
 
 static inline uint64_t braid_now_ms(void)

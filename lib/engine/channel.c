@@ -5,12 +5,14 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "engine/gauge.h"
 #include "engine/worker.h"
 #include "store/crc64.h"
 #include "store/file.h"
 
 #define SEND_RING (2 * BRAID_MIB)
 #define RECEIVE_RING (16 * BRAID_MIB)
+#define RECALL_STEP (32 * BRAID_MIB)
 #define WRITE_BACK_STEP (16 * BRAID_MIB)
 
 int braid_channel_prepare(struct braid_channel *channel, bool receiving)
@@ -79,20 +81,30 @@ int braid_channel_read(struct braid_channel *channel, uint64_t offset, void *dat
 		pthread_mutex_lock(&channel->lock);
 		braid_reorder_read(&channel->ring, data, len);
 		pthread_mutex_unlock(&channel->lock);
+		return 0;
 	}
-	for (size_t done = 0; !channel->fill && done < len;) {
-		ssize_t got =
-			pread(channel->fd, (char *)data + done, len - done, (off_t)(offset + done));
+	braid_storage_enter();
+	int rc = braid_file_read(channel->fd, data, len, offset, err);
 
-		if (got < 0)
-			return braid_file_error(err, braid_errno(), "read the file");
-		if (got == 0)
-			return braid_fail(err, BRAID_FAULT_INTEGRITY, ESTALE,
-					  "the file changed while it was read");
-		done += (size_t)got;
+	braid_storage_leave();
+	return rc;
+}
+
+int braid_channel_recall(struct braid_channel *channel, struct braid_ranges *kept,
+			 struct braid_error *err)
+{
+	uint8_t *buffer = malloc(BRAID_CHUNK);
+	int rc = buffer ? 0 : braid_no_memory(err);
+
+	for (size_t done = 0; rc == 0 && kept->count > 0 && done < RECALL_STEP; done += BRAID_CHUNK) {
+		struct braid_range piece = braid_ranges_take(kept, BRAID_CHUNK);
+
+		rc = braid_channel_read(channel, piece.start, buffer, piece.end - piece.start, err);
+		if (rc == 0)
+			add_term(channel, piece.start, buffer, piece.end - piece.start);
 	}
-	add_term(channel, offset, data, len);
-	return 0;
+	free(buffer);
+	return rc;
 }
 
 uint64_t braid_channel_room(struct braid_channel *channel, uint64_t offset)
@@ -131,6 +143,41 @@ static int claim(struct braid_channel *channel, struct braid_range *range, bool 
 	return bookkeeping_error(err, rc);
 }
 
+typedef int fresh_fn(struct braid_channel *channel, uint64_t offset, const uint8_t *data, size_t len,
+		     struct braid_error *err);
+
+/* Claims each stretch of the bytes that nobody has, and acts on it. */
+static int each_fresh(struct braid_channel *channel, uint64_t offset, const uint8_t *data, size_t len,
+		      fresh_fn *act, struct braid_error *err)
+{
+	int rc = 0;
+
+	for (uint64_t at = offset, end = offset + len; at < end && rc == 0;) {
+		struct braid_range fresh = { at, end };
+
+		rc = claim(channel, &fresh, false, err);
+		if (rc == 0 && fresh.start < fresh.end)
+			rc = act(channel, fresh.start, data ? data + (fresh.start - offset) : NULL,
+				 fresh.end - fresh.start, err);
+		at = fresh.end;
+	}
+	return rc;
+}
+
+static int count_claimed(struct braid_channel *channel, uint64_t offset, const uint8_t *data,
+			 size_t len, struct braid_error *err)
+{
+	add_term(channel, offset, data, len);
+	channel->moved += len;
+	return 0;
+}
+
+int braid_channel_count_sent(struct braid_channel *channel, uint64_t offset, const uint8_t *data,
+			     size_t len, struct braid_error *err)
+{
+	return each_fresh(channel, offset, data, len, count_claimed, err);
+}
+
 /* data is NULL if the bytes are in the file already. */
 static int store_claimed(struct braid_channel *channel, uint64_t offset, const uint8_t *data,
 			 size_t len, struct braid_error *err)
@@ -139,8 +186,11 @@ static int store_claimed(struct braid_channel *channel, uint64_t offset, const u
 
 	if (data)
 		add_term(channel, offset, data, len);
-	if (data && !channel->drain)
+	if (data && !channel->drain) {
+		braid_storage_enter();
 		rc = braid_file_write(channel->fd, data, len, (int64_t)offset);
+		braid_storage_leave();
+	}
 	if (rc < 0)
 		return braid_file_error(err, rc, "write the file");
 	pthread_mutex_lock(&channel->lock);
@@ -156,18 +206,7 @@ static int store_claimed(struct braid_channel *channel, uint64_t offset, const u
 int braid_channel_store(struct braid_channel *channel, uint64_t offset, const uint8_t *data,
 			size_t len, struct braid_error *err)
 {
-	int rc = 0;
-
-	for (uint64_t at = offset, end = offset + len; at < end && rc == 0;) {
-		struct braid_range fresh = { at, end };
-
-		rc = claim(channel, &fresh, false, err);
-		if (rc == 0 && fresh.start < fresh.end)
-			rc = store_claimed(channel, fresh.start, data + (fresh.start - offset),
-					   fresh.end - fresh.start, err);
-		at = fresh.end;
-	}
-	return rc;
+	return each_fresh(channel, offset, data, len, store_claimed, err);
 }
 
 int braid_channel_store_pipe(struct braid_channel *channel, uint64_t offset, int pipe, size_t len,
@@ -180,8 +219,11 @@ int braid_channel_store_pipe(struct braid_channel *channel, uint64_t offset, int
 
 	while (claimed && done < len) {
 		off_t at = (off_t)(offset + done);
+
+		braid_storage_enter();
 		ssize_t moved = splice(pipe, NULL, channel->fd, &at, len - done, 0);
 
+		braid_storage_leave();
 		if (moved <= 0) { /* a plain write either works or says why not */
 			channel->copies = true;
 			break;

@@ -2,7 +2,9 @@
  * write directly at any offset, or functions of the caller, which see the bytes in order. */
 #pragma once
 #include <pthread.h>
+#include <semaphore.h>
 #include <stdatomic.h>
+#include <sys/queue.h>
 #include <sys/types.h>
 
 #include "error.h"
@@ -25,12 +27,16 @@ struct braid_channel {
 	/* To send: the file's ranges to send. To receive: those that are there already, which then
 	 * grow by what is stored. The channel owns the set. */
 	struct braid_ranges ranges;
+	/* On a braid/1 link: */
+	uint32_t number;
+	sem_t *bell;
+	_Atomic uint64_t goal;
 
-	_Atomic uint64_t moved; /* payload bytes so far */
+	_Atomic uint64_t moved; /* payload bytes so far, each counted once */
 
 	/* The rest is the engine's. */
 	pthread_mutex_t lock;	     /* over ranges, claimed and ring */
-	struct braid_ranges claimed; /* stored, or being written by some stream */
+	struct braid_ranges claimed; /* sent or stored, or in some stream's hands */
 	struct braid_reorder ring;
 	uint8_t *staging; /* what fill writes into */
 	struct braid_flow flow;
@@ -38,12 +44,23 @@ struct braid_channel {
 	atomic_bool copies; /* its bytes must pass through memory: no sendfile, no splice */
 	_Atomic uint64_t terms;
 	uint64_t written_back;
+	/* Under a braid/1 link's lock: */
+	LIST_ENTRY(braid_channel) entry;
+	unsigned busy; /* workers that are using it */
+	bool sending, failure;
+	struct braid_error error;
 };
 
 void braid_channel_dispose(struct braid_channel *channel);
 
 /* Adds what has been stored so far to *set. May be called during the transfer. */
 int braid_channel_stored(struct braid_channel *channel, struct braid_ranges *set);
+/* Adds some bytes of the file that will not be moved to the digest, and takes them out of *kept.
+ * May be called during the transfer. */
+int braid_channel_recall(struct braid_channel *channel, struct braid_ranges *kept,
+			 struct braid_error *err);
+/* Starts the device on what was stored, so that the flush at the end has little left to do. */
+void braid_channel_write_back(struct braid_channel *channel);
 /* After the transfer: one past the last byte, and the CRC-64 of all the bytes before that. */
 uint64_t braid_channel_size(const struct braid_channel *channel);
 uint64_t braid_channel_crc64(const struct braid_channel *channel);
@@ -56,6 +73,9 @@ int braid_channel_prepare(struct braid_channel *channel, bool receiving);
 /* Reads exactly len bytes. An ordered channel must be read in the order it was scheduled. */
 int braid_channel_read(struct braid_channel *channel, uint64_t offset, void *data, size_t len,
 		       struct braid_error *err);
+/* Counts bytes as sent, unless they were before. data is NULL if there is no digest. */
+int braid_channel_count_sent(struct braid_channel *channel, uint64_t offset, const uint8_t *data,
+			     size_t len, struct braid_error *err);
 /* How many bytes from offset can be stored now. */
 uint64_t braid_channel_room(struct braid_channel *channel, uint64_t offset);
 /* These drop whatever the channel has already. The second takes len bytes out of a pipe, even if
@@ -66,5 +86,3 @@ int braid_channel_store_pipe(struct braid_channel *channel, uint64_t offset, int
 			     uint8_t *buffer, struct braid_error *err);
 /* One call of fill or drain, if the ring allows it. Returns 1 if there was one, else 0. */
 int braid_channel_pump(struct braid_channel *channel, bool *at_end, struct braid_error *err);
-/* Starts the device on what was stored, so that the flush at the end has little left to do. */
-void braid_channel_write_back(struct braid_channel *channel);

@@ -25,44 +25,58 @@ void braid_link_fail(struct braid_link *link, const struct braid_error *err)
 	braid_link_notify(link);
 }
 
-static int add_streams(struct braid_link *link, struct braid_error *err)
+int braid_link_listen(struct braid_link *link, struct braid_error *err)
+{
+	int fd = fcntl(link->config.listener, F_DUPFD_CLOEXEC, 0);
+	int rc = fd < 0 ? braid_errno()
+			: braid_stream_start(braid_stream_new(link, fd, BRAID_LISTENING), 0);
+
+	return braid_net_error(err, rc, "listen for data connections");
+}
+
+int braid_link_dial(struct braid_link *link, struct braid_error *err)
 {
 	const struct braid_link_config *config = &link->config;
+	int fd = braid_net_dial(&config->remote, &config->local);
+	struct braid_stream *stream = fd < 0 ? NULL : braid_stream_new(link, fd, BRAID_DIALLING);
+	int rc = 0;
 
-	if (config->listener >= 0) {
-		int fd = fcntl(config->listener, F_DUPFD_CLOEXEC, 0);
+	if (stream && *config->preface &&
+	    (rc = braid_transport_prime(&stream->transport, (struct braid_blob){ 0 }, true)) == 0)
+		rc = braid_transport_preface(&stream->transport, config->preface);
+	rc = fd < 0 ? fd : braid_stream_start(stream, rc);
+	return rc < 0 ? braid_stream_dial_error(link, rc, err) : 0;
+}
 
-		return braid_net_error(
-			err, fd < 0 ? braid_errno() : braid_stream_add(link, fd, BRAID_LISTENING),
-			"listen for data connections");
-	}
-	for (unsigned i = 0; i < config->streams; i++) {
-		int fd = braid_net_dial(&config->remote, &config->local);
-		int rc = fd < 0 ? fd : braid_stream_add(link, fd, BRAID_DIALLING);
+struct braid_link *braid_link_alloc(struct braid_engine *engine,
+				    const struct braid_link_config *config)
+{
+	struct braid_link *link = malloc(sizeof(*link));
 
-		if (rc < 0)
-			return braid_stream_dial_error(link, rc, err);
-	}
-	return 0;
+	if (link)
+		*link = (struct braid_link){ .engine = engine,
+					     .config = *config,
+					     .event_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK),
+					     .lock = PTHREAD_MUTEX_INITIALIZER,
+					     .quiet = PTHREAD_COND_INITIALIZER };
+	return link;
 }
 
 int braid_link_new(struct braid_link **out, struct braid_engine *engine,
 		   const struct braid_link_config *config, struct braid_error *err)
 {
-	struct braid_link *link = malloc(sizeof(*link));
+	struct braid_link *link = braid_link_alloc(engine, config);
 
 	if (!link)
 		return braid_no_memory(err);
-	*link = (struct braid_link){ .engine = engine,
-				     .config = *config,
-				     .event_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK),
-				     .lock = PTHREAD_MUTEX_INITIALIZER,
-				     .quiet = PTHREAD_COND_INITIALIZER };
 	if (!config->framing->header_len)
 		link->config.streams = 1;
-	int rc = link->event_fd < 0 ? braid_net_error(err, braid_errno(), "start a transfer")
-				    : add_streams(link, err);
+	int rc = link->event_fd < 0 ? braid_net_error(err, braid_errno(), "start a transfer") : 0;
 
+	if (rc == 0 && config->listener >= 0)
+		rc = braid_link_listen(link, err);
+	for (unsigned i = 0; rc == 0 && config->listener < 0 && i < link->config.streams; i++)
+		rc = braid_link_dial(link, err);
 	if (rc < 0)
 		braid_link_free(link);
 	else
@@ -94,6 +108,7 @@ void braid_link_free(struct braid_link *link)
 	while (!LIST_EMPTY(&link->streams))
 		pthread_cond_wait(&link->quiet, &link->lock);
 	pthread_mutex_unlock(&link->lock);
+	braid_mux_free(link->mux);
 	close(link->event_fd);
 	free(link);
 }

@@ -5,6 +5,7 @@
 
 #include "engine/channel.h"
 #include "engine/engine.h"
+#include "engine/gauge.h"
 #include "engine/net.h"
 #include "engine/transport.h"
 #include "wire/framing.h"
@@ -23,13 +24,16 @@ struct braid_link_config {
 	enum braid_policy policy;
 	enum braid_protection protection;
 	struct braid_security security;
+	struct braid_pace *pace; /* or NULL */
 
 	/* Streams come from a listening socket, which the link duplicates, */
 	int listener;
 	union braid_address only_from; /* zeroed for any host */
+	bool handed_over;	       /* by braid_net_hand_over, to that socket */
 	/* or, if that is -1, they are dialled. */
 	union braid_address remote, local;
 	unsigned streams;
+	char preface[64]; /* a command that each sends first, if it dials an FTP server */
 };
 
 struct braid_link;

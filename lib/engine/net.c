@@ -7,6 +7,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/ioctl.h>
+#include <sys/un.h>
 #include <unistd.h>
 
 #include "util.h"
@@ -160,6 +161,86 @@ int braid_net_local_address(int fd, union braid_address *address)
 	return 0;
 }
 
+/* One descriptor with some bytes, for sendmsg and recvmsg. */
+struct parcel {
+	struct msghdr message;
+	struct iovec bytes;
+	_Alignas(struct cmsghdr) char control[CMSG_SPACE(sizeof(int))];
+};
+
+static void parcel_init(struct parcel *parcel, const void *bytes, size_t len)
+{
+	*parcel = (struct parcel){ .message = { .msg_iov = &parcel->bytes,
+						.msg_iovlen = 1,
+						.msg_control = parcel->control,
+						.msg_controllen = CMSG_LEN(sizeof(int)) },
+				   .bytes = { (void *)bytes, len } };
+}
+
+static int handover_socket(const char *name, int (*attach)(int, const struct sockaddr *, socklen_t))
+{
+	struct sockaddr_un address = { .sun_family = AF_UNIX };
+	int fd = socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+
+	if (fd < 0)
+		return braid_errno();
+	snprintf(address.sun_path + 1, sizeof(address.sun_path) - 1, "braid/%s", name);
+	return attach(fd, (struct sockaddr *)&address, sizeof(address)) < 0 ? abandon(fd) : fd;
+}
+
+static int bind_to(int fd, const struct sockaddr *address, socklen_t len)
+{
+	return bind(fd, address, len);
+}
+
+static int connect_to(int fd, const struct sockaddr *address, socklen_t len)
+{
+	setsockopt(fd, SOL_SOCKET, SO_SNDTIMEO, &(struct timeval){ .tv_sec = 10 },
+		   sizeof(struct timeval));
+	return connect(fd, address, len);
+}
+
+int braid_net_listen_for_handovers(const char *name)
+{
+	return handover_socket(name, bind_to);
+}
+
+int braid_net_hand_over(const char *name, int fd, const void *early, size_t len)
+{
+	int taker = handover_socket(name, connect_to);
+	struct parcel parcel;
+
+	if (taker < 0)
+		return taker;
+	parcel_init(&parcel, early, len);
+	struct cmsghdr *header = (struct cmsghdr *)parcel.control;
+
+	*header = (struct cmsghdr){ CMSG_LEN(sizeof(fd)), SOL_SOCKET, SCM_RIGHTS };
+	memcpy(CMSG_DATA(header), &fd, sizeof(fd));
+	return sendmsg(taker, &parcel.message, MSG_NOSIGNAL) < 0 ? abandon(taker) : close(taker);
+}
+
+int braid_net_take_over(int listener, void *early, size_t size, size_t *len)
+{
+	struct parcel parcel;
+	int fd, protocol = 0;
+
+	parcel_init(&parcel, early, size);
+	ssize_t got = recvmsg(listener, &parcel.message, MSG_DONTWAIT | MSG_CMSG_CLOEXEC);
+	const struct cmsghdr *header = got < 0 ? NULL : CMSG_FIRSTHDR(&parcel.message);
+
+	if (!header || header->cmsg_type != SCM_RIGHTS || header->cmsg_len != CMSG_LEN(sizeof(fd)))
+		return -EAGAIN;
+	memcpy(&fd, CMSG_DATA(header), sizeof(fd));
+	*len = (size_t)got;
+	/* Any local user can send a descriptor, and one that is no socket could block a worker. */
+	getsockopt(fd, SOL_SOCKET, SO_PROTOCOL, &protocol, &(socklen_t){ sizeof(protocol) });
+	if (protocol == IPPROTO_TCP)
+		return fd;
+	close(fd);
+	return -EAGAIN;
+}
+
 int braid_net_send(int fd, const void *data, size_t len, int timeout_ms)
 {
 	for (size_t done = 0; done < len;) {
@@ -224,6 +305,27 @@ uint32_t braid_net_rtt_us(int fd)
 	struct tcp_info info;
 
 	return read_info(fd, &info) ? info.tcpi_rtt : 0;
+}
+
+/* The last of the three numbers in such a file. */
+static uint64_t buffer_limit(const char *path)
+{
+	char text[80] = "";
+	FILE *file = fopen(path, "re");
+	const char *last = file && fgets(text, sizeof(text), file) ? strrchr(text, '\t') : NULL;
+	uint64_t limit = 0;
+
+	if (file)
+		fclose(file);
+	if (last++)
+		braid_scan_number(&last, 10, INT64_MAX, &limit);
+	return limit;
+}
+
+struct braid_buffer_limits braid_net_buffer_limits(void)
+{
+	return (struct braid_buffer_limits){ buffer_limit("/proc/sys/net/ipv4/tcp_wmem"),
+					     buffer_limit("/proc/sys/net/ipv4/tcp_rmem") };
 }
 
 void braid_net_limit_unsent(int fd, uint64_t bytes)

@@ -21,7 +21,7 @@ static void join(struct braid_stream *stream)
 static int finish_frame(struct braid_stream *stream)
 {
 	struct braid_link *link = stream->link;
-	const struct braid_frame *frame = &stream->turn.frame;
+	const struct braid_frame *frame = &stream->turn.in.frame;
 
 	if (!frame->ends_stream && !frame->has_count)
 		return BRAID_WANT_AGAIN;
@@ -41,7 +41,7 @@ static int no_input(struct braid_stream *stream, ssize_t got, struct braid_error
 	if (got == -EAGAIN)
 		return BRAID_WANT_READ;
 	if (got < 0)
-		return braid_stream_lost(err, (int)got);
+		return braid_stream_lost(stream, (int)got, err);
 	if (stream->link->config.framing->header_len)
 		return braid_fail(err, BRAID_FAULT_NETWORK, ECONNRESET,
 				  "a data connection closed before the end of its data");
@@ -50,14 +50,14 @@ static int no_input(struct braid_stream *stream, ssize_t got, struct braid_error
 
 static int begin_frame(struct braid_stream *stream, struct braid_error *err)
 {
-	struct braid_frame *frame = &stream->turn.frame;
-	int rc = stream->link->config.framing->decode(stream->turn.header, frame);
+	struct braid_frame *frame = &stream->turn.in.frame;
+	int rc = stream->link->config.framing->decode(stream->turn.in.header, frame);
 
 	if (rc == -EOVERFLOW)
 		return protocol_error(err, "a block lies past the largest possible offset");
 	if (rc < 0)
 		return protocol_error(err, "a block has the unknown descriptor 0x%02x",
-				      stream->turn.header[0]);
+				      stream->turn.in.header[0]);
 	if (frame->has_count && (frame->stream_count == 0 || frame->stream_count > UINT16_MAX))
 		return protocol_error(err, "a block announces %" PRIu64 " connections",
 				      frame->stream_count);
@@ -74,24 +74,34 @@ static int begin_frame(struct braid_stream *stream, struct braid_error *err)
 	return frame->closes ? BRAID_WANT_CLOSE : want;
 }
 
+ssize_t braid_stream_read_header(struct braid_stream *stream, size_t size)
+{
+	struct braid_cursor *in = &stream->turn.in;
+	ssize_t got = braid_transport_read(&stream->transport, in->header + in->header_len,
+					   size - in->header_len);
+
+	if (got > 0) {
+		stream->heard = true;
+		in->header_len = (in->header_len + (size_t)got) % size;
+	}
+	return got;
+}
+
 static int read_header(struct braid_stream *stream, struct braid_error *err)
 {
-	struct braid_turn *turn = &stream->turn;
+	struct braid_cursor *in = &stream->turn.in;
 	size_t size = stream->link->config.framing->header_len;
 
 	if (size == 0) {
-		turn->frame = (struct braid_frame){ .len = INT64_MAX, .ends_stream = true };
+		in->frame = (struct braid_frame){ .len = INT64_MAX, .ends_stream = true };
 		join(stream);
 		return BRAID_WANT_AGAIN;
 	}
-	ssize_t got = braid_transport_read(&stream->transport, turn->header + turn->header_len,
-					   size - turn->header_len);
+	ssize_t got = braid_stream_read_header(stream, size);
 
 	if (got <= 0)
 		return no_input(stream, got, err);
-	stream->heard = true;
-	turn->header_len = (turn->header_len + (size_t)got) % size;
-	return turn->header_len ? BRAID_WANT_AGAIN : begin_frame(stream, err);
+	return in->header_len ? BRAID_WANT_AGAIN : begin_frame(stream, err);
 }
 
 static ssize_t read_into_pipe(struct braid_stream *stream, size_t len)
@@ -102,36 +112,51 @@ static ssize_t read_into_pipe(struct braid_stream *stream, size_t len)
 	return got < 0 ? braid_errno() : got;
 }
 
+ssize_t braid_stream_read_payload(struct braid_stream *stream, struct braid_channel *channel,
+				  uint64_t len, int *stored, struct braid_error *err)
+{
+	struct braid_worker *worker = stream->task.worker;
+	bool splices = channel && !channel->copies && braid_transport_is_clear(&stream->transport);
+	ssize_t got = splices ? read_into_pipe(stream, MIN(len, BRAID_BLOCK_MAX))
+			      : braid_transport_read(&stream->transport, worker->chunk,
+						     MIN(len, BRAID_CHUNK));
+
+	if (got <= 0 || !channel)
+		return got;
+	uint64_t offset = channel->base + stream->turn.in.frame.offset;
+
+	*stored = splices ? braid_channel_store_pipe(channel, offset, worker->pipe[0], (size_t)got,
+						     worker->chunk, err)
+			  : braid_channel_store(channel, offset, worker->chunk, (size_t)got, err);
+	return got;
+}
+
 static int read_payload(struct braid_stream *stream, struct braid_channel *channel,
 			struct braid_error *err)
 {
-	struct braid_worker *worker = stream->task.worker;
-	struct braid_frame *frame = &stream->turn.frame;
+	struct braid_pace *pace = stream->link->config.pace;
+	struct braid_frame *frame = &stream->turn.in.frame;
 	uint64_t offset = channel->base + frame->offset;
 	uint64_t limit = channel->limit ? channel->limit : INT64_MAX;
-	bool splices = !channel->copies && braid_transport_is_clear(&stream->transport);
-	uint64_t room = braid_channel_room(channel, offset);
+	uint64_t room = braid_channel_room(channel, offset), paced = braid_pace_allowance(pace);
 	/* At the limit, one more byte is read to tell the end of a stream from too much data. */
 	uint64_t allowed = offset < limit ? limit - offset : 1;
-	size_t len = MIN(MIN(frame->len, room), MIN(allowed, splices ? BRAID_MIB : BRAID_CHUNK));
+	int stored = 0;
 
-	if (len == 0)
-		return BRAID_WANT_WAKE;
-	splices &= offset < limit;
-	ssize_t got = splices ? read_into_pipe(stream, len)
-			      : braid_transport_read(&stream->transport, worker->chunk, len);
+	if (room == 0 || paced == 0)
+		return room ? BRAID_WANT_TICK : BRAID_WANT_WAKE;
+	ssize_t got = braid_stream_read_payload(stream, offset < limit ? channel : NULL,
+						MIN(MIN(frame->len, room), MIN(allowed, paced)),
+						&stored, err);
 
 	if (got <= 0)
 		return no_input(stream, got, err);
 	if (offset >= limit)
 		return braid_fail(err, BRAID_FAULT_INTEGRITY, ESTALE,
 				  "data came past the expected end, at byte %" PRIu64, offset);
-	int rc = splices ? braid_channel_store_pipe(channel, offset, worker->pipe[0], (size_t)got,
-						    worker->chunk, err)
-			 : braid_channel_store(channel, offset, worker->chunk, (size_t)got, err);
-
-	if (rc < 0)
-		return rc;
+	if (stored < 0)
+		return stored;
+	braid_pace_spend(pace, (uint64_t)got);
 	if (channel->drain)
 		braid_link_notify(stream->link);
 	frame->offset += (uint64_t)got;
@@ -142,6 +167,6 @@ static int read_payload(struct braid_stream *stream, struct braid_channel *chann
 int braid_stream_receive(struct braid_stream *stream, struct braid_channel *channel,
 			 struct braid_error *err)
 {
-	return stream->turn.frame.len > 0 ? read_payload(stream, channel, err)
+	return stream->turn.in.frame.len > 0 ? read_payload(stream, channel, err)
 					  : read_header(stream, err);
 }

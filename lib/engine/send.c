@@ -5,17 +5,15 @@
 
 #include "engine/stream.h"
 
-#define BLOCK_MAX BRAID_MIB
 #define BLOCK_ALIGN (4 * BRAID_KIB) /* the receiver then writes whole pages */
 
-/* Returns AGAIN once the stream has an allowance, or what to wait for until it can have one. */
-static enum braid_want ask_policy(struct braid_stream *stream)
+int braid_stream_ask_policy(struct braid_stream *stream, enum braid_policy policy)
 {
 	int fd = stream->transport.fd;
 	struct braid_sample sample;
 
 	braid_net_sample(fd, &sample);
-	struct braid_grant grant = braid_policy_grant(stream->link->config.policy, &sample);
+	struct braid_grant grant = braid_policy_grant(policy, &sample);
 	uint64_t in_flight = sample.queued - sample.unsent;
 
 	if (grant.bytes > 0) {
@@ -30,67 +28,76 @@ static enum braid_want ask_policy(struct braid_stream *stream)
 	return BRAID_WANT_WRITE;
 }
 
-static int write_out(struct braid_stream *stream, uint8_t *payload, size_t len, bool more,
-		     struct braid_error *err)
+int braid_stream_write(struct braid_stream *stream, size_t len, bool more, struct braid_error *err)
 {
-	size_t header_len = stream->turn.header_len;
+	size_t header_len = stream->turn.out.header_len;
+	uint8_t *start = stream->task.worker->chunk - header_len;
 
-	memcpy(payload - header_len, stream->turn.header, header_len);
-	stream->turn.header_len = 0;
-	int rc = braid_transport_write(&stream->transport, payload - header_len, header_len + len,
-				       more);
+	memcpy(start, stream->turn.out.header, header_len);
+	stream->turn.out.header_len = 0;
+	int rc = braid_transport_write(&stream->transport, start, header_len + len, more);
 
-	return rc < 0 ? braid_stream_lost(err, rc) : BRAID_WANT_AGAIN;
+	return rc < 0 ? braid_stream_lost(stream, rc, err) : BRAID_WANT_AGAIN;
 }
 
-static void count_sent(struct braid_stream *stream, struct braid_channel *channel, size_t len)
+static int count_sent(struct braid_stream *stream, struct braid_channel *channel, const uint8_t *data,
+		      size_t len, struct braid_error *err)
 {
-	stream->turn.frame.offset += len;
-	stream->turn.frame.len -= len;
-	channel->moved += len;
+	struct braid_frame *frame = &stream->turn.out.frame;
+	int rc = braid_channel_count_sent(channel, channel->base + frame->offset, data, len, err);
+
+	frame->offset += len;
+	frame->len -= len;
+	return rc < 0 ? rc : BRAID_WANT_AGAIN;
+}
+
+/* Sends len bytes that have been read into the chunk. */
+static int send_chunk(struct braid_stream *stream, struct braid_channel *channel, size_t len,
+		      struct braid_error *err)
+{
+	int rc = count_sent(stream, channel, stream->task.worker->chunk, len, err);
+
+	return rc < 0 ? rc : braid_stream_write(stream, len, false, err);
 }
 
 static int send_copy(struct braid_stream *stream, struct braid_channel *channel,
 		     struct braid_error *err)
 {
-	const struct braid_frame *frame = &stream->turn.frame;
-	uint8_t *chunk = stream->task.worker->chunk;
+	const struct braid_frame *frame = &stream->turn.out.frame;
 	size_t len = MIN(frame->len, BRAID_CHUNK);
-	int rc = braid_channel_read(channel, channel->base + frame->offset, chunk, len, err);
+	int rc = braid_channel_read(channel, channel->base + frame->offset,
+				    stream->task.worker->chunk, len, err);
 
-	if (rc < 0)
-		return rc;
-	count_sent(stream, channel, len);
-	return write_out(stream, chunk, len, false, err);
+	return rc < 0 ? rc : send_chunk(stream, channel, len, err);
 }
 
-static int send_payload(struct braid_stream *stream, struct braid_channel *channel,
+int braid_stream_send_payload(struct braid_stream *stream, struct braid_channel *channel,
 			struct braid_error *err)
 {
 	if (channel->copies || !braid_transport_is_clear(&stream->transport))
 		return send_copy(stream, channel, err);
-	if (stream->turn.header_len)
-		return write_out(stream, stream->task.worker->chunk, 0, true, err);
-	off_t offset = (off_t)(channel->base + stream->turn.frame.offset);
-	ssize_t sent = sendfile(stream->transport.fd, channel->fd, &offset, stream->turn.frame.len);
+	if (stream->turn.out.header_len)
+		return braid_stream_write(stream, 0, true, err);
+	off_t offset = (off_t)(channel->base + stream->turn.out.frame.offset);
+	ssize_t sent = sendfile(stream->transport.fd, channel->fd, &offset, stream->turn.out.frame.len);
 
 	if (sent < 0 && errno == EAGAIN)
 		return BRAID_WANT_WRITE;
 	if (sent > 0)
-		count_sent(stream, channel, (size_t)sent);
-	else /* a read and a write either work, or say which of them failed */
-		channel->copies = true;
+		return count_sent(stream, channel, NULL, (size_t)sent, err);
+	/* A read and a write either work, or say which of them failed. */
+	channel->copies = true;
 	return BRAID_WANT_AGAIN;
 }
 
-static void begin_frame(struct braid_stream *stream, struct braid_frame frame)
+void braid_stream_begin_frame(struct braid_stream *stream, struct braid_frame frame)
 {
 	const struct braid_framing *framing = stream->link->config.framing;
 
-	stream->turn.frame = frame;
-	stream->turn.header_len = framing->header_len;
+	stream->turn.out.frame = frame;
+	stream->turn.out.header_len = framing->header_len;
 	if (framing->header_len)
-		framing->encode(&frame, stream->turn.header);
+		framing->encode(&frame, stream->turn.out.header);
 }
 
 /* The last stream to end tells the receiver how many ends to wait for. Needs the link's lock. */
@@ -99,7 +106,7 @@ static void begin_end(struct braid_stream *stream)
 	struct braid_tally *tally = &stream->link->tally;
 
 	stream->turn.joined = true;
-	begin_frame(stream, (struct braid_frame){ .ends_stream = true,
+	braid_stream_begin_frame(stream, (struct braid_frame){ .ends_stream = true,
 						  .has_count = ++tally->joined == tally->expected,
 						  .stream_count = tally->expected });
 }
@@ -109,7 +116,8 @@ static int take_block(struct braid_stream *stream, struct braid_channel *channel
 {
 	struct braid_link *link = stream->link;
 	uint8_t *chunk = stream->task.worker->chunk;
-	uint64_t most = MIN(stream->turn.allowance, channel->fill ? BRAID_CHUNK : BLOCK_MAX);
+	uint64_t paced = braid_pace_allowance(link->config.pace);
+	uint64_t most = MIN(MIN(stream->turn.allowance, paced), channel->fill ? BRAID_CHUNK : BRAID_BLOCK_MAX);
 	struct braid_block block = { 0 };
 	int want = BRAID_WANT_AGAIN;
 
@@ -122,20 +130,20 @@ static int take_block(struct braid_stream *stream, struct braid_channel *channel
 		braid_channel_read(channel, block.offset, chunk, block.len, err);
 	pthread_mutex_unlock(&link->lock);
 
-	if (stream->turn.joined && stream->turn.header_len)
-		return write_out(stream, chunk, 0, false, err);
+	if (stream->turn.joined && stream->turn.out.header_len)
+		return braid_stream_write(stream, 0, false, err);
 	if (stream->turn.joined || want != BRAID_WANT_AGAIN)
 		return want;
 	if (block.len == 0)
-		return (int)ask_policy(stream);
+		return paced ? braid_stream_ask_policy(stream, link->config.policy) : BRAID_WANT_TICK;
+	braid_pace_spend(link->config.pace, block.len);
 	stream->turn.allowance -= block.len;
-	begin_frame(stream, (struct braid_frame){ .offset = block.offset - channel->base,
+	braid_stream_begin_frame(stream, (struct braid_frame){ .offset = block.offset - channel->base,
 						  .len = block.len });
 	if (!channel->fill)
-		return send_payload(stream, channel, err);
+		return braid_stream_send_payload(stream, channel, err);
 	braid_link_notify(link); /* the ring has room again */
-	count_sent(stream, channel, block.len);
-	return write_out(stream, chunk, block.len, false, err);
+	return send_chunk(stream, channel, block.len, err);
 }
 
 static int end_stream(struct braid_stream *stream, struct braid_error *err)
@@ -145,7 +153,7 @@ static int end_stream(struct braid_stream *stream, struct braid_error *err)
 	if (!link->config.framing->header_len) {
 		braid_net_reset_on_close(stream->transport.fd, false);
 		if (shutdown(stream->transport.fd, SHUT_WR) < 0)
-			return braid_stream_lost(err, braid_errno());
+			return braid_stream_lost(stream, braid_errno(), err);
 	}
 	stream->turn.ended = true;
 	pthread_mutex_lock(&link->lock);
@@ -155,23 +163,32 @@ static int end_stream(struct braid_stream *stream, struct braid_error *err)
 	return BRAID_WANT_WAKE;
 }
 
-int braid_stream_send(struct braid_stream *stream, struct braid_channel *channel,
-		      struct braid_error *err)
+int braid_stream_flush(struct braid_stream *stream, struct braid_error *err)
 {
 	if (stream->throttled) {
 		/* A connection that was reset never drains, and nothing else would notice. */
 		int lost = braid_net_pending_error(stream->transport.fd);
 
 		if (lost < 0)
-			return braid_stream_lost(err, lost);
+			return braid_stream_lost(stream, lost, err);
 		braid_net_limit_unsent(stream->transport.fd, 0);
 		stream->throttled = false;
 	}
 	int rc = braid_transport_flush(&stream->transport);
 
 	if (rc < 0)
-		return rc == -EAGAIN ? BRAID_WANT_WRITE : braid_stream_lost(err, rc);
-	if (stream->turn.frame.len > 0)
-		return send_payload(stream, channel, err);
+		return rc == -EAGAIN ? BRAID_WANT_WRITE : braid_stream_lost(stream, rc, err);
+	return BRAID_WANT_AGAIN;
+}
+
+int braid_stream_send(struct braid_stream *stream, struct braid_channel *channel,
+		      struct braid_error *err)
+{
+	int want = braid_stream_flush(stream, err);
+
+	if (want != BRAID_WANT_AGAIN)
+		return want;
+	if (stream->turn.out.frame.len > 0)
+		return braid_stream_send_payload(stream, channel, err);
 	return stream->turn.joined ? end_stream(stream, err) : take_block(stream, channel, err);
 }

@@ -13,8 +13,17 @@ static unsigned load_of(const struct braid_stream *stream)
 	return stream->phase != BRAID_LISTENING;
 }
 
-int braid_stream_lost(struct braid_error *err, int rc)
+int braid_stream_lost(const struct braid_stream *stream, int rc, struct braid_error *err)
 {
+	const char *refusal = braid_transport_refusal(&stream->transport);
+
+	if (refusal)
+		return braid_fail(err, strncmp(refusal, "530", 3) == 0 ? BRAID_FAULT_CREDENTIALS
+								       : BRAID_FAULT_NETWORK,
+				  EACCES, "the server says: %s", refusal);
+	if (stream->link->mux)
+		return braid_fail(err, BRAID_FAULT_NETWORK, ECONNRESET, "the connection was lost: %s",
+				  rc == -EBADMSG ? "a record was damaged" : strerror(-rc));
 	if (rc == -EBADMSG)
 		return braid_fail(err, BRAID_FAULT_INTEGRITY, EBADMSG,
 				  "a data connection brought a TLS alert or a damaged record");
@@ -46,6 +55,8 @@ static void account_for_loss(struct braid_stream *stream, const struct braid_err
 	struct braid_link *link = stream->link;
 
 	link->stream_count -= load_of(stream);
+	if (link->mux)
+		return;
 	/* Anyone can connect to a data port, so a stranger's failure is not the transfer's. But
 	 * junk on the only connection there is must be the peer's. */
 	if (err && (stream->proved || (stream->heard && link->stream_count == 0)))
@@ -61,6 +72,8 @@ static void close_stream(struct braid_stream *stream, const struct braid_error *
 	if (stream->handles == 2)
 		uv_close((uv_handle_t *)&stream->poll, on_closed);
 	uv_close((uv_handle_t *)&stream->timer, on_closed);
+	if (link->mux && err)
+		braid_mux_lose(stream, err);
 	pthread_mutex_lock(&link->lock);
 	/* Before the peer can notice, so that the cause is known ahead of the peer's reaction. */
 	account_for_loss(stream, err);
@@ -87,8 +100,12 @@ static int accept_streams(struct braid_stream *listener, struct braid_error *err
 {
 	struct braid_link *link = listener->link;
 	const union braid_address *only = &link->config.only_from;
-	union braid_address peer;
-	int fd = braid_net_accept(listener->transport.fd, &peer);
+	uint8_t *chunk = listener->task.worker->chunk;
+	struct braid_blob early = { chunk, 0 };
+	union braid_address peer = { 0 };
+	int fd = link->config.handed_over
+			 ? braid_net_take_over(listener->transport.fd, chunk, BRAID_CHUNK, &early.len)
+			 : braid_net_accept(listener->transport.fd, &peer);
 
 	if (fd == -EMFILE || fd == -ENFILE || fd == -ENOMEM || fd == -ENOBUFS)
 		return braid_net_error(err, fd, "accept a data connection");
@@ -102,7 +119,9 @@ static int accept_streams(struct braid_stream *listener, struct braid_error *err
 		close(fd);
 		return BRAID_WANT_AGAIN;
 	}
-	int rc = braid_stream_add(link, fd, BRAID_SHAKING);
+	struct braid_stream *stream = braid_stream_new(link, fd, BRAID_SHAKING);
+	int rc = braid_stream_start(
+		stream, stream ? braid_transport_prime(&stream->transport, early, false) : 0);
 
 	return rc < 0 ? braid_net_error(err, rc, "accept a data connection") : BRAID_WANT_AGAIN;
 }
@@ -159,7 +178,7 @@ static int shake_hands(struct braid_stream *stream, struct braid_error *err)
 		return braid_transport_is_blocked(&stream->transport) ? BRAID_WANT_WRITE
 								      : BRAID_WANT_READ;
 	if (rc < 0)
-		return rc;
+		return braid_transport_refusal(&stream->transport) ? braid_stream_lost(stream, rc, err) : rc;
 	pthread_mutex_lock(&link->lock);
 	bool surplus = bare && link->connected;
 
@@ -172,6 +191,8 @@ static int shake_hands(struct braid_stream *stream, struct braid_error *err)
 	stream->proved |= bare || link->config.protection != BRAID_PROTECT_NONE;
 	if (bare && link->config.sending)
 		braid_net_reset_on_close(stream->transport.fd, true);
+	if (link->mux)
+		braid_mux_join(stream);
 	braid_link_notify(link);
 	return BRAID_WANT_AGAIN;
 }
@@ -224,7 +245,7 @@ static int step(struct braid_stream *stream, struct braid_error *err)
 	case BRAID_SHAKING:
 		return shake_hands(stream, err);
 	default:
-		return move_data(stream, err);
+		return stream->link->mux ? braid_mux_step(stream, err) : move_data(stream, err);
 	}
 }
 
@@ -236,6 +257,7 @@ static void on_poll(uv_poll_t *poll, int status, int events)
 
 	if (status < 0) /* libuv has stopped polling; the next call on the socket tells why */
 		stream->events = 0;
+	stream->ready |= status < 0 ? UV_READABLE | UV_WRITABLE : events;
 	run(&stream->task);
 }
 
@@ -244,21 +266,20 @@ static void on_tick(uv_timer_t *timer)
 	run(timer->data);
 }
 
-static void wait_for(struct braid_stream *stream, enum braid_want want)
+static void wait_for(struct braid_stream *stream, int want)
 {
-	int events = want == BRAID_WANT_READ	? UV_READABLE
-		     : want == BRAID_WANT_WRITE ? UV_WRITABLE
-						: 0;
+	int events = (want & BRAID_WANT_READ ? UV_READABLE : 0) |
+		     (want & BRAID_WANT_WRITE ? UV_WRITABLE : 0);
+	unsigned wake_ms = want & BRAID_WANT_TICK ? 1 : stream->duplex.wake_ms;
 
-	if (want == BRAID_WANT_AGAIN) {
+	if (want & BRAID_WANT_AGAIN)
 		braid_task_wake(&stream->task);
-		return;
-	}
-	if (want == BRAID_WANT_TICK)
-		uv_timer_start(&stream->timer, on_tick, 1, 0);
-	if (events != stream->events)
+	else if (wake_ms)
+		uv_timer_start(&stream->timer, on_tick, wake_ms, 0);
+	if (want != BRAID_WANT_AGAIN && events != stream->events) {
 		uv_poll_start(&stream->poll, events, on_poll);
-	stream->events = events;
+		stream->events = events;
+	}
 }
 
 static int attach(struct braid_stream *stream, struct braid_error *err)
@@ -288,30 +309,40 @@ static void run(struct braid_task *task)
 		want = stream->link->closing ? BRAID_WANT_CLOSE : BRAID_WANT_AGAIN;
 		pthread_mutex_unlock(&stream->link->lock);
 	}
-	for (int steps = 0; want == BRAID_WANT_AGAIN && steps < STEPS_PER_TURN; steps++)
+	for (int steps = 0; want > 0 && want & BRAID_WANT_AGAIN && steps < STEPS_PER_TURN; steps++)
 		want = step(stream, &err);
 	if (want < 0 || want == BRAID_WANT_CLOSE)
 		close_stream(stream, want < 0 ? &err : NULL);
 	else
-		wait_for(stream, (enum braid_want)want);
+		wait_for(stream, want);
 }
 
-int braid_stream_add(struct braid_link *link, int fd, enum braid_phase phase)
+struct braid_stream *braid_stream_new(struct braid_link *link, int fd, enum braid_phase phase)
 {
-	struct braid_stream *stream = malloc(sizeof(*stream));
-	int rc = -ENOMEM;
+	struct braid_stream *stream = calloc(1, sizeof(*stream));
 
-	if (stream) {
-		*stream = (struct braid_stream){ .task.run = run,
-						 .link = link,
-						 .phase = phase,
-						 .proved = phase != BRAID_SHAKING,
-						 .transport = { .fd = fd,
-								.sending = link->config.sending } };
-		rc = braid_task_assign(&stream->task, link->engine, load_of(stream));
-	}
-	if (rc < 0) {
+	if (!stream) {
 		close(fd);
+		return NULL;
+	}
+	stream->task.run = run;
+	stream->link = link;
+	stream->phase = phase;
+	stream->proved = phase != BRAID_SHAKING;
+	stream->transport.fd = fd;
+	return stream;
+}
+
+int braid_stream_start(struct braid_stream *stream, int rc)
+{
+	if (!stream)
+		return -ENOMEM;
+	struct braid_link *link = stream->link;
+
+	if (rc == 0)
+		rc = braid_task_assign(&stream->task, link->engine, load_of(stream));
+	if (rc < 0) {
+		braid_transport_dispose(&stream->transport);
 		free(stream);
 		return rc;
 	}

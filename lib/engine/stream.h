@@ -3,10 +3,15 @@
 #include "engine/link.h"
 #include "engine/worker.h"
 
+#define BRAID_BLOCK_MAX BRAID_MIB
+
+enum { BRAID_UNCONFIRMED_MAX = 512 };
+
 struct braid_link {
 	struct braid_engine *engine;
 	struct braid_link_config config;
 	int event_fd; /* wakes the owner */
+	struct braid_mux *mux; /* NULL under GridFTP's framings */
 
 	/* The owner's: */
 	uint64_t seen_moved, progress_ms;
@@ -34,6 +39,36 @@ struct braid_link {
 
 enum braid_phase { BRAID_LISTENING, BRAID_DIALLING, BRAID_SHAKING, BRAID_OPEN };
 
+/* A frame on its way in or out. */
+struct braid_cursor {
+	struct braid_frame frame; /* its offset and len move on with the payload */
+	uint8_t header[BRAID_FRAME_HEADER_MAX];
+	size_t header_len; /* read so far, or waiting to be written */
+};
+
+/* What a stream has under braid/1. Counts are of data frames. */
+struct braid_duplex {
+	/* Under the link's lock: */
+	bool open, secure, last_resort;
+	bool idle; /* it could send, and must be woken for that */
+	uint64_t sent, confirmed;
+	uint64_t late_until; /* others have had to send frames before this one again */
+	struct braid_sent {
+		uint32_t channel, len; /* len is 0 once it has been offered again */
+		uint64_t offset, sent_ms;
+	} unconfirmed[BRAID_UNCONFIRMED_MAX];
+
+	uint64_t received, reported, unreported_bytes, unreported_ms;
+	uint64_t heard_ms, signalled_ms;
+	bool full;	  /* it waits for the socket to take more */
+	unsigned wake_ms; /* how soon it must run again, come what may */
+};
+
+static inline struct braid_sent *braid_sent_at(struct braid_duplex *duplex, uint64_t count)
+{
+	return &duplex->unconfirmed[count % BRAID_UNCONFIRMED_MAX];
+}
+
 struct braid_stream {
 	struct braid_task task;
 	struct braid_link *link;
@@ -46,30 +81,48 @@ struct braid_stream {
 	uv_poll_t poll;
 	uv_timer_t timer;
 	int handles, events;
+	int ready; /* the events that have come, and have not been used up */
 
 	unsigned round;
 	struct braid_turn {
 		bool joined, ended;
-		struct braid_frame frame; /* its offset and len move on with the payload */
-		uint8_t header[BRAID_FRAME_HEADER_MAX];
-		size_t header_len; /* read so far, or waiting to be written */
+		struct braid_cursor in, out;
 		uint64_t allowance;
 	} turn;
 	bool throttled;
+	struct braid_duplex duplex;
 };
 
-/* What a stream waits for next. */
+/* What a stream waits for next. One that goes both ways may want several. */
 enum braid_want {
-	BRAID_WANT_WAKE,
-	BRAID_WANT_READ,
-	BRAID_WANT_WRITE,
-	BRAID_WANT_TICK,  /* a millisecond */
-	BRAID_WANT_AGAIN, /* it can go on, after the worker's other streams */
-	BRAID_WANT_CLOSE,
+	BRAID_WANT_WAKE = 0,
+	BRAID_WANT_READ = 1 << 0,
+	BRAID_WANT_WRITE = 1 << 1,
+	BRAID_WANT_TICK = 1 << 2,  /* a millisecond */
+	BRAID_WANT_AGAIN = 1 << 3, /* it can go on, after the worker's other streams */
+	BRAID_WANT_CLOSE = 1 << 4,
 };
 
-/* Adds a stream, which owns fd even if this fails. */
-int braid_stream_add(struct braid_link *link, int fd, enum braid_phase phase);
+/* The stream owns fd, which is closed if there is no memory for it. */
+struct braid_stream *braid_stream_new(struct braid_link *link, int fd, enum braid_phase phase);
+/* Hands a new stream to a worker, or frees it if rc is negative or that fails. Takes NULL. */
+int braid_stream_start(struct braid_stream *stream, int rc);
+
+/* What all framings do alike. Unless said otherwise, these return a want or an error. */
+int braid_stream_flush(struct braid_stream *stream, struct braid_error *err);
+/* AGAIN once the stream has an allowance. */
+int braid_stream_ask_policy(struct braid_stream *stream, enum braid_policy policy);
+void braid_stream_begin_frame(struct braid_stream *stream, struct braid_frame frame);
+/* Writes the frame's header, if it is waiting, and len bytes of the worker's chunk. */
+int braid_stream_write(struct braid_stream *stream, size_t len, bool more, struct braid_error *err);
+int braid_stream_send_payload(struct braid_stream *stream, struct braid_channel *channel,
+			      struct braid_error *err);
+/* These return as a read does. header_len is back at 0 once the header is whole. */
+ssize_t braid_stream_read_header(struct braid_stream *stream, size_t size);
+/* Reads up to len bytes of the frame into the channel, whose error goes to *stored and *err. With
+ * no channel they stay in the worker's chunk. */
+ssize_t braid_stream_read_payload(struct braid_stream *stream, struct braid_channel *channel,
+				  uint64_t len, int *stored, struct braid_error *err);
 
 /* One step on an open stream. Each returns a want, or an error. */
 int braid_stream_send(struct braid_stream *stream, struct braid_channel *channel,
@@ -78,7 +131,19 @@ int braid_stream_receive(struct braid_stream *stream, struct braid_channel *chan
 			 struct braid_error *err);
 /* The errors for a connection that could not be made, and for one that failed, with rc. */
 int braid_stream_dial_error(const struct braid_link *link, int rc, struct braid_error *err);
-int braid_stream_lost(struct braid_error *err, int rc);
+int braid_stream_lost(const struct braid_stream *stream, int rc, struct braid_error *err);
+
+/* A stream under braid/1 has opened, takes a step, or has failed. */
+void braid_mux_join(struct braid_stream *stream);
+int braid_mux_step(struct braid_stream *stream, struct braid_error *err);
+void braid_mux_lose(struct braid_stream *stream, const struct braid_error *err);
+void braid_mux_free(struct braid_mux *mux);
+
+/* Returns NULL without memory. */
+struct braid_link *braid_link_alloc(struct braid_engine *engine,
+				    const struct braid_link_config *config);
+int braid_link_listen(struct braid_link *link, struct braid_error *err);
+int braid_link_dial(struct braid_link *link, struct braid_error *err);
 
 void braid_link_notify(struct braid_link *link);
 /* These need the link's lock. */

@@ -6,6 +6,15 @@
 #include <unistd.h>
 
 #include "engine/worker.h"
+#include "wire/ftp.h"
+
+enum { NOISE_MAX = 65536 }; /* from a remote shell's start-up files */
+
+struct braid_greeting {
+	char line[1024];
+	size_t len, total;
+	bool refused;
+};
 
 /* Returns room for len more bytes, at the end. */
 static uint8_t *reserve(struct braid_bytes *buffer, size_t len)
@@ -22,15 +31,73 @@ static uint8_t *reserve(struct braid_bytes *buffer, size_t len)
 	return buffer->bytes + buffer->end;
 }
 
-static int keep(struct braid_transport *transport, const void *data, size_t len)
+static int keep(struct braid_bytes *buffer, const void *data, size_t len)
 {
-	uint8_t *room = reserve(&transport->out, len);
+	uint8_t *room = reserve(buffer, len);
 
 	if (!room)
 		return -ENOMEM;
 	memcpy(room, data, len);
-	transport->out.end += len;
+	buffer->end += len;
 	return 0;
+}
+
+int braid_transport_prime(struct braid_transport *transport, struct braid_blob early, bool greeted)
+{
+	if (greeted && !(transport->greeting = calloc(1, sizeof(*transport->greeting))))
+		return -ENOMEM;
+	return early.len ? keep(&transport->in, early.bytes, early.len) : 0;
+}
+
+int braid_transport_preface(struct braid_transport *transport, const char *text)
+{
+	return keep(&transport->out, text, strlen(text));
+}
+
+const char *braid_transport_refusal(const struct braid_transport *transport)
+{
+	return transport->greeting && transport->greeting->refused ? transport->greeting->line : NULL;
+}
+
+/* Reads a byte at a time, so as to take nothing of what follows. Returns as a read does. */
+static ssize_t await_greeting(struct braid_transport *transport)
+{
+	struct braid_greeting *greeting = transport->greeting;
+
+	while (!greeting->refused) {
+		char byte;
+		bool last;
+		ssize_t got = read(transport->fd, &byte, 1);
+
+		if (got <= 0)
+			return got < 0 ? braid_errno() : 0;
+		greeting->refused = ++greeting->total > NOISE_MAX;
+		if (byte != '\n' && byte != '\r' && greeting->len + 1 < sizeof(greeting->line))
+			greeting->line[greeting->len++] = byte;
+		greeting->line[greeting->len] = '\0';
+		if (byte != '\n')
+			continue;
+		int class = braid_ftp_reply_code(greeting->line, &last) / 100;
+
+		if (class == 2 && strstr(greeting->line, "braid")) {
+			free(greeting);
+			transport->greeting = NULL;
+			return 1;
+		}
+		greeting->refused |= class == 4 || class == 5;
+		greeting->len = 0;
+	}
+	return -ECONNREFUSED;
+}
+
+static ssize_t read_socket(struct braid_transport *transport, void *data, size_t len)
+{
+	ssize_t got = transport->greeting ? await_greeting(transport) : 1;
+
+	if (got <= 0)
+		return got;
+	got = read(transport->fd, data, len);
+	return got < 0 ? braid_errno() : got;
 }
 
 int braid_transport_flush(struct braid_transport *transport)
@@ -52,12 +119,36 @@ static BIO_METHOD *keeper;
 
 static int keeper_write(BIO *bio, const char *data, int len)
 {
-	return keep(BIO_get_data(bio), data, (size_t)len) < 0 ? -1 : len;
+	struct braid_transport *transport = BIO_get_data(bio);
+
+	return keep(&transport->out, data, (size_t)len) < 0 ? -1 : len;
+}
+
+static int keeper_read(BIO *bio, char *data, int len)
+{
+	struct braid_transport *transport = BIO_get_data(bio);
+	struct braid_bytes *early = &transport->in;
+	ssize_t got = (ssize_t)MIN((size_t)len, early->end - early->start);
+
+	if (got > 0) {
+		memcpy(data, early->bytes + early->start, (size_t)got);
+		early->start += (size_t)got;
+	} else {
+		got = read_socket(transport, data, (size_t)len);
+	}
+	BIO_clear_retry_flags(bio);
+	if (got == -EAGAIN)
+		BIO_set_retry_read(bio);
+	transport->at_end = got == 0;
+	errno = got < 0 ? (int)-got : 0;
+	return (int)MAX(got, -1);
 }
 
 static long keeper_control(BIO *bio, int command, long number, void *pointer)
 {
-	return command == BIO_CTRL_FLUSH;
+	const struct braid_transport *transport = BIO_get_data(bio);
+
+	return command == BIO_CTRL_FLUSH || (command == BIO_CTRL_EOF && transport->at_end);
 }
 
 static void define_keeper(void)
@@ -65,31 +156,73 @@ static void define_keeper(void)
 	keeper = BIO_meth_new(BIO_TYPE_SOURCE_SINK, "braid");
 	if (keeper) {
 		BIO_meth_set_write(keeper, keeper_write);
+		BIO_meth_set_read(keeper, keeper_read);
 		BIO_meth_set_ctrl(keeper, keeper_control);
 	}
+}
+
+static int attach_tls(struct braid_transport *transport)
+{
+	static pthread_once_t once = PTHREAD_ONCE_INIT;
+
+	pthread_once(&once, define_keeper);
+	BIO *bio = keeper ? BIO_new(keeper) : NULL;
+
+	if (!bio)
+		return -ENOMEM;
+	BIO_set_data(bio, transport);
+	SSL_set_bio(transport->tls.ssl, bio, bio);
+	return 0;
 }
 
 int braid_transport_secure(struct braid_transport *transport, enum braid_protection protection,
 			   const struct braid_security *security, bool connected,
 			   struct braid_error *err)
 {
-	static pthread_once_t once = PTHREAD_ONCE_INIT;
-
 	transport->protection = protection;
 	if (protection == BRAID_PROTECT_NONE)
 		return 0;
 	int rc = braid_tls_init(&transport->tls, security, connected, err);
 
-	if (rc < 0)
-		return rc;
+	return rc == 0 && attach_tls(transport) < 0 ? braid_no_memory(err) : rc;
+}
+
+static void free_records(struct braid_transport *transport)
+{
+	braid_records_free(transport->sealer);
+	braid_records_free(transport->opener);
+	transport->sealer = transport->opener = NULL;
+}
+
+/* Nothing was read ahead during the handshake, so whoever takes over misses no byte. */
+static void take_over(struct braid_transport *transport)
+{
 	SSL *ssl = transport->tls.ssl;
 
-	pthread_once(&once, define_keeper);
-	SSL_set_bio(ssl, BIO_new_fd(transport->fd, BIO_NOCLOSE), keeper ? BIO_new(keeper) : NULL);
-	if (!SSL_get_rbio(ssl) || !SSL_get_wbio(ssl))
-		return braid_no_memory(err);
-	BIO_set_data(SSL_get_wbio(ssl), transport);
-	return 0;
+	if (transport->protection == BRAID_PROTECT_PRIVATE) {
+		transport->sealer = braid_records_new(&transport->tls, true, BRAID_RECORDS_PER_KEY);
+		transport->opener = braid_records_new(&transport->tls, false, BRAID_RECORDS_PER_KEY);
+	}
+	if (transport->protection == BRAID_PROTECT_IDENTITY ||
+	    (transport->sealer && transport->opener)) {
+		braid_tls_dispose(&transport->tls);
+		return;
+	}
+	free_records(transport);
+	SSL_set_read_ahead(ssl, 1);
+	SSL_set_default_read_buffer_len(ssl, BRAID_CHUNK);
+	SSL_free_buffers(ssl); /* so that the next is of that size */
+}
+
+int braid_transport_adopt(struct braid_transport *transport, struct braid_tls *tls)
+{
+	transport->protection = BRAID_PROTECT_PRIVATE;
+	braid_tls_move(&transport->tls, tls);
+	int rc = attach_tls(transport);
+
+	if (rc == 0)
+		take_over(transport);
+	return rc;
 }
 
 /* PROT C ends its handshake with single bytes inside TLS: under TLS 1.3 a NUL from the acceptor,
@@ -133,24 +266,15 @@ int braid_transport_handshake(struct braid_transport *transport, struct braid_er
 		return braid_net_error(err, rc, "secure a data connection");
 	if (result <= 0)
 		return -EAGAIN;
-	/* Nothing was read ahead during the handshake, so whoever takes over misses no byte. */
-	if (transport->protection == BRAID_PROTECT_PRIVATE)
-		transport->records = braid_records_new(&transport->tls, transport->sending,
-						       BRAID_RECORDS_PER_KEY);
-	if (transport->protection == BRAID_PROTECT_IDENTITY || transport->records) {
-		braid_tls_dispose(&transport->tls);
-	} else if (!transport->sending) {
-		SSL_set_read_ahead(ssl, 1);
-		SSL_set_default_read_buffer_len(ssl, BRAID_CHUNK);
-		SSL_free_buffers(ssl); /* so that the next is of that size */
-	}
+	take_over(transport);
 	return 0;
 }
 
 void braid_transport_dispose(struct braid_transport *transport)
 {
 	braid_tls_dispose(&transport->tls);
-	braid_records_free(transport->records);
+	free_records(transport);
+	free(transport->greeting);
 	free(transport->out.bytes);
 	free(transport->in.bytes);
 	close(transport->fd);
@@ -158,10 +282,10 @@ void braid_transport_dispose(struct braid_transport *transport)
 
 static int encrypt_into_out(struct braid_transport *transport, const void *data, size_t len)
 {
-	if (!transport->records)
+	if (!transport->sealer)
 		return SSL_write(transport->tls.ssl, data, (int)len) > 0 ? 0 : -EPROTO;
 	uint8_t *room = reserve(&transport->out, braid_records_sealed_size(len));
-	ssize_t sealed = room ? braid_records_seal(transport->records, data, len, room) : -ENOMEM;
+	ssize_t sealed = room ? braid_records_seal(transport->sealer, data, len, room) : -ENOMEM;
 
 	if (sealed < 0)
 		return (int)sealed;
@@ -186,7 +310,7 @@ int braid_transport_write(struct braid_transport *transport, const void *data, s
 		return braid_errno();
 	size_t taken = sent < 0 ? 0 : (size_t)sent;
 
-	return taken < len ? keep(transport, (const uint8_t *)data + taken, len - taken) : 0;
+	return taken < len ? keep(&transport->out, (const uint8_t *)data + taken, len - taken) : 0;
 }
 
 static ssize_t read_with_openssl(SSL *ssl, uint8_t *data, size_t len)
@@ -229,10 +353,10 @@ static ssize_t await_record(struct braid_transport *transport)
 		in->end = held;
 		size_t wanted = BRAID_CHUNK + BRAID_RECORD_MAX - held;
 		uint8_t *room = reserve(in, wanted);
-		ssize_t got = room ? read(transport->fd, room, wanted) : -1;
+		ssize_t got = room ? read_socket(transport, room, wanted) : -ENOMEM;
 
 		if (got <= 0) /* an end within a record is no orderly one */
-			return got < 0 ? braid_errno() : held ? -ECONNRESET : 0;
+			return got < 0 ? got : held ? -ECONNRESET : 0;
 		in->end += (size_t)got;
 	}
 }
@@ -259,7 +383,7 @@ static ssize_t read_records(struct braid_transport *transport, uint8_t *data, si
 		uint8_t *record = transport->in.bytes + transport->in.start;
 		bool fits = (size_t)size <= len - total;
 		ssize_t got =
-			braid_records_open(transport->records, record,
+			braid_records_open(transport->opener, record,
 					   fits ? data + total : record + BRAID_RECORD_HEADER);
 
 		transport->in.start += (size_t)size;
@@ -274,11 +398,9 @@ static ssize_t read_records(struct braid_transport *transport, uint8_t *data, si
 
 ssize_t braid_transport_read(struct braid_transport *transport, void *data, size_t len)
 {
-	if (transport->records)
+	if (transport->opener)
 		return read_records(transport, data, len);
 	if (transport->tls.ssl)
 		return read_with_openssl(transport->tls.ssl, data, len);
-	ssize_t got = read(transport->fd, data, len);
-
-	return got < 0 ? braid_errno() : got;
+	return read_socket(transport, data, len);
 }

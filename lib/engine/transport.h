@@ -3,6 +3,7 @@
 #include <sys/types.h>
 
 #include "gsi/records.h"
+#include "wire/codec.h"
 
 enum braid_protection {
 	BRAID_PROTECT_NONE,	/* DCAU N */
@@ -17,19 +18,30 @@ struct braid_bytes {
 
 struct braid_transport {
 	int fd;
-	bool sending;
 	enum braid_protection protection;
 	/* The bytes are clear unless one of these two is in use: */
 	struct braid_tls tls;
-	struct braid_records *records;
+	struct braid_records *sealer, *opener; /* both or neither */
 	bool finished; /* the TLS handshake proper */
+	bool at_end; /* of the socket's input */
 	bool closed;   /* by a close_notify */
 
 	struct braid_bytes out; /* accepted and not yet written */
-	struct braid_bytes in;	/* records that have been read and not yet opened */
+	struct braid_bytes in;	/* read from the socket, and not yet opened */
 	const uint8_t *text;	/* what is left of a record that was opened within in */
 	size_t text_len;
+	struct braid_greeting *greeting; /* while one is awaited, or if it was a refusal */
 };
+
+/* Before anything else. early is what someone has read from the socket already. With greeted, lines
+ * come first, up to an FTP reply; unless that is a 2xx, reads then give -ECONNREFUSED. */
+int braid_transport_prime(struct braid_transport *transport, struct braid_blob early, bool greeted);
+/* That refusal, or NULL. */
+const char *braid_transport_refusal(const struct braid_transport *transport);
+/* Goes on with a TLS connection whose handshake was done elsewhere. */
+int braid_transport_adopt(struct braid_transport *transport, struct braid_tls *tls);
+/* Queues bytes to go in clear, ahead of a handshake. */
+int braid_transport_preface(struct braid_transport *transport, const char *text);
 
 /* The side that connected is the TLS client, whichever way the data flows. */
 int braid_transport_secure(struct braid_transport *transport, enum braid_protection protection,
@@ -43,7 +55,7 @@ void braid_transport_dispose(struct braid_transport *transport);
 
 static inline bool braid_transport_is_clear(const struct braid_transport *transport)
 {
-	return !transport->tls.ssl && !transport->records;
+	return !transport->tls.ssl && !transport->sealer;
 }
 
 static inline bool braid_transport_is_blocked(const struct braid_transport *transport)

@@ -137,6 +137,20 @@ static int accept_proxy(struct braid_gss *gss, const uint8_t *message, long len,
 	return 0;
 }
 
+/* The name goes as one record, with its NUL. */
+static int trade_account(struct braid_gss *gss, struct braid_error *err)
+{
+	SSL *ssl = gss->tls.ssl;
+	int len = SSL_is_server(ssl) ? SSL_read(ssl, gss->account, sizeof(gss->account))
+				     : SSL_write(ssl, gss->account, (int)strlen(gss->account) + 1);
+
+	if (len <= 0 || gss->account[len - 1] || SSL_pending(ssl) || BIO_pending(SSL_get_rbio(ssl)))
+		return refuse(err, "the handshake does not end with the name of an account");
+	gss->tls.traffic[0].records = 1;
+	gss->state = BRAID_GSS_ESTABLISHED;
+	return 0;
+}
+
 static int handshake(struct braid_gss *gss, struct braid_error *err)
 {
 	SSL *ssl = gss->tls.ssl;
@@ -150,10 +164,12 @@ static int handshake(struct braid_gss *gss, struct braid_error *err)
 	if (SSL_is_server(ssl)) {
 		SSL_certs_clear(ssl);
 		gss->tls.security.cred = NULL;
-		/* Globus cannot take an empty token, so TLS 1.3 ends with a NUL. */
-		if (BIO_pending(SSL_get_wbio(ssl)) == 0 && SSL_write(ssl, "", 1) != 1)
-			return braid_tls_error(&gss->tls, err);
 	}
+	if (braid_tls_chose_braid(&gss->tls))
+		return trade_account(gss, err);
+	/* Globus cannot take an empty token, so TLS 1.3 ends with a NUL. */
+	if (SSL_is_server(ssl) && BIO_pending(SSL_get_wbio(ssl)) == 0 && SSL_write(ssl, "", 1) != 1)
+		return braid_tls_error(&gss->tls, err);
 	return 0;
 }
 

@@ -1,7 +1,9 @@
 /* The GSI security context of a control connection (RFC 2228). Tokens are TLS records in base64.
  * After the handshake, the initiator sends 'D' or '0', and for 'D' signs a proxy for a key that the
- * acceptor makes. */
+ * acceptor makes. If braid/1 was chosen, it sends the name of an account instead, with its last
+ * token of the handshake, and the connection then goes on as plain TLS. */
 #pragma once
+#include <limits.h>
 #include <sys/types.h>
 
 #include "gsi/tls.h"
@@ -16,6 +18,7 @@ struct braid_gss {
 	} state;
 	bool delegate;		     /* initiator: give the acceptor a limited proxy */
 	struct braid_cred delegated; /* acceptor: that proxy; its chain is NULL if there is none */
+	char account[LOGIN_NAME_MAX]; /* braid/1: the one asked for; empty for the mapped one */
 };
 
 /* gss must not move until it is disposed. Zeroed, it may be disposed too. */

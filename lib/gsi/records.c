@@ -79,8 +79,10 @@ struct braid_records *braid_records_new(const struct braid_tls *tls, bool sendin
 	records->gcm = braid_gcm_new();
 	records->records_per_key = records_per_key;
 	memcpy(records->secret, tls->traffic[from_server].secret, sizeof(records->secret));
-	if (records->gcm && derive_key(records))
+	if (records->gcm && derive_key(records)) {
+		records->sequence = tls->traffic[from_server].records;
 		return records;
+	}
 	braid_records_free(records);
 	return NULL;
 }
@@ -151,8 +153,8 @@ ssize_t braid_records_measure(const uint8_t header[BRAID_RECORD_HEADER])
 	return size;
 }
 
-/* Tickets are skipped. A KeyUpdate that asks for one in return needs none, since that is only due
- * before the next data, and this end sends no data. */
+/* Tickets are skipped. A KeyUpdate that asks for one in return needs none: that is only due before
+ * the next data, and data goes both ways only between braid's ends, which never ask. */
 static ssize_t take_messages(struct braid_records *records, const uint8_t *text, size_t len)
 {
 	while (len > 0) {

@@ -4,12 +4,20 @@
 #include <string.h>
 
 #include "gsi/proxy.h"
+#include "wire/text.h"
+
+#define PROTOCOL "braid/1"
+
+static const uint8_t protocols[] = "\7" PROTOCOL;
 
 static int check_peer(struct braid_tls *tls, X509 *leaf, STACK_OF(X509) * sent)
 {
 	const struct braid_security *security = &tls->security;
 	char dn[BRAID_DN_SIZE];
 
+	if (security->key)
+		return braid_fail(&tls->refusal, BRAID_FAULT_CREDENTIALS, EACCES,
+				  "the peer does not know the login's key");
 	sk_X509_pop_free(tls->peer_chain, X509_free);
 	tls->peer_chain = NULL;
 	int rc = braid_trust_verify(security->trust, leaf, sent, &tls->peer_chain, &tls->refusal);
@@ -61,6 +69,16 @@ static void keep_secret(const SSL *ssl, const char *line)
 	}
 }
 
+static int choose_protocol(SSL *ssl, const uint8_t **chosen, uint8_t *len, const uint8_t *offered,
+			   unsigned offered_len, void *unused)
+{
+	bool common = SSL_version(ssl) == TLS1_3_VERSION &&
+		      SSL_select_next_proto((uint8_t **)chosen, len, protocols, sizeof(protocols) - 1,
+					    offered, offered_len) == OPENSSL_NPN_NEGOTIATED;
+
+	return common ? SSL_TLSEXT_ERR_OK : SSL_TLSEXT_ERR_NOACK;
+}
+
 /* Globus also knows versions below 1.2; naming one leaves the bound as it is. */
 static int version_from_env(const char *variable, int otherwise)
 {
@@ -98,6 +116,7 @@ int braid_tls_context_new(SSL_CTX **context, struct braid_error *err)
 	SSL_CTX_set_verify(made, SSL_VERIFY_PEER | SSL_VERIFY_FAIL_IF_NO_PEER_CERT, NULL);
 	SSL_CTX_set_cert_verify_callback(made, verify, NULL);
 	SSL_CTX_set_keylog_callback(made, keep_secret);
+	SSL_CTX_set_alpn_select_cb(made, choose_protocol, NULL);
 	*context = made;
 	return 0;
 }
@@ -112,11 +131,37 @@ static bool use_cred(SSL *ssl, const struct braid_cred *cred)
 	return ok;
 }
 
+static unsigned give_key(SSL *ssl, const char *identity, uint8_t *key, unsigned size)
+{
+	const struct braid_tls *tls = SSL_get_app_data(ssl);
+
+	if (size < BRAID_TLS_SECRET)
+		return 0;
+	memcpy(key, tls->security.key, BRAID_TLS_SECRET);
+	return BRAID_TLS_SECRET;
+}
+
+static unsigned offer_key(SSL *ssl, const char *hint, char *identity, unsigned identity_size,
+			  uint8_t *key, unsigned size)
+{
+	snprintf(identity, identity_size, PROTOCOL);
+	return give_key(ssl, identity, key, size);
+}
+
+/* With no certificate to fall back on, the handshake fails unless both have the key. */
+static bool use_key(SSL *ssl)
+{
+	SSL_set_psk_client_callback(ssl, offer_key);
+	SSL_set_psk_server_callback(ssl, give_key);
+	return SSL_set_max_proto_version(ssl, TLS1_3_VERSION) &&
+	       SSL_set_min_proto_version(ssl, TLS1_3_VERSION);
+}
+
 int braid_tls_init(struct braid_tls *tls, const struct braid_security *security, bool initiator,
 		   struct braid_error *err)
 {
 	*tls = (struct braid_tls){ .ssl = SSL_new(security->context), .security = *security };
-	if (!tls->ssl || !use_cred(tls->ssl, security->cred)) {
+	if (!tls->ssl || !(security->key ? use_key(tls->ssl) : use_cred(tls->ssl, security->cred))) {
 		braid_tls_dispose(tls);
 		return braid_fail(err, BRAID_FAULT_CREDENTIALS, EKEYREJECTED,
 				  "cannot use our certificate: %s", braid_openssl_reason());
@@ -136,6 +181,41 @@ void braid_tls_dispose(struct braid_tls *tls)
 	OPENSSL_cleanse(tls->traffic, sizeof(tls->traffic));
 	tls->ssl = NULL;
 	tls->peer_chain = NULL;
+}
+
+void braid_tls_move(struct braid_tls *to, struct braid_tls *from)
+{
+	*to = *from;
+	SSL_set_app_data(to->ssl, to);
+	OPENSSL_cleanse(from, sizeof(*from));
+}
+
+void braid_tls_offer_braid(struct braid_tls *tls)
+{
+	SSL_set_alpn_protos(tls->ssl, protocols, sizeof(protocols) - 1);
+}
+
+bool braid_tls_chose_braid(const struct braid_tls *tls)
+{
+	const uint8_t *name;
+	unsigned len = 0;
+
+	if (tls->ssl)
+		SSL_get0_alpn_selected(tls->ssl, &name, &len);
+	return len == strlen(PROTOCOL) && memcmp(name, PROTOCOL, len) == 0;
+}
+
+bool braid_tls_export_join(const struct braid_tls *tls, struct braid_join *join)
+{
+	static const char label[] = "EXPERIMENTAL " PROTOCOL " join";
+	uint8_t material[sizeof(join->key) + sizeof(join->id) / 2];
+	bool ok = SSL_export_keying_material(tls->ssl, material, sizeof(material), label,
+					     strlen(label), NULL, 0, 0) == 1;
+
+	memcpy(join->key, material, sizeof(join->key));
+	braid_format_hex(join->id, material + sizeof(join->key), sizeof(join->id) / 2);
+	OPENSSL_cleanse(material, sizeof(material));
+	return ok;
 }
 
 int braid_tls_error(struct braid_tls *tls, struct braid_error *err)

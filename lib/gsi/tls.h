@@ -9,6 +9,8 @@
  * GLOBUS_GSSAPI_MIN_TLS_PROTOCOL and GLOBUS_GSSAPI_MAX_TLS_PROTOCOL. */
 int braid_tls_context_new(SSL_CTX **context, struct braid_error *err);
 
+enum { BRAID_TLS_SECRET = 32 };
+
 /* Who we are and whom we accept. Everything is borrowed, and must outlive the connections. */
 struct braid_security {
 	SSL_CTX *context;
@@ -16,9 +18,9 @@ struct braid_security {
 	struct braid_trust *trust;
 	const char *subject; /* the identity that the peer must have, or NULL */
 	const char *host;    /* the host that the peer must be, or NULL */
+	/* If not NULL, BRAID_TLS_SECRET bytes that both ends prove to know, in place of all that. */
+	const uint8_t *key;
 };
-
-enum { BRAID_TLS_SECRET = 32 };
 
 struct braid_tls {
 	SSL *ssl; /* NULL when disposed; the caller gives it its BIOs */
@@ -29,13 +31,28 @@ struct braid_tls {
 	struct braid_traffic {
 		bool known;
 		uint8_t secret[BRAID_TLS_SECRET];
+		unsigned records; /* that OpenSSL has passed under it */
 	} traffic[2];
 };
 
-/* tls must not move until it is disposed. */
+/* Until it is disposed, only braid_tls_move may move tls. */
 int braid_tls_init(struct braid_tls *tls, const struct braid_security *security, bool initiator,
 		   struct braid_error *err);
 void braid_tls_dispose(struct braid_tls *tls);
+
+void braid_tls_move(struct braid_tls *to, struct braid_tls *from);
+
+/* The initiator may offer braid/1 by ALPN. An acceptor chooses it whenever TLS 1.3 is in use. */
+void braid_tls_offer_braid(struct braid_tls *tls);
+bool braid_tls_chose_braid(const struct braid_tls *tls);
+
+/* What lets further streams join a braid/1 login. Both ends export it from the first. */
+struct braid_join {
+	uint8_t key[BRAID_TLS_SECRET];
+	char id[2 * 16 + 1]; /* public, in hex */
+};
+
+bool braid_tls_export_join(const struct braid_tls *tls, struct braid_join *join);
 
 /* Describes the failure of the last call on tls->ssl. Returns -EACCES or -EPROTO. */
 int braid_tls_error(struct braid_tls *tls, struct braid_error *err);

@@ -125,6 +125,15 @@ uint64_t braid_ranges_end(const struct braid_ranges *set)
 	return set->count ? set->items[set->count - 1].end : 0;
 }
 
+uint64_t braid_ranges_bytes(const struct braid_ranges *set)
+{
+	uint64_t bytes = 0;
+
+	for (size_t i = 0; i < set->count; i++)
+		bytes += set->items[i].end - set->items[i].start;
+	return bytes;
+}
+
 struct braid_range braid_ranges_take(struct braid_ranges *set, uint64_t max_len)
 {
 	assert(set->count > 0);

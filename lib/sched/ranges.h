@@ -34,6 +34,7 @@ bool braid_ranges_has(const struct braid_ranges *set, uint64_t start, uint64_t e
 bool braid_ranges_covers(const struct braid_ranges *set, const struct braid_ranges *other);
 /* One past the last byte; 0 for the empty set. */
 uint64_t braid_ranges_end(const struct braid_ranges *set);
+uint64_t braid_ranges_bytes(const struct braid_ranges *set);
 
 /* Removes and returns the lowest bytes, at most max_len of them. The set must not be empty. */
 struct braid_range braid_ranges_take(struct braid_ranges *set, uint64_t max_len);

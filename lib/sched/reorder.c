@@ -50,15 +50,18 @@ void braid_reorder_consume(struct braid_reorder *buffer, size_t len)
 	buffer->head += len;
 }
 
+void braid_reorder_copy(const struct braid_reorder *buffer, uint64_t offset, void *out, size_t len)
+{
+	size_t at = offset % buffer->capacity, first = MIN(len, buffer->capacity - at);
+
+	assert(len == 0 ||
+	       (offset >= buffer->head && braid_ranges_has(&buffer->held, offset, offset + len)));
+	memcpy(out, buffer->ring + at, first);
+	memcpy((uint8_t *)out + first, buffer->ring, len - first);
+}
+
 void braid_reorder_read(struct braid_reorder *buffer, void *out, size_t len)
 {
-	for (size_t done = 0; done < len;) {
-		const uint8_t *data;
-		size_t due = braid_reorder_peek(buffer, &data), step = MIN(due, len - done);
-
-		assert(step > 0);
-		memcpy((uint8_t *)out + done, data, step);
-		braid_reorder_consume(buffer, step);
-		done += step;
-	}
+	braid_reorder_copy(buffer, buffer->head, out, len);
+	braid_reorder_consume(buffer, len);
 }

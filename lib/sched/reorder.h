@@ -23,5 +23,7 @@ int braid_reorder_put(struct braid_reorder *buffer, uint64_t offset, const void 
  * in place until they are consumed. */
 size_t braid_reorder_peek(const struct braid_reorder *buffer, const uint8_t **data);
 void braid_reorder_consume(struct braid_reorder *buffer, size_t len);
+/* Copies out bytes that went in and have not been consumed. */
+void braid_reorder_copy(const struct braid_reorder *buffer, uint64_t offset, void *out, size_t len);
 /* Copies out and consumes len bytes, all of which must be due. */
 void braid_reorder_read(struct braid_reorder *buffer, void *out, size_t len);

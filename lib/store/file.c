@@ -1,7 +1,9 @@
 #include "store/file.h"
 
 #include <fcntl.h>
+#include <isa-l/crc64.h>
 #include <poll.h>
+#include <sys/param.h>
 #include <sys/statvfs.h>
 #include <unistd.h>
 
@@ -38,6 +40,20 @@ bool braid_file_same(const struct stat *a, const struct stat *b)
 	       same_time(a->st_mtim, b->st_mtim) && same_time(a->st_ctim, b->st_ctim);
 }
 
+uint64_t braid_file_stamp(const struct stat *st)
+{
+	const int64_t facts[] = { (int64_t)st->st_ino, st->st_size,	    st->st_mtim.tv_sec,
+				  st->st_mtim.tv_nsec, st->st_ctim.tv_sec, st->st_ctim.tv_nsec };
+	uint64_t stamp = crc64_ecma_refl(0, (const uint8_t *)facts, sizeof(facts));
+
+	return stamp ? stamp : 1;
+}
+
+int braid_file_changed(struct braid_error *err)
+{
+	return braid_fail(err, BRAID_FAULT_INTEGRITY, ESTALE, "the file changed while it was read");
+}
+
 int braid_file_check_unchanged(int fd, const struct stat *st, struct braid_error *err)
 {
 	struct stat now;
@@ -46,14 +62,27 @@ int braid_file_check_unchanged(int fd, const struct stat *st, struct braid_error
 	if (fstat(fd, &now) < 0)
 		return braid_file_error(err, braid_errno(), "examine the file");
 	if (!braid_file_same(st, &now))
-		return braid_fail(err, BRAID_FAULT_INTEGRITY, ESTALE,
-				  "the file changed while it was read");
+		return braid_file_changed(err);
 	/* Files in /proc claim to be empty, and a network file system's sizes can lag. */
 	if (S_ISREG(st->st_mode) && pread(fd, &beyond, 1, st->st_size) > 0)
 		return braid_advise(err,
 				    braid_fail(err, BRAID_FAULT_INTEGRITY, EBADMSG,
 					       "the file holds more than its size says"),
 				    "pipe it in, as in 'braid cp - TARGET < FILE'");
+	return 0;
+}
+
+int braid_file_read(int fd, void *data, size_t len, uint64_t offset, struct braid_error *err)
+{
+	for (size_t done = 0; done < len;) {
+		ssize_t got = pread(fd, (char *)data + done, len - done, (off_t)(offset + done));
+
+		if (got < 0)
+			return braid_file_error(err, braid_errno(), "read the file");
+		if (got == 0)
+			return braid_file_changed(err);
+		done += (size_t)got;
+	}
 	return 0;
 }
 
@@ -84,4 +113,41 @@ int braid_file_check_space(int fd, uint64_t bytes)
 	if (fstatvfs(fd, &fs) < 0 || fs.f_blocks == 0 || fs.f_frsize == 0)
 		return 0;
 	return bytes / fs.f_frsize > (geteuid() == 0 ? fs.f_bfree : fs.f_bavail) ? -ENOSPC : 0;
+}
+
+/* Half of a set is left for the gaps between blocks that arrive out of order. */
+enum { EXTENTS_MAX = BRAID_RANGES_MAX / 2 };
+
+static int find_extents(int fd, uint64_t size, uint64_t least_hole, struct braid_ranges *set)
+{
+	int rc = 0;
+
+	for (uint64_t at = 0; at < size && rc == 0;) {
+		off_t data = lseek(fd, (off_t)at, SEEK_DATA);
+
+		if (data < 0) /* ENXIO: only a hole is left. Otherwise holes cannot be told. */
+			return errno == ENXIO ? 0 : braid_ranges_add(set, at, size);
+		off_t hole = lseek(fd, data, SEEK_HOLE);
+		uint64_t end = hole > data ? MIN((uint64_t)hole, size) : size;
+
+		rc = braid_ranges_add(set, (uint64_t)data - at < least_hole ? at : (uint64_t)data, end);
+		if (set->count > EXTENTS_MAX + 1)
+			return -E2BIG;
+		at = end;
+	}
+	return rc;
+}
+
+int braid_file_extents(int fd, const struct stat *st, struct braid_ranges *set)
+{
+	uint64_t size = (uint64_t)st->st_size;
+
+	if (!braid_file_has_holes(size, (uint64_t)st->st_blocks * S_BLKSIZE))
+		return braid_ranges_add(set, 0, size);
+	int rc = find_extents(fd, size, 0, set);
+
+	if (rc != -E2BIG)
+		return rc;
+	braid_ranges_dispose(set);
+	return find_extents(fd, size, size / EXTENTS_MAX + 1, set);
 }

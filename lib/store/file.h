@@ -6,6 +6,9 @@
 #include <sys/stat.h>
 
 #include "error.h"
+#include "sched/ranges.h"
+
+enum { BRAID_HOLE_MIN = 4096 };
 
 /* Opens a file to be sent, never waiting on a FIFO, and fills *st. Returns the descriptor, which
  * blocks as usual; a directory gives -EISDIR. flags may hold O_NOFOLLOW. */
@@ -16,12 +19,26 @@ bool braid_file_is_special(int dir_fd, const char *name);
 
 /* Whether two looks at a file show the same contents: inode, size, mtime and ctime. */
 bool braid_file_same(const struct stat *a, const struct stat *b);
+/* Those four as one number, for another host to hold. Never 0. */
+uint64_t braid_file_stamp(const struct stat *st);
+int braid_file_changed(struct braid_error *err);
 /* To be called after the last read. Returns 0, or -ESTALE if the file is no longer as in *st,
  * or -EBADMSG if it never was. */
 int braid_file_check_unchanged(int fd, const struct stat *st, struct braid_error *err);
 
+/* Reads exactly len bytes. A file that ends before them has changed: -ESTALE. */
+int braid_file_read(int fd, void *data, size_t len, uint64_t offset, struct braid_error *err);
 /* Writes all of data at offset, or at the file position if offset is -1. */
 int braid_file_write(int fd, const void *data, size_t len, int64_t offset);
 
 /* -ENOSPC if the file system that holds fd has no room for so many more bytes. */
 int braid_file_check_space(int fd, uint64_t bytes);
+
+static inline bool braid_file_has_holes(uint64_t size, uint64_t allocated)
+{
+	return allocated + BRAID_HOLE_MIN <= size;
+}
+
+/* Adds the parts of a file that are not holes to *set. Where those would be too many for a set, the
+ * smaller holes count as data. */
+int braid_file_extents(int fd, const struct stat *st, struct braid_ranges *set);

@@ -2,6 +2,7 @@
 
 #include <endian.h>
 #include <errno.h>
+#include <isa-l/crc.h>
 #include <string.h>
 
 /* A MODE E header (GFD.20), big-endian:
@@ -46,5 +47,41 @@ static int decode_eblock(const uint8_t *header, struct braid_frame *frame)
 	return frame->len > INT64_MAX || frame->offset > INT64_MAX - frame->len ? -EOVERFLOW : 0;
 }
 
+/* A braid/1 header, big-endian:
+ *
+ *   kind (1) | length (3) | channel (4) | offset (8) | CRC-32 of those (4)
+ *
+ * On a clear stream, the CRC keeps damage to a header from passing for a block of another file. */
+enum { FIELDS_LEN = 16, LENGTH_MASK = 0xffffff };
+
+static void encode_braid(const struct braid_frame *frame, uint8_t *header)
+{
+	uint64_t fields[] = { htobe64((uint64_t)frame->kind << 56 | frame->len << 32 | frame->channel),
+			      htobe64(frame->offset) };
+
+	memcpy(header, fields, FIELDS_LEN);
+	uint32_t crc = htobe32(crc32_gzip_refl(0, header, FIELDS_LEN));
+
+	memcpy(header + FIELDS_LEN, &crc, sizeof(crc));
+}
+
+static int decode_braid(const uint8_t *header, struct braid_frame *frame)
+{
+	uint64_t fields[2];
+	uint32_t crc;
+
+	memcpy(fields, header, FIELDS_LEN);
+	memcpy(&crc, header + FIELDS_LEN, sizeof(crc));
+	*frame = (struct braid_frame){ .kind = header[0],
+				       .len = be64toh(fields[0]) >> 32 & LENGTH_MASK,
+				       .channel = (uint32_t)be64toh(fields[0]),
+				       .offset = be64toh(fields[1]) };
+	if (be32toh(crc) != crc32_gzip_refl(0, header, FIELDS_LEN) ||
+	    frame->kind > BRAID_FRAME_CREDIT || (frame->kind != BRAID_FRAME_DATA && frame->len > 0))
+		return -EPROTO;
+	return frame->offset > INT64_MAX - frame->len ? -EOVERFLOW : 0;
+}
+
+const struct braid_framing braid_framing_braid = { 20, encode_braid, decode_braid };
 const struct braid_framing braid_framing_stream = { 0 };
 const struct braid_framing braid_framing_eblock = { 17, encode_eblock, decode_eblock };

@@ -4,9 +4,17 @@
 #include <stddef.h>
 #include <stdint.h>
 
-enum { BRAID_FRAME_HEADER_MAX = 17 };
+enum { BRAID_FRAME_HEADER_MAX = 20 };
+
+enum braid_frame_kind {
+	BRAID_FRAME_DATA,
+	BRAID_FRAME_CONFIRM, /* offset counts the data frames that this stream has delivered */
+	BRAID_FRAME_CREDIT,  /* the channel has been read up to offset */
+};
 
 struct braid_frame {
+	enum braid_frame_kind kind;
+	uint32_t channel;
 	uint64_t offset, len;  /* of the payload that follows */
 	bool ends_stream;      /* nothing more of this channel comes on this stream */
 	bool closes;	       /* nothing more at all comes on this stream */
@@ -26,3 +34,5 @@ struct braid_framing {
 /* Neither names the channel of a block, so each carries one channel at a time. */
 extern const struct braid_framing braid_framing_stream; /* MODE S */
 extern const struct braid_framing braid_framing_eblock; /* MODE E */
+/* Its frames name their channels, go both ways, and never end a stream. */
+extern const struct braid_framing braid_framing_braid;

@@ -26,6 +26,13 @@ static inline void braid_lines_reset(struct braid_lines *lines)
 	lines->start = lines->end = lines->scanned = 0;
 }
 
+/* What has not been returned as a line. */
+static inline const char *braid_lines_rest(const struct braid_lines *lines, size_t *len)
+{
+	*len = lines->end - lines->start;
+	return lines->bytes + lines->start;
+}
+
 static inline bool braid_lines_empty(const struct braid_lines *lines)
 {
 	return lines->start == lines->end;

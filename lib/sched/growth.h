@@ -1,0 +1,22 @@
+/* How many streams a path deserves. */
+#pragma once
+#include <stdbool.h>
+#include <stdint.h>
+
+enum { BRAID_GROWTH_MAX = 32 };
+
+/* What to start a large transfer with. */
+unsigned braid_growth_start(unsigned cores, uint32_t rtt_us);
+
+/* Adds streams for as long as each step makes the transfer faster, as on a path that loses
+ * packets. Zeroed is the start. */
+struct braid_growth {
+	unsigned streams;
+	bool measuring, settled;
+	uint64_t since_us, since_bytes;
+	uint64_t best_rate; /* bytes a second */
+};
+
+/* Call it often, with all the bytes moved so far. Returns the streams to have now. */
+unsigned braid_growth_step(struct braid_growth *growth, unsigned cores, uint32_t rtt_us,
+			   uint64_t now_us, uint64_t bytes);
