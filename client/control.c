@@ -17,7 +17,7 @@ void control_close(struct control *control)
 		close(control->fd);
 	control->fd = -1;
 	control->owed = 0;
-	control->secure = false;
+	control->secure = control->chose_braid = false;
 	braid_gss_dispose(&control->gss);
 }
 
@@ -290,16 +290,37 @@ static int connect_to(struct control *control, const struct braid_url *url, stru
 	return rc;
 }
 
-static int ask_for_gsi(struct control *control, const struct braid_security *security,
-		       bool delegate, struct braid_error *err)
+static int send_token(struct control *control, const char *token, struct braid_error *err)
+{
+	char *answer;
+	int rc = braid_gss_step(&control->gss, token, &answer, err);
+
+	if (rc < 0)
+		return rc;
+	rc = control_send(control, err, "ADAT %s", answer);
+	free(answer);
+	return rc;
+}
+
+/* The first token needs no answer to come before it, not even the greeting. */
+static int ask_for_gsi(struct control *control, const struct braid_url *url,
+		       struct control_wishes wishes, struct braid_error *err)
 {
 	int rc = control_send(control, err, "AUTH GSSAPI");
 
 	if (rc == 0)
-		rc = braid_gss_init(&control->gss, security, true, err);
+		rc = braid_gss_init(&control->gss, wishes.security, true, err);
 	if (rc < 0)
 		return rc;
-	control->gss.delegate = delegate;
+	control->gss.delegate = wishes.delegate;
+	snprintf(control->gss.account, sizeof(control->gss.account), "%s", url->user ? url->user : "");
+	if (wishes.offer_braid)
+		braid_tls_offer_braid(&control->gss.tls);
+	rc = send_token(control, "", err);
+	if (rc == 0)
+		rc = control_finish(control, CONTROL_LOGIN_MS, err);
+	if (rc < 0)
+		return rc;
 	rc = control_finish(control, CONTROL_LOGIN_MS, err);
 	if (rc < 0 && err->fault == BRAID_FAULT_FILES) {
 		err->fault = BRAID_FAULT_CREDENTIALS;
@@ -311,25 +332,21 @@ static int ask_for_gsi(struct control *control, const struct braid_security *sec
 /* Trades tokens until the server says 235. */
 static int authenticate(struct control *control, struct braid_error *err)
 {
-	const char *token = "";
-
 	for (int steps = 0; steps < GSS_STEPS_MAX; steps++) {
-		char *answer;
-		int rc = braid_gss_step(&control->gss, token, &answer, err);
+		int rc = control_finish(control, CONTROL_LOGIN_MS, err);
 
 		if (rc < 0)
 			return rc;
-		rc = control_send(control, err, "ADAT %s", answer);
-		free(answer);
-		if (rc == 0)
-			rc = control_finish(control, CONTROL_LOGIN_MS, err);
-		if (rc < 0)
-			return rc;
-		token = strstr(control->text, "ADAT=");
+		const char *token = strstr(control->text, "ADAT=");
+
 		if (control->code == 235 || !token)
 			break;
-		token += strlen("ADAT=");
 		control->text[control->len - 1] = '\0';
+		rc = send_token(control, token + strlen("ADAT="), err);
+		control->chose_braid = rc == 0 && control->gss.state == BRAID_GSS_ESTABLISHED &&
+				       braid_tls_chose_braid(&control->gss.tls);
+		if (rc < 0 || control->chose_braid)
+			return rc;
 	}
 	/* A server may decline the proxy that it was offered. It may not skip the handshake. */
 	if (control->code != 235 || control->gss.state < BRAID_GSS_DELEGATION)
@@ -339,18 +356,18 @@ static int authenticate(struct control *control, struct braid_error *err)
 	return 0;
 }
 
-int control_open(struct control *control, const struct braid_url *url,
-		 const struct braid_security *security, bool delegate, struct braid_error *err)
+int control_open(struct control *control, const struct braid_url *url, struct control_wishes wishes,
+		 struct braid_error *err)
 {
 	braid_lines_reset(&control->wire);
 	braid_lines_reset(&control->plain);
 	int rc = connect_to(control, url, err);
 
+	control->owed = 1; /* the greeting */
 	if (rc == 0)
-		rc = control_finish(control, CONTROL_LOGIN_MS, err);
-	if (rc == 0 && security)
-		rc = ask_for_gsi(control, security, delegate, err);
-	if (rc == 0 && security)
+		rc = wishes.security ? ask_for_gsi(control, url, wishes, err)
+				     : control_finish(control, CONTROL_LOGIN_MS, err);
+	if (rc == 0 && wishes.security)
 		rc = authenticate(control, err);
 	if (rc < 0)
 		control_close(control);

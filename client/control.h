@@ -17,6 +17,7 @@ struct control {
 	union braid_address local, peer;
 	struct braid_gss gss;
 	bool secure;   /* commands and replies are wrapped */
+	bool chose_braid; /* what follows is not FTP, and the last reply is still to come */
 	unsigned owed; /* final replies still to come */
 	struct braid_lines wire, plain;
 
@@ -26,9 +27,14 @@ struct control {
 	char text[CONTROL_REPLY_MAX];
 };
 
+struct control_wishes {
+	const struct braid_security *security; /* NULL for plain FTP */
+	bool delegate, offer_braid;
+};
+
 /* Connects and reads the greeting. With security, also authenticates. */
-int control_open(struct control *control, const struct braid_url *url,
-		 const struct braid_security *security, bool delegate, struct braid_error *err);
+int control_open(struct control *control, const struct braid_url *url, struct control_wishes wishes,
+		 struct braid_error *err);
 void control_close(struct control *control);
 
 /* -EILSEQ if the name holds a line end, which would start a command of its own. */

@@ -1,4 +1,4 @@
-/* braid cp. The copy runs on its own thread; this one shows progress and takes signals. */
+/* braid cp and braid sync. The copy runs on its own thread; this one shows progress and takes signals. */
 #include <poll.h>
 #include <pthread.h>
 #include <signal.h>
@@ -8,26 +8,26 @@
 #include <unistd.h>
 
 #include "commands.h"
+#include "copy.h"
 #include "operands.h"
-#include "plan.h"
 #include "report.h"
 #include "util.h"
 
-enum { CLEAN_UP_MS = 5000 }; /* for partial files to be removed after a signal */
+enum { CLEAN_UP_MS = 5000 }; /* for partial files to be put away after a signal */
 
-struct copy {
-	struct context context;
-	struct braid_url *urls;
-	size_t count;
+struct supervised {
+	struct copy copy;
 	int done_fd;
 };
 
 static void *run(void *arg)
 {
-	struct copy *copy = arg;
+	struct supervised *supervised = arg;
 
-	plan_run(&copy->context, copy->urls, copy->count);
-	eventfd_write(copy->done_fd, 1);
+	copy_run(&supervised->copy);
+	supervised->copy.unfinished |= supervised->copy.client.context.cancelled;
+	copy_close_failures(&supervised->copy);
+	eventfd_write(supervised->done_fd, 1);
 	return NULL;
 }
 
@@ -56,10 +56,10 @@ static void interrupt(struct copy *copy, struct pollfd fds[2])
 
 	if (read(fds[1].fd, &info, sizeof(info)) < 0)
 		return;
-	copy->context.cancelled = true;
+	copy->client.context.cancelled = true;
 	poll(fds, 2, CLEAN_UP_MS);
 	braid_error_set(&err, BRAID_FAULT_FILES, EINTR, "interrupted before all was copied");
-	err.remedy = "run the command again";
+	err.remedy = "run the command again, which resumes";
 	report_error("", NULL, &err);
 	sigemptyset(&one);
 	sigaddset(&one, (int)info.ssi_signo);
@@ -67,50 +67,68 @@ static void interrupt(struct copy *copy, struct pollfd fds[2])
 	sigprocmask(SIG_UNBLOCK, &one, NULL);
 }
 
-static int supervise(struct copy *copy, int signal_fd)
+static int supervise(struct supervised *supervised, int signal_fd)
 {
-	struct pollfd fds[] = { { .fd = copy->done_fd, .events = POLLIN },
+	struct pollfd fds[] = { { .fd = supervised->done_fd, .events = POLLIN },
 				{ .fd = signal_fd, .events = POLLIN } };
+	struct copy *copy = &supervised->copy;
 	pthread_t thread;
-	int rc = -pthread_create(&thread, NULL, run, copy);
+	int rc = -pthread_create(&thread, NULL, run, supervised);
 
 	if (rc < 0)
 		return rc;
-	while (poll(fds, 2, PROGRESS_PERIOD_MS) <= 0 || !fds[0].revents) {
+	/* A signal from the terminal also ends ssh, so the job may be the first to notice. */
+	while (poll(fds, 2, PROGRESS_PERIOD_MS) <= 0 || fds[1].revents || !fds[0].revents) {
 		if (fds[1].revents)
 			interrupt(copy, fds);
-		progress_tick(copy->context.progress);
+		progress_tick(&copy->progress);
 	}
 	pthread_join(thread, NULL);
-	progress_finish(copy->context.progress);
+	copy_tell_losses(copy);
+	progress_finish(&copy->progress);
 	return 0;
 }
 
-static void start(struct copy *copy, const struct options *options)
+static void start(struct supervised *supervised)
 {
-	struct progress progress;
+	struct copy *copy = &supervised->copy;
+	const struct options *options = copy->client.options;
 	struct braid_error err;
 	int signal_fd = watch_signals();
 
-	if (options->json && copy->urls[copy->count - 1].scheme == BRAID_SCHEME_STDIO)
+	if (options->json && copy->client.context.order.to_stdout)
 		report_configure(stderr, options->quiet);
-	progress_init(&progress, options->quiet);
-	context_init(&copy->context, options);
-	copy->context.copies = true;
-	copy->context.progress = &progress;
-	copy->done_fd = eventfd(0, EFD_CLOEXEC);
-	int rc = signal_fd < 0 || copy->done_fd < 0 ? braid_errno() : supervise(copy, signal_fd);
+	progress_init(&copy->progress, &copy->client.context, options->quiet);
+	supervised->done_fd = eventfd(0, EFD_CLOEXEC);
+	int rc = signal_fd < 0 || supervised->done_fd < 0 ? braid_errno() : supervise(supervised, signal_fd);
 
 	if (braid_file_error(&err, rc, "start the copy") < 0)
 		report_error("", NULL, &err);
-	context_dispose(&copy->context);
+}
+
+static void copy_or_sync(const struct options *options, bool sync)
+{
+	struct supervised supervised = { .copy = { .urls = operands_parse(options),
+						   .count = (size_t)options->count } };
+	struct copy *copy = &supervised.copy;
+
+	client_init(&copy->client, options);
+	copy->client.context.order.sync = sync;
+	if (copy->urls && copy_prepare(copy))
+		start(&supervised);
+	if (copy->failures)
+		fclose(copy->failures);
+	braid_spool_dispose(&copy->selection.names);
+	client_dispose(&copy->client);
+	operands_free(copy->urls, options);
 }
 
 void command_cp(const struct options *options)
 {
-	struct copy copy = { .count = (size_t)options->count, .urls = operands_parse(options) };
+	copy_or_sync(options, false);
+}
 
-	if (copy.urls && plan_check(copy.urls, copy.count))
-		start(&copy, options);
-	operands_free(copy.urls, options);
+void command_sync(const struct options *options)
+{
+	copy_or_sync(options, true);
 }

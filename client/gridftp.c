@@ -8,6 +8,8 @@
 #include "util.h"
 #include "wire/text.h"
 
+enum { LOGINS_MAX = 8 };
+
 static struct control *control_of(struct endpoint *self)
 {
 	return &((struct gridftp *)self)->control;
@@ -28,6 +30,7 @@ static void close_remote(struct endpoint *self)
 
 	gridftp_disconnect(remote);
 	SSL_CTX_free(remote->tls);
+	free(remote->memory.known);
 	free(remote);
 }
 
@@ -173,23 +176,36 @@ static int rename_remote(struct endpoint *self, const char *from, const char *to
 	return rc < 0 ? rc : run(self, "RNTO", to, err);
 }
 
-static int sum_remote(struct endpoint *self, const char *path, enum braid_algorithm algorithm,
+static int sum_remote(struct endpoint *self, struct place place, enum braid_algorithm algorithm,
 		      char text[BRAID_SUM_TEXT], struct braid_error *err)
 {
 	int rc = gridftp_connect(self, err);
 
 	if (rc == 0)
 		rc = control_send(control_of(self), err, "CKSM %s 0 -1 %s",
-				  braid_algorithm_name(algorithm), path);
+				  braid_algorithm_name(algorithm), place.path);
 	return rc < 0 ? rc : gridftp_read_sum((struct gridftp *)self, algorithm, text, err);
 }
 
-struct endpoint *gridftp_new(void)
+static struct endpoint *clone_remote(const struct endpoint *self)
+{
+	return gridftp_new(client_of(self), ((const struct gridftp *)self)->url, self->side);
+}
+
+/* Fewer logins for many streams, so that all their buffers together stay bounded. */
+static unsigned logins_for(int streams)
+{
+	return streams > 0 ? (unsigned)MAX(2, MIN(LOGINS_MAX, BRAID_STREAMS_MAX / streams)) : LOGINS_MAX;
+}
+
+struct endpoint *gridftp_new(struct client *client, const struct braid_url *url, enum braid_side side)
 {
 	static const struct endpoint_ops ops = {
+		.clone = clone_remote,
 		.connect = gridftp_connect,
 		.close = close_remote,
 		.stat = stat_remote,
+		.look = gridftp_look,
 		.list = list_remote,
 		.make_dir = make_dir_remote,
 		.remove = remove_remote,
@@ -197,14 +213,19 @@ struct endpoint *gridftp_new(void)
 		.sum = sum_remote,
 		.fetch = gridftp_fetch,
 		.begin_dir = gridftp_begin_dir,
-		.finish_dir = gridftp_finish_dir,
+		.adjust = gridftp_adjust,
 		.stage = gridftp_stage,
 		.commit = gridftp_commit,
 	};
 	struct gridftp *remote = calloc(1, sizeof(*remote));
 
 	if (remote) {
-		remote->endpoint.ops = &ops;
+		remote->endpoint = (struct endpoint){ .ops = &ops,
+						      .context = &client->context,
+						      .side = side,
+						      .is_ftp = true,
+						      .lanes = logins_for(client->options->streams) };
+		remote->url = url;
 		remote->control.fd = -1;
 	}
 	return (struct endpoint *)remote;

@@ -1,7 +1,7 @@
 /* Inside the endpoint for gsiftp:// and ftp:// servers. */
 #pragma once
+#include "client.h"
 #include "control.h"
-#include "endpoint.h"
 #include "engine/link.h"
 
 /* From FEAT. */
@@ -11,8 +11,19 @@ struct features {
 	enum braid_algorithm check; /* the best checksum in common, or BRAID_ALGORITHMS */
 };
 
+/* The last directory that names were looked for in. */
+struct directory_memory {
+	char path[PATH_MAX];
+	bool listed, whole;
+	struct known *known;
+	size_t count, capacity;
+};
+
 struct gridftp {
 	struct endpoint endpoint;
+	const struct braid_url *url;
+	bool offers_braid; /* if the server takes that up, connecting stops after the handshake */
+	struct directory_memory memory;
 	struct control control;
 	struct features features;
 
@@ -30,6 +41,13 @@ struct gridftp {
 	bool unflushed, unflushed_lost;
 };
 
+/* The URL must outlive it. Returns NULL without memory. */
+struct endpoint *gridftp_new(struct client *client, const struct braid_url *url, enum braid_side side);
+
+/* gridftp_look.c */
+int gridftp_look(struct endpoint *self, struct place place, struct braid_entry *entry,
+		 struct braid_error *err);
+
 /* gridftp_login.c: logs in, unless the last login is still good. Every operation starts with it. */
 int gridftp_connect(struct endpoint *self, struct braid_error *err);
 void gridftp_disconnect(struct gridftp *remote);
@@ -42,6 +60,8 @@ struct exchange {
 	bool sending;
 	uint64_t size;	   /* or BRAID_SIZE_UNKNOWN */
 	struct item *item; /* whose progress this is, or NULL for a listing */
+	struct sink *sink; /* of a download, or NULL */
+	const struct braid_ranges *held; /* what the receiver has already, or NULL */
 	struct braid_channel channel;
 };
 
@@ -50,18 +70,20 @@ int gridftp_exchange(struct gridftp *remote, struct exchange *exchange, struct b
 void gridftp_close_streams(struct gridftp *remote);
 
 /* gridftp_file.c */
-int gridftp_fetch(struct endpoint *self, struct item *item, const struct local_file *to,
+int gridftp_fetch(struct endpoint *self, struct item *item, struct sink *to,
 		  struct braid_error *err);
 /* Uploads the item's source to path, and checks it. */
 int gridftp_put(struct gridftp *remote, struct item *item, struct endpoint *source,
 		const char *path, struct braid_error *err);
+/* Whether an upload that was cut off is worth keeping under its hidden name. */
+bool gridftp_can_resume(const struct gridftp *remote, const struct item *item);
 /* Reads the reply to a CKSM. */
 int gridftp_read_sum(struct gridftp *remote, enum braid_algorithm algorithm,
 		     char text[BRAID_SUM_TEXT], struct braid_error *err);
 
 /* gridftp_target.c */
 int gridftp_begin_dir(struct endpoint *self, const struct item *item, struct braid_error *err);
-int gridftp_finish_dir(struct endpoint *self, const struct item *item, struct braid_error *err);
+int gridftp_adjust(struct endpoint *self, const struct item *item, struct braid_error *err);
 int gridftp_stage(struct endpoint *self, struct item *item, struct endpoint *source,
 		  struct braid_error *err);
 int gridftp_commit(struct endpoint *self, struct items *items, settle_fn *settle, void *arg,

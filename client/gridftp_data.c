@@ -5,7 +5,9 @@
 
 #include "gridftp.h"
 #include "report.h"
+#include "sched/growth.h"
 #include "util.h"
+#include "wire/ftp.h"
 
 #define SMALL_FILE (8 * BRAID_MIB)
 
@@ -14,30 +16,27 @@ enum {
 	CALL_BACK_MS = 5000,	/* for the server to connect, before we conclude that it cannot */
 	AFTER_REPLY_MS = 30000, /* without data, once the server has said that it sent all */
 	WIND_UP_MS = 3000,	/* for the server's side of a failure */
-	AUTOMATIC_MAX = 16,
+	RESTART_RANGES = 64, /* what a receiver has beyond these comes again */
 };
 
-/* A stream keeps one core busy with its data and another with its packets. A long path also needs
- * enough streams that the kernel's limit on one socket's buffer does not set the speed. */
 static unsigned streams_for(struct gridftp *remote, const struct exchange *exchange)
 {
-	struct context *context = remote->endpoint.context;
-	int asked = context->options->streams;
+	struct client *client = client_of(&remote->endpoint);
+	int asked = client->options->streams;
 	bool small = exchange->size < SMALL_FILE || !exchange->item;
 
 	if (!remote->features.parallel || asked == 0 ||
-	    (!exchange->sending && context->passive_only))
+	    (!exchange->sending && client->passive_only))
 		return 0;
 	if (asked > 0)
 		return (unsigned)asked;
 	/* Stream mode needs no call back, but also a new connection for each file. */
 	if (small)
-		return exchange->sending || context->many_files;
-	unsigned rtt_ms = braid_net_rtt_us(remote->control.fd) / 1000;
-	unsigned for_cores = MIN(braid_engine_cores(context->engine) / 2, AUTOMATIC_MAX / 2);
-	unsigned for_path = rtt_ms < 2 ? 1 : MIN(4 + rtt_ms / 12, AUTOMATIC_MAX);
+		return exchange->sending || client->many_files;
+	unsigned streams = braid_growth_start(braid_engine_cores(client->context.engine),
+					      braid_net_rtt_us(remote->control.fd));
 
-	return (unsigned)MIN(MAX(for_cores, for_path), exchange->size / (SMALL_FILE / 2));
+	return (unsigned)MIN(streams, exchange->size / (SMALL_FILE / 2));
 }
 
 void gridftp_close_streams(struct gridftp *remote)
@@ -67,7 +66,7 @@ static int ask_for_port(struct gridftp *remote, union braid_address *named, stru
 	/* A server behind NAT names an address that is no use, and a hostile one could aim us at
 	 * any host that we can reach. */
 	config->remote =
-		remote->endpoint.context->options->allow_other_host ? *named : control->peer;
+		options_of(&remote->endpoint)->allow_other_host ? *named : control->peer;
 	braid_address_set_port(&config->remote, braid_address_port(named));
 	return 0;
 }
@@ -96,7 +95,7 @@ static int offer_port(struct gridftp *remote, struct braid_error *err)
 		rc = control_send(control, err, "EPRT %s",
 				  braid_address_format_eprt(&address, text));
 	if (config->protection == BRAID_PROTECT_NONE &&
-	    !remote->endpoint.context->options->allow_other_host)
+	    !options_of(&remote->endpoint)->allow_other_host)
 		config->only_from = control->peer;
 	return control_finish_all(control, rc, err);
 }
@@ -145,12 +144,53 @@ static int prepare_link(struct course *course, struct braid_error *err)
 	return rc;
 }
 
+/* Returns 1 if the server will leave out the first count of those ranges, or 0 if it will not. */
+static int send_restart(struct gridftp *remote, const struct braid_ranges *held, size_t count,
+			struct braid_error *err)
+{
+	char text[RESTART_RANGES * 42];
+	FILE *out = fmemopen(text, sizeof(text), "w");
+
+	if (!out)
+		return braid_no_memory(err);
+	if (remote->extended)
+		braid_ftp_put_ranges(out, held->items, count);
+	else
+		fprintf(out, "%" PRIu64, held->items[0].end);
+	fclose(out);
+	int rc = control_finish_all(&remote->control, control_send(&remote->control, err, "REST %s", text), err);
+
+	return remote->control.fd < 0 ? rc : rc == 0;
+}
+
+/* Sets the channel's ranges and base, by what the receiver has and the server will skip. */
+static int place_channel(struct course *course, struct braid_error *err)
+{
+	struct gridftp *remote = course->remote;
+	struct exchange *exchange = course->exchange;
+	struct braid_channel *channel = &exchange->channel;
+	const struct braid_ranges none = { 0 }, *held = exchange->held ? exchange->held : &none;
+	size_t count = remote->extended ? MIN(held->count, RESTART_RANGES)
+					: held->count > 0 && held->items[0].start == 0;
+	int skips = count ? send_restart(remote, held, count, err) : 0, rc = 0;
+
+	if (skips < 0)
+		return skips;
+	if (skips && !remote->extended)
+		channel->base = held->items[0].end;
+	if (!exchange->sending)
+		rc = braid_ranges_merge(&channel->ranges, held);
+	else if (!channel->fill)
+		rc = braid_ranges_add_missing(&channel->ranges, skips ? held : &none, 0, exchange->size);
+	return braid_file_error(err, rc, "go on");
+}
+
 static int send_command(struct course *course, struct braid_error *err)
 {
 	struct control *control = &course->remote->control;
 	const struct exchange *exchange = course->exchange;
 	bool sized =
-		exchange->sending && exchange->size > 0 && exchange->size != BRAID_SIZE_UNKNOWN;
+		exchange->sending && !exchange->held && exchange->size > 0 && exchange->size != BRAID_SIZE_UNKNOWN;
 	int rc = sized ? control_send(control, err, "ALLO %" PRIu64, exchange->size) : 0;
 
 	return rc < 0 ? rc : control_send(control, err, "%s %s", exchange->verb, exchange->path);
@@ -191,7 +231,13 @@ static int wait_for_data(struct course *course, struct pollfd *replies, struct b
 		course->quiet_ms = 0;
 	course->moved = exchange->channel.moved;
 	if (exchange->item)
-		context_count(remote->endpoint.context, exchange->item, course->moved);
+		item_count(remote->endpoint.context, exchange->item, course->moved);
+	if (exchange->sink && state != BRAID_LINK_DONE) {
+		if (!exchange->sink->put)
+			braid_channel_stored(&exchange->channel, &exchange->sink->held);
+		if (exchange->sink->tick(exchange->sink, err) < 0)
+			return -err->code;
+	}
 	if (state == BRAID_LINK_CONNECTING && course->calls_back && course->quiet_ms > CALL_BACK_MS)
 		return braid_net_error(err, -ETIMEDOUT, "get a data connection from the server");
 	if (state != BRAID_LINK_DONE && remote->control.owed == 0 &&
@@ -258,8 +304,11 @@ static int explain(struct course *course, int rc, struct braid_error *err)
 	char text[BRAID_ADDRESS_TEXT];
 
 	/* Globus reports a broken data connection like any other failure. */
-	if (err->code == EREMOTEIO && strstr(err->text, "globus_xio"))
+	if (err->code == EREMOTEIO && strstr(err->text, "globus_xio")) {
 		err->fault = BRAID_FAULT_NETWORK;
+		if (course->moved > 0)
+			rc = -(err->code = ECONNRESET);
+	}
 	if (err->fault == BRAID_FAULT_NETWORK && course->named.any.sa_family &&
 	    course->state == BRAID_LINK_CONNECTING) {
 		bool other = !braid_address_same_host(&course->named, &remote->config.remote);
@@ -282,6 +331,8 @@ static int attempt(struct course *course, struct braid_error *err)
 	int rc = endpoint_blame(&remote->endpoint, prepare_link(course, err), err);
 
 	if (rc == 0)
+		rc = place_channel(course, err);
+	if (rc == 0)
 		rc = send_command(course, err);
 	if (rc == 0) {
 		braid_link_start(remote->link, &course->exchange->channel);
@@ -296,7 +347,7 @@ static int attempt(struct course *course, struct braid_error *err)
 
 int gridftp_exchange(struct gridftp *remote, struct exchange *exchange, struct braid_error *err)
 {
-	struct context *context = remote->endpoint.context;
+	struct client *client = client_of(&remote->endpoint);
 	struct course course = { .remote = remote, .exchange = exchange };
 	const struct braid_channel unused = exchange->channel;
 	int rc = attempt(&course, err);
@@ -307,14 +358,14 @@ int gridftp_exchange(struct gridftp *remote, struct exchange *exchange, struct b
 		return rc;
 	/* Behind NAT or a firewall, the server cannot reach us. We can reach it, with one stream.
 	 */
-	context->passive_only = true;
+	client->passive_only = true;
 	braid_channel_dispose(&exchange->channel);
 	exchange->channel = unused;
 	course = (struct course){ .remote = remote, .exchange = exchange };
 	rc = gridftp_connect(&remote->endpoint, err);
 	if (rc == 0)
 		rc = attempt(&course, err);
-	if (rc == 0 && context_warn_once(context, WARN_PASSIVE))
+	if (rc == 0 && !atomic_exchange(&client->warned_of_passive, true))
 		report_warning(
 			"the server cannot connect to this host, so each file comes over one "
 			"stream; open GLOBUS_TCP_PORT_RANGE in the firewall for more");

@@ -3,10 +3,15 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "engine/job/local.h"
 #include "gridftp.h"
 #include "store/file.h"
 #include "util.h"
 #include "wire/text.h"
+
+/* How an upload to another server is resumed; see find_good_start. */
+#define RESUME_PIECE (4 * BRAID_MIB)
+#define RESUME_WINDOW (128 * BRAID_MIB)
 
 /* Our side of the check. CRC-64 comes from the engine, in flight. Other checksums need the bytes in
  * order: a pipe's are summed as they pass, and a file is read again while the server reads its. */
@@ -43,7 +48,7 @@ static int drain(void *arg, const void *data, size_t len, struct braid_error *er
 
 	if (check->summing)
 		braid_checksum_add(&check->sum, data, len);
-	return braid_file_error(err, braid_file_write(check->file->fd, data, len, -1), "write it");
+	return check->exchange.sink->put(check->exchange.sink, data, len, err);
 }
 
 /* special says that the server's file is a device or a pipe. */
@@ -51,7 +56,7 @@ static int move(struct check *check, bool special, struct braid_error *err)
 {
 	struct gridftp *remote = check->remote;
 	struct braid_channel *channel = &check->exchange.channel;
-	bool verify = !remote->endpoint.context->options->no_verify;
+	bool verify = !options_of(&remote->endpoint)->no_verify;
 
 	if (verify && special && !remote->features.braid)
 		return endpoint_blame(
@@ -64,7 +69,7 @@ static int move(struct check *check, bool special, struct braid_error *err)
 	check->algorithm = verify ? remote->features.check : BRAID_ALGORITHMS;
 	channel->fd = check->file->fd;
 	channel->arg = check;
-	channel->digest = check->algorithm == BRAID_CRC64;
+	channel->digest = check->algorithm == BRAID_CRC64 && !check->exchange.held;
 	check->summing = verify && !channel->digest && check->file->in_order;
 	if (check->summing && braid_checksum_init(&check->sum, check->algorithm) < 0)
 		return braid_file_error(err, -ENOTSUP, "compute the checksum");
@@ -153,16 +158,19 @@ static int ask_size(struct check *check, uint64_t *size, struct braid_error *err
 	return endpoint_blame(&check->remote->endpoint, rc, err);
 }
 
-int gridftp_fetch(struct endpoint *self, struct item *item, const struct local_file *to,
+int gridftp_fetch(struct endpoint *self, struct item *item, struct sink *to,
 		  struct braid_error *err)
 {
+	const struct local_file file = { .fd = to->fd, .in_order = to->put };
 	struct check check = {
 		.remote = (struct gridftp *)self,
-		.file = to,
+		.file = &file,
 		.exchange = { .verb = "RETR",
 			      .path = item_source(item).path,
 			      .size = item->size,
-			      .item = item },
+			      .item = item,
+			      .sink = to,
+			      .held = to->held.count ? &to->held : NULL },
 	};
 	struct braid_channel *channel = &check.exchange.channel;
 	bool regular = S_ISREG(item->mode);
@@ -173,7 +181,7 @@ int gridftp_fetch(struct endpoint *self, struct item *item, const struct local_f
 		rc = gridftp_connect(self, err);
 	if (rc == 0 && regular && size == BRAID_SIZE_UNKNOWN)
 		rc = ask_size(&check, &size, err);
-	channel->drain = to->in_order ? drain : NULL;
+	channel->drain = to->put ? drain : NULL;
 	channel->limit = size == BRAID_SIZE_UNKNOWN ? 0 : MAX(size, 1);
 	if (rc == 0)
 		rc = move(&check, !regular, err);
@@ -183,8 +191,48 @@ int gridftp_fetch(struct endpoint *self, struct item *item, const struct local_f
 		rc = compare_sizes(&check, size, err);
 	if (rc == 0)
 		rc = compare_sums(&check, err);
+	if (!to->put)
+		braid_ranges_merge(&to->held, &channel->ranges);
 	braid_channel_dispose(channel);
 	return rc;
+}
+
+bool gridftp_can_resume(const struct gridftp *remote, const struct item *item)
+{
+	return !remote->features.braid && !options_of(&remote->endpoint)->no_verify && !item->in_place &&
+	       item->size != BRAID_SIZE_UNKNOWN && item->size >= 2 * RESUME_PIECE;
+}
+
+static bool piece_is_there(struct check *check, uint64_t offset)
+{
+	struct gridftp *remote = check->remote;
+	enum braid_algorithm algorithm = remote->features.check;
+	char ours[BRAID_SUM_TEXT], theirs[BRAID_SUM_TEXT];
+	struct braid_error ignored;
+
+	if (control_send(&remote->control, &ignored, "CKSM %s %" PRIu64 " %zu %s",
+			 braid_algorithm_name(algorithm), offset, RESUME_PIECE, check->exchange.path) < 0)
+		return false;
+	int rc = braid_checksum_file(check->file->fd, algorithm, offset, RESUME_PIECE, NULL, ours);
+
+	return gridftp_read_sum(remote, algorithm, theirs, &ignored) == 0 && rc == 0 &&
+	       strcmp(ours, theirs) == 0;
+}
+
+/* Other servers keep no record of what they have. Blocks that came out of order leave gaps only near
+ * the end of the file, so that is compared; the final checksum covers the rest. */
+static uint64_t find_good_start(struct check *check)
+{
+	struct braid_error ignored;
+	uint64_t size = 0;
+
+	if (ask_size(check, &size, &ignored) < 0 || size > check->exchange.size)
+		return 0;
+	uint64_t first = (size - MIN(size, RESUME_WINDOW)) / RESUME_PIECE * RESUME_PIECE, good = first;
+
+	while (good + RESUME_PIECE < size && piece_is_there(check, good))
+		good += RESUME_PIECE;
+	return good > first ? good : 0;
 }
 
 int gridftp_put(struct gridftp *remote, struct item *item, struct endpoint *source,
@@ -206,14 +254,16 @@ int gridftp_put(struct gridftp *remote, struct item *item, struct endpoint *sour
 	/* braid-server has held the upload to its ALLO, and its checksum covers the size anyway. */
 	bool size_is_checked = remote->features.braid && !file.in_order;
 	uint64_t size = BRAID_SIZE_UNKNOWN;
+	struct braid_range start = { 0, gridftp_can_resume(remote, item) ? find_good_start(&check) : 0 };
+	const struct braid_ranges held = { .items = &start, .count = 1 };
 
-	if (file.in_order)
-		channel->fill = fill;
-	else
-		rc = braid_file_error(err, braid_ranges_add(&channel->ranges, 0, item->size),
-				      "go on");
-	if (rc == 0)
-		rc = move(&check, item->in_place, err);
+	channel->fill = file.in_order ? fill : NULL;
+	check.exchange.held = start.end ? &held : NULL;
+	if (start.end) {
+		item->gains = (unsigned)(start.end / RESUME_PIECE);
+		item_expect(source->context, item, item->size - start.end);
+	}
+	rc = move(&check, item->in_place, err);
 	if (rc == 0 && !item->in_place && !size_is_checked)
 		rc = ask_size(&check, &size, err);
 	if (rc == 0)

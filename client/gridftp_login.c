@@ -10,10 +10,10 @@ enum { WARN_SECONDS = 3600, RENEW_SECONDS = 300 };
 
 static void warn_of_expiry(struct gridftp *remote)
 {
-	struct context *context = remote->endpoint.context;
+	struct client *client = client_of(&remote->endpoint);
 	long left = braid_cred_expiry(&remote->cred) - time(NULL);
 
-	if (context->copies && left < WARN_SECONDS && context_warn_once(context, WARN_EXPIRY))
+	if (client->copies && left < WARN_SECONDS && !atomic_exchange(&client->warned_of_expiry, true))
 		report_warning(
 			"your credential expires in %ld min; if the job may take longer, renew "
 			"it with 'braid cred proxy' and braid will take up the new one",
@@ -69,7 +69,7 @@ static void parse_features(struct features *features, char *text)
 
 static int log_in(struct gridftp *remote, struct braid_error *err)
 {
-	const struct braid_url *url = remote->endpoint.url;
+	const struct braid_url *url = remote->url;
 	struct control *control = &remote->control;
 	const char *anyone = control->secure ? ":globus-mapping:" : "anonymous";
 	int rc = control_send(control, err, "USER %s", url->user ? url->user : anyone);
@@ -108,7 +108,7 @@ static int cannot_encrypt(struct braid_error *err)
 static int agree_on_protection(struct gridftp *remote, struct braid_error *err)
 {
 	struct control *control = &remote->control;
-	bool clear = remote->endpoint.context->options->clear;
+	bool clear = options_of(&remote->endpoint)->clear;
 
 	remote->config.protection = BRAID_PROTECT_NONE;
 	if (!control->secure)
@@ -132,7 +132,7 @@ static int agree_on_protection(struct gridftp *remote, struct braid_error *err)
 
 static int agree_on_copying(struct gridftp *remote, struct braid_error *err)
 {
-	const struct options *options = remote->endpoint.context->options;
+	const struct options *options = options_of(&remote->endpoint);
 	struct control *control = &remote->control;
 
 	if (!options->no_verify && remote->features.check == BRAID_ALGORITHMS)
@@ -154,30 +154,34 @@ static int agree_on_copying(struct gridftp *remote, struct braid_error *err)
 
 static int open_login(struct gridftp *remote, struct braid_error *err)
 {
-	const struct context *context = remote->endpoint.context;
-	const struct braid_url *url = remote->endpoint.url;
+	struct client *client = client_of(&remote->endpoint);
+	const struct braid_url *url = remote->url;
 	bool gsi = url->scheme == BRAID_SCHEME_GSIFTP,
-	     moves_data = context->lists || context->copies;
+	     moves_data = client->lists || client->copies;
 	int rc = gsi ? load_credentials(remote, err) : 0;
 	struct braid_security security = { .context = remote->tls,
 					   .cred = &remote->cred,
 					   .trust = &remote->trust,
-					   .subject = context->options->subject,
-					   .host = context->options->subject ? NULL : url->host };
+					   .subject = client->options->subject,
+					   .host = client->options->subject ? NULL : url->host };
 
 	if (rc == 0)
-		rc = control_open(&remote->control, url, gsi ? &security : NULL, moves_data, err);
+		rc = control_open(&remote->control, url, (struct control_wishes){ gsi ? &security : NULL, moves_data, remote->offers_braid }, err);
+	if (rc == 0 && remote->control.chose_braid)
+		return 0;
 	if (rc == 0)
 		rc = log_in(remote, err);
 	/* On a data connection the server acts as us. */
 	security.subject = remote->identity;
 	security.host = NULL;
-	remote->config = (struct braid_link_config){ .policy = context->options->policy,
-						     .security = security };
+	remote->config = (struct braid_link_config){ .policy = client->options->policy,
+						     .security = security,
+ .pace = &client->context.pace };
+	remote->endpoint.check = remote->features.check;
 	remote->extended = false;
 	if (rc == 0 && moves_data)
 		rc = agree_on_protection(remote, err);
-	return rc == 0 && context->copies ? agree_on_copying(remote, err) : rc;
+	return rc == 0 && client->copies ? agree_on_copying(remote, err) : rc;
 }
 
 void gridftp_disconnect(struct gridftp *remote)

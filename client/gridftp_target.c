@@ -4,7 +4,6 @@
 #include <unistd.h>
 
 #include "gridftp.h"
-#include "report.h"
 #include "store/partial.h"
 #include "wire/ftp.h"
 
@@ -19,7 +18,7 @@ struct staged {
 static int send_mode(struct control *control, mode_t mode, const char *path,
 		     struct braid_error *err)
 {
-	return control_send(control, err, "SITE CHMOD 0%03o %s", mode, path);
+	return control_send(control, err, "SITE CHMOD %04o %s", mode, path);
 }
 
 /* Reads the replies to changes of mode and time, which not every server or file system allows. */
@@ -28,14 +27,13 @@ static int finish_attributes(struct gridftp *remote, int rc, struct braid_error 
 	rc = control_finish_all(&remote->control, rc, err);
 	if (rc != -ENOTSUP && rc != -EPERM)
 		return rc;
-	context_warn_attributes(remote->endpoint.context);
+	context_lose(remote->endpoint.context, LOSS_ATTRIBUTES);
 	return 0;
 }
 
 static int set_attributes(struct gridftp *remote, const struct item *item, const char *path,
 			  struct braid_error *err)
 {
-	mode_t kept = S_ISDIR(item->mode) ? ACCESSPERMS | S_ISVTX : ACCESSPERMS;
 	char time[BRAID_FTP_TIME_SIZE];
 
 	braid_ftp_format_time(time, item->mtime.tv_sec);
@@ -43,7 +41,7 @@ static int set_attributes(struct gridftp *remote, const struct item *item, const
 		item->has_mtime ? control_send(&remote->control, err, "MFMT %s %s", time, path) : 0;
 
 	if (rc == 0 && item->has_permissions)
-		rc = send_mode(&remote->control, item->mode & kept, path, err);
+		rc = send_mode(&remote->control, endpoint_mode_for(&remote->endpoint, item), path, err);
 	return finish_attributes(remote, rc, err);
 }
 
@@ -53,28 +51,28 @@ int gridftp_begin_dir(struct endpoint *self, const struct item *item, struct bra
 	struct place place = item_target(item);
 	struct braid_error unused;
 	struct braid_entry old;
-	int rc = self->ops->make_dir(self, place, err);
+	int rc = self->ops->make_dir(self, place, err), made = rc == 0;
 	bool adjust = item->has_permissions && (item->mode & 055) != 055;
 
 	if (rc < 0) {
 		if (self->unreachable || self->ops->stat(self, place.path, &old, &unused) < 0)
 			return rc;
 		if (!S_ISDIR(old.mode) || (braid_entry_is_link(&old) && !place_is_named(place)))
-			return braid_fail(err, BRAID_FAULT_FILES, EEXIST,
-					  "a file or a link has the directory's name");
+			return braid_file_error(err, -EEXIST, "make the directory");
 		adjust |= item->has_permissions && old.has_permissions && (~old.mode & S_IRWXU);
 	}
 	if (!adjust)
-		return 0;
+		return made;
 	rc = send_mode(&remote->control, (item->mode & ACCESSPERMS) | S_IRWXU, place.path, err);
-	return finish_attributes(remote, rc, err);
+	rc = finish_attributes(remote, rc, err);
+	return rc < 0 ? rc : made;
 }
 
-int gridftp_finish_dir(struct endpoint *self, const struct item *item, struct braid_error *err)
+int gridftp_adjust(struct endpoint *self, const struct item *item, struct braid_error *err)
 {
 	int rc = gridftp_connect(self, err);
 
-	return rc < 0 ? rc
+	return rc < 0 || (!S_ISDIR(item->mode) && item->change == CHANGE_NONE) ? rc
 		      : set_attributes((struct gridftp *)self, item, item_target(item).path, err);
 }
 
@@ -160,8 +158,8 @@ static int stage_link(struct gridftp *remote, const struct item *item, const str
 			braid_fail(err, BRAID_FAULT_FILES, ENOLINK,
 				   "this server cannot link to %s, which it does not have", text),
 			"pack the tree into an archive to keep such links");
-	if (rc == 0 && prefix && context_warn_once(remote->endpoint.context, WARN_LINKS))
-		report_warning("this server makes relative links absolute");
+	if (rc == 0 && prefix)
+		context_lose(remote->endpoint.context, LOSS_RELATIVE_LINKS);
 	return rc;
 }
 
@@ -192,7 +190,8 @@ int gridftp_stage(struct endpoint *self, struct item *item, struct endpoint *sou
 	if (rc == 0 && !link)
 		rc = set_attributes(remote, item, staged->path, err);
 	if (rc < 0) {
-		discard(remote, staged);
+		if (!gridftp_can_resume(remote, item) || (!error_is_loss(err) && rc != -ECANCELED))
+			discard(remote, staged);
 		free(staged);
 		return rc;
 	}
@@ -202,7 +201,7 @@ int gridftp_stage(struct endpoint *self, struct item *item, struct endpoint *sou
 }
 
 /* What a commit has done with its items so far. */
-struct outcome {
+struct naming {
 	struct items named;
 	settle_fn *settle;
 	void *arg;
@@ -235,7 +234,7 @@ static int finish_rename(struct control *control, const struct staged *staged,
 /* Renames the first few items, and moves them to named or settles them as failed. With rc negative,
  * they all fail with *err. */
 static void rename_some(struct gridftp *remote, struct items *items, int rc,
-			struct braid_error *err, struct outcome *outcome)
+			struct braid_error *err, struct naming *naming)
 {
 	struct staged *leftovers[RENAMES_AHEAD];
 	size_t count = 0, leftover_count = 0;
@@ -251,11 +250,11 @@ static void rename_some(struct gridftp *remote, struct items *items, int rc,
 
 		STAILQ_REMOVE_HEAD(items, entry);
 		if (endpoint_blame(&remote->endpoint, renamed, err) == 0) {
-			STAILQ_INSERT_TAIL(&outcome->named, item, entry);
+			STAILQ_INSERT_TAIL(&naming->named, item, entry);
 			free(staged);
 			continue;
 		}
-		outcome->settle(outcome->arg, item, err);
+		naming->settle(naming->arg, item, err);
 		if (staged)
 			leftovers[leftover_count++] = staged;
 	}
@@ -282,7 +281,7 @@ int gridftp_commit(struct endpoint *self, struct items *items, settle_fn *settle
 		   struct braid_error *err)
 {
 	struct gridftp *remote = (struct gridftp *)self;
-	struct outcome outcome = { STAILQ_HEAD_INITIALIZER(outcome.named), settle, arg };
+	struct naming naming = { STAILQ_HEAD_INITIALIZER(naming.named), settle, arg };
 
 	if (STAILQ_EMPTY(items))
 		return remote->control.fd < 0 || control_has_input(&remote->control)
@@ -291,9 +290,9 @@ int gridftp_commit(struct endpoint *self, struct items *items, settle_fn *settle
 	int rc = flush_staged(remote, err);
 
 	while (!STAILQ_EMPTY(items))
-		rename_some(remote, items, rc, err, &outcome);
-	if (!STAILQ_EMPTY(&outcome.named))
+		rename_some(remote, items, rc, err, &naming);
+	if (!STAILQ_EMPTY(&naming.named))
 		rc = endpoint_blame(self, gridftp_flush(remote, err), err);
-	items_settle(&outcome.named, settle, arg, rc < 0 ? err : NULL);
+	items_settle(&naming.named, settle, arg, rc < 0 ? err : NULL);
 	return 0;
 }

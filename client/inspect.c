@@ -165,7 +165,7 @@ static void put_url(const struct braid_url *url)
 
 static int list(struct endpoint *endpoint, const struct braid_url *url, struct braid_error *err)
 {
-	const struct options *options = endpoint->context->options;
+	const struct options *options = options_of(endpoint);
 	struct listing listing = { .url = url, .long_form = options->long_form };
 	struct braid_entry entry;
 	int rc = endpoint->ops->stat(endpoint, url->path, &entry, err);
@@ -237,9 +237,9 @@ static enum braid_algorithm algorithm_of(const struct options *options)
 
 static int sum(struct endpoint *endpoint, const struct braid_url *url, struct braid_error *err)
 {
-	enum braid_algorithm algorithm = algorithm_of(endpoint->context->options);
+	enum braid_algorithm algorithm = algorithm_of(options_of(endpoint));
 	char text[BRAID_SUM_TEXT];
-	int rc = endpoint->ops->sum(endpoint, url->path, algorithm, text, err);
+	int rc = endpoint->ops->sum(endpoint, place_of(url->path), algorithm, text, err);
 
 	if (rc < 0)
 		return rc;

@@ -3,15 +3,16 @@
 #include <locale.h>
 #include <signal.h>
 #include <string.h>
-#include <sys/resource.h>
 #include <unistd.h>
 
 #include "commands.h"
 #include "report.h"
+#include "store/file.h"
 #include "util.h"
 
 /* Every command takes these, so that a script can pass the same flags to all. */
-#define REMOTE " clear no-verify subject allow-other-host json quiet "
+#define REMOTE " clear no-verify subject allow-other-host protocol rsh json quiet "
+#define COPY " dry-run exclude include files-from failures owners xattrs set-id bwlimit retry parallel policy verbose" REMOTE
 
 static const struct command {
 	const char *name;
@@ -19,14 +20,22 @@ static const struct command {
 	int least, most; /* operands */
 	const char *operands, *options, *summary, *details;
 } commands[] = {
-	{ "cp", command_cp, 2, INT_MAX, "SOURCE... TARGET", " recursive parallel policy" REMOTE,
+	{ "cp", command_cp, 2, INT_MAX, "SOURCE... TARGET", " recursive" COPY,
 	  "copy files and trees",
 	  "Data is encrypted and checked end to end. Exit status 0 means that all of it arrived.\n"
-	  "As in rsync, '-r a b' gives b/a, and '-r a/ b' copies what is in a.\n\n"
+	  "As in rsync, '-r a b' gives b/a, and '-r a/ b' copies what is in a.\n"
+	  "Running the same command again resumes.\n\n"
 	  "  braid cp results.tar gsiftp://dtn.example.org/data/\n"
 	  "  braid cp -r gsiftp://dtn.example.org/~/run42 .\n"
+	  "  braid cp -r run42 me@login.example.org:data\n"
 	  "  braid cp -p 8 --clear big.h5 gsiftp://dtn.example.org:2811/scratch/big.h5\n"
 	  "  tar c run42 | braid cp - gsiftp://dtn.example.org/data/run42.tar\n" },
+	{ "sync", command_sync, 2, INT_MAX, "SOURCE... TARGET", " recursive checksum delete" COPY,
+	  "copy what has changed",
+	  "Like 'cp -r', but a file with the same size and exact time at the target is left alone.\n"
+	  "--delete removes nothing if any of the source could not be read.\n\n"
+	  "  braid sync run42/ gsiftp://dtn.example.org/data/run42\n"
+	  "  braid sync --delete --dry-run --exclude '*.tmp' me@login.example.org:run42 .\n" },
 	{ "ls", command_ls, 1, INT_MAX, "URL...", " long" REMOTE, "list directories",
 	  "  braid ls -l gsiftp://dtn.example.org/data/\n" },
 	{ "stat", command_stat, 1, INT_MAX, "URL...", REMOTE, "show a file's type, size and time",
@@ -41,6 +50,12 @@ static const struct command {
 	{ "sum", command_sum, 1, INT_MAX, "URL...", " algorithm" REMOTE, "print checksums",
 	  "The server computes the checksum; the file is not moved.\n\n"
 	  "  braid sum -a sha256 results.tar gsiftp://dtn.example.org/data/results.tar\n" },
+	{ "doctor", command_doctor, 1, 1, "URL", REMOTE, "find out what keeps a copy from working well",
+	  "It checks credentials, the login, clocks, ports and socket limits, and names each fix.\n\n"
+	  "  braid doctor gsiftp://dtn.example.org/data/\n" },
+	{ "remote", command_remote, 0, 0, "", "", "be the far end of an ssh connection",
+	  "braid runs this through ssh, always in these words, so a forced command can be:\n\n"
+	  "  braid remote\n" },
 	{ "cred init", command_cred_init, 0, 1, "[DIRECTORY]", " host user days quiet ",
 	  "make a small site's CA, certificates and grid-mapfile",
 	  "DIRECTORY is ./site unless given. Running it again adds users, and keeps what is "
@@ -61,12 +76,12 @@ static const struct command {
 static void show_help(FILE *out)
 {
 	fputs("Usage: braid COMMAND [OPTION...] OPERAND...\n"
-	      "Moves large files and trees over GridFTP.\n\n",
+	      "Moves large files and trees over GridFTP, or faster between its own ends.\n\n",
 	      out);
 	for (size_t i = 0; i < BRAID_COUNT(commands); i++)
 		fprintf(out, "  %-12s %s\n", commands[i].name, commands[i].summary);
-	fputs("\nA name is a local path, '-', file:///PATH, gsiftp://HOST[:PORT]/PATH or "
-	      "ftp://...\n\n"
+	fputs("\nA name is a local path, '-', gsiftp://HOST[:PORT]/PATH, ftp://..., "
+	      "or [USER@]HOST:PATH for ssh.\n\n"
 	      "  braid cred proxy\n"
 	      "  braid cp -r run42 gsiftp://dtn.example.org/data/\n"
 	      "  braid cp --help\n\n"
@@ -102,6 +117,7 @@ static void run(const struct command *command, int argc, char **argv)
 		report_configure(options.json ? stdout : NULL, options.quiet);
 		command->run(&options);
 	}
+	free(options.rules);
 }
 
 static void dispatch(int argc, char **argv)
@@ -129,8 +145,6 @@ static void dispatch(int argc, char **argv)
 
 int main(int argc, char **argv)
 {
-	struct rlimit files;
-
 	/* A file that took the place of a closed standard stream would get what is meant for that.
 	 */
 	for (int fd = 0; fd <= STDERR_FILENO; fd++)
@@ -138,11 +152,7 @@ int main(int argc, char **argv)
 			return BRAID_FAULT_FILES;
 	setlocale(LC_CTYPE, ""); /* only that: servers' error texts are matched in English */
 	signal(SIGXFSZ, SIG_IGN);
-	/* Files stay open, and locked, until their group is flushed. */
-	if (getrlimit(RLIMIT_NOFILE, &files) == 0) {
-		files.rlim_cur = files.rlim_max;
-		setrlimit(RLIMIT_NOFILE, &files);
-	}
+	braid_file_raise_limit();
 	if (argc < 2) {
 		show_help(stderr);
 		return BRAID_FAULT_USAGE;

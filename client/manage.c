@@ -3,8 +3,10 @@
 #include <string.h>
 
 #include "commands.h"
+#include "engine/job/removal.h"
 #include "operands.h"
 #include "report.h"
+#include "site.h"
 #include "store/dir.h"
 
 static bool is_directory(struct endpoint *endpoint, const char *path)
@@ -27,7 +29,7 @@ static int make(struct endpoint *endpoint, const struct braid_url *url, struct b
 {
 	char path[PATH_MAX];
 
-	if (!endpoint->context->options->parents)
+	if (!options_of(endpoint)->parents)
 		return endpoint->ops->make_dir(endpoint, place_of(url->path), err);
 	int rc = ensure_directory(endpoint, url->path, err);
 
@@ -49,75 +51,18 @@ void command_mkdir(const struct options *options)
 	operands_each(options, false, make);
 }
 
-/* A login cannot remove while it lists, so the whole tree is spooled and then removed backwards. */
-struct removal {
-	struct endpoint *endpoint;
-	struct spool spool;
-	const struct item *directory;
-};
-
-static void report_item(struct removal *removal, const struct item *item,
-			const struct braid_error *err)
+static void tell_removed(void *arg, const struct item *item, const struct braid_error *err)
 {
-	report_error(removal->endpoint->url->origin, item_source(item).path, err);
-}
+	const struct braid_url *url = arg;
 
-static int spool_entry(struct removal *removal, struct place place, const char *name,
-		       const struct braid_entry *entry, struct braid_error *err)
-{
-	struct item *item = NULL;
-	int rc = item_new(&item, place, place_of(""), name, "", err);
-
-	if (rc < 0)
-		return rc;
-	item->mode = braid_entry_is_link(entry) ? S_IFLNK : entry->mode;
-	rc = spool_append(&removal->spool, item, err);
-	free(item);
-	return rc;
-}
-
-static int visit(void *arg, const struct braid_entry *entry, const struct braid_error *problem,
-		 struct braid_error *err)
-{
-	struct removal *removal = arg;
-
-	if (entry)
-		return spool_entry(removal, item_source(removal->directory), entry->name, entry,
-				   err);
-	report_item(removal, removal->directory, problem);
-	return 0;
-}
-
-static int remove_tree(struct removal *removal, struct braid_error *err)
-{
-	struct endpoint *endpoint = removal->endpoint;
-	struct braid_error trouble;
-	uint64_t position = 0;
-	struct item *item;
-	int rc = 0;
-
-	while (!endpoint->unreachable &&
-	       (rc = spool_next(&removal->spool, &position, &item, err)) > 0) {
-		removal->directory = item;
-		if (S_ISDIR(item->mode) &&
-		    endpoint->ops->list(endpoint, item_source(item), visit, removal, &trouble) < 0)
-			report_item(removal, item, &trouble);
-		free(item);
-	}
-	while (!endpoint->unreachable && rc >= 0 &&
-	       (rc = spool_previous(&removal->spool, &position, &item, err)) > 0) {
-		if (endpoint->ops->remove(endpoint, item_source(item), S_ISDIR(item->mode),
-					  &trouble) < 0)
-			report_item(removal, item, &trouble);
-		free(item);
-	}
-	return rc;
+	if (err)
+		report_error(url->origin, item_target(item).path, err);
 }
 
 static int remove_one(struct endpoint *endpoint, const struct braid_url *url,
 		      struct braid_error *err)
 {
-	struct removal removal = { .endpoint = endpoint };
+	struct removal removal = { .endpoint = endpoint, .tell = tell_removed, .arg = (void *)url };
 	struct braid_entry entry;
 	char path[PATH_MAX];
 	size_t start = braid_path_dir_length(url->path),
@@ -138,15 +83,15 @@ static int remove_one(struct endpoint *endpoint, const struct braid_url *url,
 	if ((rc == -ENOENT && !endpoint->unreachable) ||
 	    (rc == 0 && (!S_ISDIR(entry.mode) || braid_entry_is_link(&entry))))
 		return endpoint->ops->remove(endpoint, place_of(path), false, err);
-	if (rc == 0 && !endpoint->context->options->recursive)
+	if (rc == 0 && !options_of(endpoint)->recursive)
 		return braid_advise(err,
 				    braid_fail(err, BRAID_FAULT_FILES, EISDIR, "it is a directory"),
 				    "give -r to remove it, with all that is in it");
 	if (rc == 0)
-		rc = spool_entry(&removal, place_of(path), NULL, &entry, err);
+		rc = removal_add(&removal, place_of(path), 0, &entry, err);
 	if (rc == 0)
-		rc = remove_tree(&removal, err);
-	spool_dispose(&removal.spool);
+		rc = removal_run(&removal, err);
+	removal_dispose(&removal);
 	return rc;
 }
 
@@ -166,7 +111,7 @@ static int move_into(struct endpoint *endpoint, const char *from, const char *di
 	    PATH_MAX)
 		return braid_file_error(err, -ENAMETOOLONG, "use the path");
 	/* Among several sources, one could otherwise replace another of the same name. */
-	if (endpoint->context->options->count > 2 &&
+	if (options_of(endpoint)->count > 2 &&
 	    endpoint->ops->stat(endpoint, to, &entry, err) == 0)
 		return braid_advise(err,
 				    braid_fail(err, BRAID_FAULT_FILES, EEXIST,
@@ -175,12 +120,16 @@ static int move_into(struct endpoint *endpoint, const char *from, const char *di
 	return endpoint->ops->rename(endpoint, from, to, err);
 }
 
-static void move_all(struct endpoint *endpoint, const struct braid_url *urls,
+static void move_all(struct site *site, struct client *client, const struct braid_url *urls,
 		     const struct braid_url *target)
 {
 	struct braid_error err;
-	int rc = endpoint->ops->connect(endpoint, &err);
-	bool into = is_directory(endpoint, target->path);
+	int rc = site_open(site, client, urls, BRAID_SIDE_UNKNOWN, &err);
+	struct endpoint *endpoint = site->endpoint;
+
+	if (rc == 0 && site->peer.link)
+		rc = site_explain(site, peer_await_welcome(&site->peer, &err), &err);
+	bool into = rc == 0 && is_directory(endpoint, target->path);
 
 	if (rc == 0 && !into && target > urls + 1)
 		rc = braid_fail(&err, BRAID_FAULT_FILES, ENOTDIR, "it is not a directory");
@@ -195,23 +144,20 @@ static void move_all(struct endpoint *endpoint, const struct braid_url *urls,
 void command_mv(const struct options *options)
 {
 	struct braid_url *urls = operands_parse(options);
-	struct endpoint *endpoint = NULL;
-	struct context context;
-	struct braid_error err;
+	struct site site = { 0 };
+	struct client client;
 	int others = options->count - 1, same = 0;
 
 	if (!urls)
 		return;
 	while (same < others && braid_url_same_site(&urls[same], &urls[others]))
 		same++;
-	context_init(&context, options);
+	client_init(&client, options);
 	if (same < others)
 		report_usage("mv renames within one server; between two, use cp and then rm");
-	else if (endpoint_open(&endpoint, &context, urls, BRAID_SIDE_UNKNOWN, &err) < 0)
-		report_error("", NULL, &err);
 	else
-		move_all(endpoint, urls, &urls[others]);
-	endpoint_close(endpoint);
-	context_dispose(&context);
+		move_all(&site, &client, urls, &urls[others]);
+	site_close(&site);
+	client_dispose(&client);
 	operands_free(urls, options);
 }

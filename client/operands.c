@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "report.h"
+#include "site.h"
 
 void operands_free(struct braid_url *urls, const struct options *options)
 {
@@ -37,23 +38,23 @@ struct braid_url *operands_parse(const struct options *options)
 void operands_each(const struct options *options, bool lists, operand_fn *act)
 {
 	struct braid_url *urls = operands_parse(options);
-	struct endpoint *endpoint = NULL;
-	struct context context;
+	struct site site = { 0 };
+	struct client client;
 
-	context_init(&context, options);
-	context.lists = lists;
+	client_init(&client, options);
+	client.lists = lists;
 	for (struct braid_url *url = urls; urls && url < urls + options->count; url++) {
 		struct braid_error err;
 		int rc = 0;
 
-		if (!endpoint || !braid_url_same_site(endpoint->url, url)) {
-			endpoint_close(endpoint);
-			rc = endpoint_open(&endpoint, &context, url, BRAID_SIDE_UNKNOWN, &err);
+		if (!site.endpoint || site.endpoint->unreachable || !braid_url_same_site(site.url, url)) {
+			site_close(&site);
+			rc = site_open(&site, &client, url, BRAID_SIDE_UNKNOWN, &err);
 		}
-		if (rc < 0 || act(endpoint, url, &err) < 0)
+		if (rc < 0 || site_explain(&site, act(site.endpoint, url, &err), &err) < 0)
 			report_error(url->origin, url->path, &err);
 	}
-	endpoint_close(endpoint);
-	context_dispose(&context);
+	site_close(&site);
+	client_dispose(&client);
 	operands_free(urls, options);
 }

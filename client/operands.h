@@ -1,6 +1,6 @@
 /* A command's operands, as URLs. */
 #pragma once
-#include "endpoint.h"
+#include "client.h"
 
 /* Returns NULL, having said why, if one cannot be parsed. */
 struct braid_url *operands_parse(const struct options *options);

@@ -1,14 +1,19 @@
 #include "options.h"
 
 #include <getopt.h>
+#include <limits.h>
 #include <stddef.h>
+#include <stdlib.h>
 #include <string.h>
+#include <strings.h>
 
 #include "engine/link.h"
 #include "util.h"
 #include "wire/text.h"
 
-enum kind { SWITCH, TEXT, STREAMS, POLICY };
+enum kind { SWITCH, TEXT, STREAMS, POLICY, PROTOCOL, RATE, SECONDS, INCLUDE, EXCLUDE };
+
+enum { RETRY_SECONDS = 300 };
 
 #define AT(field) offsetof(struct options, field)
 
@@ -23,8 +28,22 @@ static const struct flag {
 	  "take directories, with all that is in them" },
 	{ "parents", 'p', SWITCH, AT(parents), "", "make missing parents; let it exist already" },
 	{ "long", 'l', SWITCH, AT(long_form), "", "show mode, owner, size and time" },
+	{ "checksum", 'c', SWITCH, AT(checksum), "", "compare contents, and not size and time" },
+	{ "delete", 0, SWITCH, AT(deletes), "", "remove what the source does not have" },
+	{ "dry-run", 'n', SWITCH, AT(dry_run), "", "list what would change, and change nothing" },
+	{ "exclude", 0, EXCLUDE, AT(rules), "PATTERN", "leave out what matches; the first match wins" },
+	{ "include", 0, INCLUDE, AT(rules), "PATTERN", "take what matches, despite a later --exclude" },
+	{ "files-from", 0, TEXT, AT(files_from), "FILE", "take only these names below the source" },
+	{ "failures", 0, TEXT, AT(failures), "FILE", "write the names that failed, for --files-from" },
+	{ "owners", 0, SWITCH, AT(owners), "", "keep owners and groups" },
+	{ "xattrs", 'X', SWITCH, AT(xattrs), "", "keep extended attributes, ACLs among them" },
+	{ "set-id", 0, SWITCH, AT(set_id), "", "keep set-id bits and file capabilities" },
+	{ "bwlimit", 0, RATE, AT(rate), "RATE", "bytes a second, such as 500K or 1.5G; K if no unit" },
+	{ "retry", 0, SECONDS, AT(retry_seconds), "SECONDS", "how long to outlast a lost server (300)" },
+	{ "protocol", 0, PROTOCOL, AT(protocol), "NAME", "auto (the default), braid or gridftp" },
+	{ "rsh", 'e', TEXT, AT(shell), "COMMAND", "what reaches HOST:PATH (ssh)" },
 	{ "parallel", 'p', STREAMS, AT(streams), "N",
-	  "streams for a file, up to 64; 0 is plain stream mode" },
+	  "streams, up to 64; 0 is FTP's stream mode, or ssh alone" },
 	{ "policy", 0, POLICY, AT(policy), "urr|wrr", "how blocks are spread over streams (wrr)" },
 	{ "clear", 0, SWITCH, AT(clear), "", "do not encrypt data" },
 	{ "no-verify", 0, SWITCH, AT(no_verify), "", "do not compare checksums" },
@@ -47,6 +66,7 @@ static const struct flag {
 	{ "pwstdin", 0, SWITCH, AT(phrase_from_stdin), "",
 	  "read the pass phrase from standard input" },
 	{ "json", 0, SWITCH, AT(json), "", "print one JSON object for each event" },
+	{ "verbose", 'v', SWITCH, AT(verbose), "", "list what changes" },
 	{ "quiet", 'q', SWITCH, AT(quiet), "", "print only errors" },
 	{ "help", 'h', SWITCH, AT(help), "", "show this text" },
 };
@@ -61,22 +81,77 @@ static bool is_accepted(const struct flag *flag, const char *accepted)
 	return strstr(accepted, word) || flag->offset == AT(help);
 }
 
-static bool assign(void *field, enum kind kind, const char *value)
+static bool parse_protocol(const char *value, enum protocol *protocol)
 {
-	uint64_t number = 0;
-	bool ok = true;
+	static const char *const names[] = { "auto", "braid", "gridftp" };
 
-	if (kind == SWITCH) {
-		*(bool *)field = true;
-	} else if (kind == TEXT) {
-		*(const char **)field = value;
-	} else if (kind == POLICY) {
-		ok = braid_policy_parse(value, field) == 0;
-	} else {
-		ok = braid_parse_number(value, BRAID_STREAMS_MAX, &number);
-		*(int *)field = (int)number;
+	for (*protocol = 0; *protocol < BRAID_COUNT(names); (*protocol)++)
+		if (strcasecmp(value, names[*protocol]) == 0)
+			return true;
+	return false;
+}
+
+/* As in rsync, the units are powers of 1024, a bare number is in KiB, and 0 is no limit. */
+static bool parse_rate(const char *value, uint64_t *rate)
+{
+	static const char *const units[] = { "B", "K", "M", "G", "T" };
+	char *end;
+	double number = strtod(value, &end);
+	const char *rest = end;
+	unsigned power = 0;
+
+	while (power < BRAID_COUNT(units) && !braid_scan_word(&rest, units[power]))
+		power++;
+	if (power < BRAID_COUNT(units) && power > 0)
+		braid_scan_word(&rest, "iB");
+	number *= (double)(UINT64_C(1) << 10 * (power < BRAID_COUNT(units) ? power : 1));
+	if (end == value || *rest || !(number == 0 || (number >= 1 && number <= (double)BRAID_RATE_MAX)))
+		return false;
+	*rate = (uint64_t)number;
+	return true;
+}
+
+static bool add_rule(struct options *options, bool includes, const char *pattern)
+{
+	struct rule *rules = *pattern && strlen(pattern) < PATH_MAX && options->rule_count < ORDER_RULES_MAX
+				     ? reallocarray(options->rules, options->rule_count + 1, sizeof(*rules))
+				     : NULL;
+
+	if (rules) {
+		rules[options->rule_count++] = (struct rule){ includes, pattern };
+		options->rules = rules;
 	}
-	return ok;
+	return rules;
+}
+
+static bool assign(struct options *options, const struct flag *flag, const char *value)
+{
+	void *field = (char *)options + flag->offset;
+	uint64_t number = 0;
+
+	switch (flag->kind) {
+	case SWITCH:
+		*(bool *)field = true;
+		return true;
+	case TEXT:
+		*(const char **)field = value;
+		return true;
+	case POLICY:
+		return braid_policy_parse(value, field) == 0;
+	case PROTOCOL:
+		return parse_protocol(value, field);
+	case RATE:
+		return parse_rate(value, field);
+	case SECONDS:
+		return braid_parse_number(value, INT32_MAX, field);
+	case STREAMS:
+		if (!braid_parse_number(value, BRAID_STREAMS_MAX, &number))
+			return false;
+		*(int *)field = (int)number;
+		return true;
+	default:
+		return add_rule(options, flag->kind == INCLUDE, value);
+	}
 }
 
 int options_parse(struct options *options, const char *accepted, int argc, char **argv,
@@ -86,7 +161,7 @@ int options_parse(struct options *options, const char *accepted, int argc, char 
 	char letters[2 * FLAGS + 2] = ":", *next_letter = letters + 1;
 	const struct flag *by_code[LONG_BASE + FLAGS] = { 0 };
 
-	*options = (struct options){ .streams = STREAMS_AUTOMATIC };
+	*options = (struct options){ .streams = STREAMS_AUTOMATIC, .retry_seconds = RETRY_SECONDS };
 	for (int i = 0; i < FLAGS; i++) {
 		const struct flag *flag = &flags[i];
 		int code = flag->letter ? flag->letter : LONG_BASE + i;
@@ -107,7 +182,7 @@ int options_parse(struct options *options, const char *accepted, int argc, char 
 		if (!flag)
 			return braid_fail(err, BRAID_FAULT_USAGE, EINVAL, "unknown option '%s'",
 					  argv[optind - 1]);
-		if (code == ':' || !assign((char *)options + flag->offset, flag->kind, optarg))
+		if (code == ':' || !assign(options, flag, optarg))
 			return braid_fail(err, BRAID_FAULT_USAGE, EINVAL, "--%s takes %s: %s",
 					  flag->name, flag->value, flag->help);
 	}

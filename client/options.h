@@ -3,18 +3,25 @@
 #include <stdbool.h>
 #include <stdio.h>
 
-#include "error.h"
+#include "engine/job/order.h"
 #include "sched/policy.h"
 
 enum { STREAMS_AUTOMATIC = -1 };
 
+enum protocol { PROTOCOL_AUTOMATIC, PROTOCOL_BRAID, PROTOCOL_GRIDFTP };
+
 struct options {
 	bool recursive, parents, long_form;
 	bool clear, no_verify, allow_other_host;
-	bool json, quiet, help;
+	bool checksum, deletes, dry_run, owners, xattrs, set_id;
+	bool json, quiet, verbose, help;
 	int streams; /* 0 for stream mode */
 	enum braid_policy policy;
-	const char *subject, *algorithm;
+	enum protocol protocol;
+	uint64_t rate, retry_seconds;
+	struct rule *rules; /* which the caller frees */
+	size_t rule_count;
+	const char *subject, *algorithm, *shell, *files_from, *failures;
 	/* braid cred: */
 	const char *host, *user, *cert, *key, *out, *valid, *bits, *days;
 	bool limited, phrase_from_stdin;

@@ -1,12 +1,23 @@
 /* How far the whole job has come. Any thread counts; one thread shows. */
 #pragma once
-#include <stdatomic.h>
-#include <stdbool.h>
-#include <stdint.h>
+#include "engine/job/context.h"
+
+/* What set a job's speed. */
+enum limit {
+	LIMIT_UNKNOWN,
+	LIMIT_SOURCE,
+	LIMIT_NETWORK,
+	LIMIT_NETWORK_OR_SERVER,
+	LIMIT_CPU,
+	LIMIT_TARGET,
+	LIMIT_PACE,
+};
 
 struct progress {
-	_Atomic uint64_t bytes, bytes_total, files, files_total;
-	atomic_bool total_known; /* the walk is over, and no source is a pipe */
+	const struct context *context;
+	/* For the summary: */
+	const char *protocol; /* or NULL */
+	enum limit limit;
 
 	bool on_terminal;
 	uint64_t started_us, event_us;
@@ -16,7 +27,7 @@ struct progress {
 
 enum { PROGRESS_PERIOD_MS = 200 };
 
-void progress_init(struct progress *progress, bool quiet);
+void progress_init(struct progress *progress, const struct context *context, bool quiet);
 /* Redraws the bar, and emits an event about once a second. */
 void progress_tick(struct progress *progress);
 /* Replaces the bar with a summary. */

@@ -156,6 +156,18 @@ void report_warning(const char *format, ...)
 	report_emit(event);
 }
 
+void report_item(FILE *out, const char *change, const char *origin, const char *path, bool directory)
+{
+	pthread_mutex_lock(&state.lock);
+	clear_status();
+	fprintf(out, "%-10s ", change);
+	braid_put_printable(out, origin);
+	fputs(braid_url_separator(origin, path), out);
+	braid_put_printable(out, path);
+	fputs(directory && *basename(path) ? "/\n" : "\n", out);
+	pthread_mutex_unlock(&state.lock);
+}
+
 json_t *report_event(const char *name)
 {
 	return state.events ? json_pack("{ss}", "event", name) : NULL;

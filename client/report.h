@@ -16,6 +16,9 @@ void report_error(const char *origin, const char *path, const struct braid_error
 __attribute__((format(printf, 1, 2))) void report_usage(const char *format, ...);
 __attribute__((format(printf, 1, 2))) void report_warning(const char *format, ...);
 
+/* One line of an itemised list. */
+void report_item(FILE *out, const char *change, const char *origin, const char *path, bool directory);
+
 /* Starts an event, or returns NULL if none are wanted. The next three take NULL. */
 json_t *report_event(const char *name);
 /* Text that is not UTF-8 is given with %XX escapes, under the key with "_escaped" added. */

@@ -70,6 +70,7 @@ static const struct command commands[] = {
 	{ "ADAT", command_adat, LOGIN | ARG | COMMAND_SECRET, NULL },
 	{ "USER", command_user, LOGIN | ARG, NULL },
 	{ "PASS", command_pass, LOGIN | COMMAND_SECRET, NULL },
+	{ "BRAID", command_braid, LOGIN | ARG, NULL },
 	{ "ACCT", command_superfluous, COMMAND_SECRET, NULL },
 	{ "QUIT", command_quit, ANY_TIME, NULL },
 	{ "NOOP", command_ok, ANY_TIME, NULL },

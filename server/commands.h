@@ -27,6 +27,8 @@ bool command_admit(struct session *session, const struct request *request);
 command_fn command_abor;
 /* login.c */
 command_fn command_auth, command_adat, command_user, command_pass;
+/* native.c */
+command_fn command_braid;
 /* data.c */
 command_fn command_pasv, command_epsv, command_port, command_eprt;
 /* settings.c */

@@ -13,6 +13,8 @@
 
 #define refuse(err, ...) braid_fail(err, BRAID_FAULT_CREDENTIALS, EACCES, __VA_ARGS__)
 
+#define MAPPED ":globus-mapping:"
+
 enum { FAILURES_MAX = 3 };
 
 void login_init(struct login *login)
@@ -77,6 +79,8 @@ void command_auth(struct session *session, const char *arg)
 	}
 }
 
+static bool log_in(struct session *session);
+
 void command_adat(struct session *session, const char *arg)
 {
 	struct login *login = &session->login;
@@ -87,17 +91,24 @@ void command_adat(struct session *session, const char *arg)
 		reply_line(session, 503, "ADAT is out of turn.");
 		return;
 	}
+	/* It is known from the first token, and what follows the second is no longer FTP. */
+	session->quitting = login->chose_braid = braid_tls_chose_braid(&login->gss.tls);
 	if (braid_gss_step(&login->gss, arg, &answer, &err) < 0) {
 		braid_gss_dispose(&login->gss);
 		turn_down(session, "Authentication failed", &err);
 		return;
 	}
-	if (login_is_secure(login)) {
+	if (login_is_secure(login))
 		braid_dn_subject(braid_proxy_identity(login->gss.tls.peer_chain), login->subject);
+	if (!login_is_secure(login)) {
+		session->quitting = false;
+		reply_line(session, 335, "ADAT=%s", answer);
+	} else if (login->chose_braid) {
+		stpcpy(login->user, *login->gss.account ? login->gss.account : MAPPED);
+		log_in(session);
+	} else {
 		reply_line(session, 235, "GSSAPI Authentication successful.");
 		session->wraps_replies = true;
-	} else {
-		reply_line(session, 335, "ADAT=%s", answer);
 	}
 	free(answer);
 }
@@ -136,7 +147,7 @@ static int find_account(struct session *session, const struct passwd **account,
 	const struct options *options = &session->server->options;
 	struct login *login = &session->login;
 	bool anonymous = !login_is_secure(login);
-	const char *wanted = strcmp(login->user, ":globus-mapping:") == 0 ? NULL : login->user;
+	const char *wanted = strcmp(login->user, MAPPED) == 0 ? NULL : login->user;
 	char mapped[LOGIN_NAME_MAX];
 	int rc = anonymous ? 0
 			   : braid_gridmap_lookup(login->gridmap, login->subject, wanted, mapped,
@@ -160,21 +171,18 @@ static int find_account(struct session *session, const struct passwd **account,
 	return 0;
 }
 
-void command_pass(struct session *session, const char *arg)
+/* The one way in, for FTP and for braid/1. Returns false after replying. */
+static bool log_in(struct session *session)
 {
 	const struct server *server = session->server;
 	struct login *login = &session->login;
 	const struct passwd *account = NULL;
 	struct braid_error err;
 
-	if (!login->user[0]) {
-		reply_line(session, 503, "Send USER first.");
-		return;
-	}
 	if (find_account(session, &account, &err) < 0) {
 		login->user[0] = '\0';
 		turn_down(session, "Login incorrect", &err);
-		return;
+		return false;
 	}
 	snprintf(login->user, sizeof(login->user), "%s", account->pw_name);
 	snprintf(login->home, sizeof(login->home), "%s",
@@ -186,10 +194,18 @@ void command_pass(struct session *session, const char *arg)
 	if (braid_explain(&err, BRAID_FAULT_CREDENTIALS, rc, "change user") < 0) {
 		turn_down(session, "Login incorrect", &err);
 		session->quitting = true;
-		return;
+		return false;
 	}
 	login->done = true;
 	log_line(LOG_INFO, "%s logged in from %s as %s",
 		 login->subject[0] ? login->subject : "anonymous", session->peer_text, login->user);
-	reply_line(session, 230, "User %s logged in.", login->user);
+	return true;
+}
+
+void command_pass(struct session *session, const char *arg)
+{
+	if (!session->login.user[0])
+		reply_line(session, 503, "Send USER first.");
+	else if (log_in(session))
+		reply_line(session, 230, "User %s logged in.", session->login.user);
 }

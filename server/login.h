@@ -16,7 +16,7 @@ struct login {
 	char user[LOGIN_NAME_MAX];   /* as USER asked; after login, the account */
 	char home[PATH_MAX];
 	unsigned failures;
-	bool done;
+	bool done, chose_braid;
 };
 
 void login_init(struct login *login);

@@ -10,6 +10,7 @@ executable(
     'log.c',
     'login.c',
     'main.c',
+    'native.c',
     'options.c',
     'path.c',
     'privilege.c',

@@ -1,8 +1,6 @@
 #include "path.h"
 
 #include <fcntl.h>
-#include <pwd.h>
-#include <string.h>
 
 #include "reply.h"
 #include "store/dir.h"
@@ -10,24 +8,10 @@
 int path_expand(const struct session *session, const char *arg, char path[PATH_MAX],
 		struct braid_error *err)
 {
-	const char *base = *arg == '/' ? "" : session->cwd ? session->cwd : session->login.home;
+	const char *home = session->login.home;
 
-	if (*arg == '~') {
-		size_t len = strcspn(arg, "/");
-		char name[LOGIN_NAME_MAX];
-
-		snprintf(name, sizeof(name), "%.*s", (int)len - 1, arg + 1);
-		const struct passwd *account = *name ? getpwnam(name) : NULL;
-
-		if (account || !*name) {
-			base = account ? account->pw_dir : session->login.home;
-			arg += len;
-		}
-	}
-	bool slash = *base && *arg && *arg != '/' && base[strlen(base) - 1] != '/';
-	int len = snprintf(path, PATH_MAX, "%s%s%s", base, slash ? "/" : "", arg);
-
-	return braid_file_error(err, len < PATH_MAX ? 0 : -ENAMETOOLONG, "use the path");
+	return braid_file_error(err, braid_path_expand(path, arg, home, session->cwd ? session->cwd : home),
+				"use the path");
 }
 
 bool path_from_arg(struct session *session, const char *arg, char path[PATH_MAX])

@@ -14,6 +14,7 @@
 
 enum {
 	TICK_MS = 250,
+	LINGER_MS = 5000,
 	/* For a command to wind up after a hang-up. An upload flushes its partial file then. */
 	GRACE_SECONDS = 300,
 };
@@ -179,6 +180,20 @@ static void serve(struct session *session)
 	uv_timer_start(&session->timer, on_timer, MIN(left, session->running ? TICK_MS : 60000), 0);
 }
 
+/* A braid/1 client sends on without waiting. Closing with that unread would reset the connection,
+ * and the client would not learn why it was refused. */
+static void linger(struct session *session)
+{
+	struct pollfd input = { .fd = session->fd, .events = POLLIN };
+	uint64_t until_ms = braid_now_ms() + LINGER_MS;
+	char unread[16 * BRAID_KIB];
+
+	shutdown(session->fd, SHUT_WR);
+	while (braid_now_ms() < until_ms && poll(&input, 1, LINGER_MS) > 0 &&
+	       read(session->fd, unread, sizeof(unread)) > 0)
+		;
+}
+
 static int start(struct session *session)
 {
 	const struct options *options = &session->server->options;
@@ -202,6 +217,11 @@ static int start(struct session *session)
 	set_deadline(session, options->control_preauth_timeout);
 	serve(session);
 	uv_run(&session->loop, UV_RUN_DEFAULT);
+	uv_poll_stop(&session->poll);
+	if (session->login.chose_braid && session->login.done)
+		session_serve_braid(session);
+	else if (session->login.chose_braid)
+		linger(session);
 	return 0;
 }
 

@@ -64,6 +64,9 @@ struct session {
 	} digest; /* computed while the last file was moved */
 };
 
+/* Runs the rest of a login that has chosen braid/1. The loop must have let go of the socket. */
+void session_serve_braid(struct session *session);
+
 /* Whether the client has given up on the running command. */
 static inline bool session_abandoned(const struct session *session)
 {

@@ -256,7 +256,8 @@ def test_urls(braid, site, tmp_path):
         (["cp", "-p", "65", "a", "b"], "--parallel takes N"),
         (["cp", "a", "b", "-p"], "--parallel takes N"),
         (["cp", "--policy", "best", "a", "b"], "urr|wrr"),
-        (["cp", "a", "host:path"], "does not speak"),
+        (["cp", "a", "host::module"], "does not speak"),
+        (["cp", "a", "--", "-oProxyCommand=x:y"], "cannot start with '-'"),
         (["cp", "a", "https://localhost/"], "does not speak"),
         (["cp", "a", "gsiftp://localhost:0/"], "port"),
         (["cp", "a", "gsiftp://[::1/"], "bracket"),
@@ -279,7 +280,7 @@ def test_usage_errors(braid, tmp_path, arguments, cause):
 
 def test_every_command_has_help_with_an_example(braid):
     commands = re.findall(r"^  ((?:cred )?\w+)  +\w", braid("--help").stdout.decode(), re.M)
-    assert len(commands) == 10
+    assert len(commands) == 13
     for command in commands:
         assert f"\n  braid {command} " in braid(*command.split(), "--help").stdout.decode()
 

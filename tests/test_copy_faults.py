@@ -159,7 +159,7 @@ def test_killing_an_end_leaves_old_or_new(braid, site, old, tmp_path, direction,
                 braid("cp", *ends)
                 break
             old.write_bytes(b"precious")
-            with braid.start("cp", "-p", attempt % 3, *ends, stderr=subprocess.DEVNULL) as job:
+            with braid.start("cp", "--retry=0", "-p", attempt % 3, *ends, stderr=subprocess.DEVNULL) as job:
                 time.sleep(generator.uniform(0.02, 0.15))
                 (job if victim == "client" else server).kill()
             assert old.read_bytes() in ((new,) if job.returncode == 0 else (b"precious", new))
@@ -204,8 +204,8 @@ def test_a_lost_server_stops_a_tree_and_says_so(braid, tmp_path):
 
     listing = [f"Type=file;Size=1; f{n}".encode() for n in range(5)]
     with Mock(Dies, listings={"/d": listing}) as mock:
-        lines = braid("cp", "-r", mock.url("/d"), tmp_path, status=NETWORK).errors.splitlines()
-    assert len(lines) == 3, lines
+        lines = braid("cp", "-r", "--retry=0", mock.url("/d"), tmp_path, status=NETWORK).errors.splitlines()
+    assert len(lines) == 2, lines
     assert "/d: not all of it was copied" in lines[-1]
 
 
@@ -295,7 +295,7 @@ def test_any_reply_may_be_cut_short(braid, old, cut):
         old.write_bytes(b"precious")
         with Mock(Cuts, {"/f": DATA}) as mock:
             mock.replies, mock.victim, mock.refuses = 0, victim, refuses
-            status = braid("cp", mock.url("/f"), old, status=None).returncode
+            status = braid("cp", "--retry=0", mock.url("/f"), old, status=None).returncode
         assert status in (0, CREDENTIALS, NETWORK, FILES, INTEGRITY)
         assert old.read_bytes() == (b"precious" if status else DATA)
 

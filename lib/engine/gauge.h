@@ -3,6 +3,8 @@
 #include <stdatomic.h>
 #include <stdint.h>
 
+#define BRAID_RATE_MAX (UINT64_C(1) << 42)
+
 /* A limit on the rate of all that shares it. Zeroed is no limit. */
 struct braid_pace {
 	_Atomic uint64_t rate; /* bytes a second */
@@ -21,7 +23,7 @@ void braid_storage_leave(void);
 /* Of this process, since it started. */
 struct braid_load {
 	uint64_t storage_us; /* with at least one thread waiting for storage */
-	uint64_t cpu_us;     /* for each core that moving data could use */
+	uint64_t cpu_us;     /* of all its threads */
 };
 
-struct braid_load braid_load_now(unsigned cores);
+struct braid_load braid_load_now(void);

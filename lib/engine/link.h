@@ -25,6 +25,7 @@ struct braid_link_config {
 	enum braid_protection protection;
 	struct braid_security security;
 	struct braid_pace *pace; /* or NULL */
+	atomic_bool *ended;	 /* set when a braid/1 link ends; or NULL */
 
 	/* Streams come from a listening socket, which the link duplicates, */
 	int listener;

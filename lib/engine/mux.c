@@ -75,6 +75,8 @@ void braid_mux_abort(struct braid_link *link, const struct braid_error *err)
 {
 	pthread_mutex_lock(&link->lock);
 	braid_link_fail(link, err);
+	if (link->config.ended)
+		*link->config.ended = true;
 	for (struct braid_channel *channel = LIST_FIRST(&link->mux->channels); channel;
 	     channel = LIST_NEXT(channel, entry))
 		sem_post(channel->bell);

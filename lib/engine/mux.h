@@ -49,6 +49,8 @@ void braid_mux_describe(struct braid_link *link, struct braid_mux_state *state);
 /* Waits for room. more says that another message is coming, which may share its write. */
 int braid_pipe_send(struct braid_link *link, enum braid_pipe_id id,
 		    const struct braid_codec *message, bool more, struct braid_error *err);
+/* Lets go of what was held back for more, unless another thread is sending on the pipe. */
+void braid_pipe_flush(struct braid_link *link, enum braid_pipe_id id);
 /* One thread at a time for each pipe. Returns the message's type, -EAGAIN if none began in time,
  * or the link's error once all that came has been read. */
 int braid_pipe_receive(struct braid_link *link, enum braid_pipe_id id, struct braid_codec *message,

@@ -148,6 +148,20 @@ int braid_pipe_send(struct braid_link *link, enum braid_pipe_id id,
 	return rc < 0 ? braid_link_error(link, err) : 0;
 }
 
+void braid_pipe_flush(struct braid_link *link, enum braid_pipe_id id)
+{
+	struct braid_pipe *pipe = &link->mux->out[id];
+	struct braid_error err;
+
+	if (pthread_mutex_trylock(&pipe->writer) != 0)
+		return;
+	int rc = pipe->offered < tail_of(pipe) ? offer(link, pipe, tail_of(pipe)) : 0;
+
+	pthread_mutex_unlock(&pipe->writer);
+	if (braid_file_error(&err, rc, "send a message") < 0)
+		braid_mux_abort(link, &err);
+}
+
 /* Needs the pipe's lock. Returns the next message's length once all of it is in. */
 static int64_t whole_message(const struct braid_pipe *pipe)
 {
@@ -169,7 +183,7 @@ static int take(struct braid_pipe *pipe, struct braid_codec *message, int timeou
 {
 	int64_t len = whole_message(pipe);
 
-	if (len == -EAGAIN) {
+	if (len == -EAGAIN && timeout_ms > 0) {
 		struct timespec deadline = braid_deadline(timeout_ms);
 		int late = 0;
 

@@ -79,8 +79,11 @@ int braid_stream_send_payload(struct braid_stream *stream, struct braid_channel 
 	if (stream->turn.out.header_len)
 		return braid_stream_write(stream, 0, true, err);
 	off_t offset = (off_t)(channel->base + stream->turn.out.frame.offset);
+
+	braid_storage_enter();
 	ssize_t sent = sendfile(stream->transport.fd, channel->fd, &offset, stream->turn.out.frame.len);
 
+	braid_storage_leave();
 	if (sent < 0 && errno == EAGAIN)
 		return BRAID_WANT_WRITE;
 	if (sent > 0)

@@ -149,11 +149,12 @@ static unsigned offer_key(SSL *ssl, const char *hint, char *identity, unsigned i
 }
 
 /* With no certificate to fall back on, the handshake fails unless both have the key. */
-static bool use_key(SSL *ssl)
+static bool use_key(SSL *ssl, bool initiator)
 {
 	SSL_set_psk_client_callback(ssl, offer_key);
 	SSL_set_psk_server_callback(ssl, give_key);
-	return SSL_set_max_proto_version(ssl, TLS1_3_VERSION) &&
+	return (initiator || SSL_set_session_id_context(ssl, protocols, sizeof(protocols))) &&
+	       SSL_set_max_proto_version(ssl, TLS1_3_VERSION) &&
 	       SSL_set_min_proto_version(ssl, TLS1_3_VERSION);
 }
 
@@ -161,7 +162,7 @@ int braid_tls_init(struct braid_tls *tls, const struct braid_security *security,
 		   struct braid_error *err)
 {
 	*tls = (struct braid_tls){ .ssl = SSL_new(security->context), .security = *security };
-	if (!tls->ssl || !(security->key ? use_key(tls->ssl) : use_cred(tls->ssl, security->cred))) {
+	if (!tls->ssl || !(security->key ? use_key(tls->ssl, initiator) : use_cred(tls->ssl, security->cred))) {
 		braid_tls_dispose(tls);
 		return braid_fail(err, BRAID_FAULT_CREDENTIALS, EKEYREJECTED,
 				  "cannot use our certificate: %s", braid_openssl_reason());

@@ -6,6 +6,7 @@
 #include <isa-l/crc64.h>
 #include <isa-l/igzip_lib.h>
 #include <openssl/evp.h>
+#include <pthread.h>
 #include <string.h>
 #include <strings.h>
 #include <unistd.h>
@@ -103,6 +104,23 @@ bool braid_checksum_normalize(enum braid_algorithm algorithm, const char *peer,
 	return true;
 }
 
+static EVP_MD *sha256;
+
+static void fetch_sha256(void)
+{
+	sha256 = EVP_MD_fetch(NULL, "SHA256", NULL);
+}
+
+void braid_sha256(const void *data, size_t len, uint8_t hash[BRAID_SHA256_SIZE])
+{
+	static pthread_once_t once = PTHREAD_ONCE_INIT;
+
+	pthread_once(&once, fetch_sha256);
+	/* Names and tickets that all hashed alike would be worse than stopping. */
+	if (!EVP_Digest(data, len, hash, NULL, sha256, NULL))
+		abort();
+}
+
 static int add_file(struct braid_checksum *sum, int fd, uint64_t offset, uint64_t len,
 		    struct braid_watch *watch, uint8_t *buffer)
 {
@@ -116,7 +134,7 @@ static int add_file(struct braid_checksum *sum, int fd, uint64_t offset, uint64_
 		if (!watch)
 			continue;
 		watch->bytes = done;
-		if (watch->stop)
+		if (watch->stop || (watch->also_stop && *watch->also_stop))
 			return -ECANCELED;
 	}
 	return 0;

@@ -41,10 +41,15 @@ void braid_checksum_format_crc64(uint64_t crc, char text[BRAID_SUM_TEXT]);
 bool braid_checksum_normalize(enum braid_algorithm algorithm, const char *peer,
 			      char text[BRAID_SUM_TEXT]);
 
+enum { BRAID_SHA256_SIZE = 32 };
+/* For short texts, where OpenSSL's own one-shot call spends its time finding the algorithm. */
+void braid_sha256(const void *data, size_t len, uint8_t hash[BRAID_SHA256_SIZE]);
+
 /* Lets another thread follow and stop a long read. */
 struct braid_watch {
 	_Atomic uint64_t bytes;
 	atomic_bool stop;
+	const atomic_bool *also_stop; /* or NULL */
 };
 
 /* Sums len bytes from offset, or up to the end of the file. watch may be NULL. On an error

@@ -1,6 +1,7 @@
 /* Open directories. Names from a peer are only ever used one at a time, relative to one of these,
  * so that no link or ".." can lead a write elsewhere. */
 #pragma once
+#include <limits.h>
 #include <stdatomic.h>
 #include <stdbool.h>
 #include <stddef.h>
@@ -29,3 +30,10 @@ size_t braid_path_dir_length(const char *path);
 const char *braid_path_parent(char *path);
 /* Whether a name from a peer is one ordinary name: not empty, ".", "..", or with a slash. */
 bool braid_name_is_plain(const char *name);
+/* Whether a path is one or more such names, with one slash between each two. */
+bool braid_path_is_beneath(const char *path);
+/* Takes out the empty names and "." in place, which may leave nothing. */
+void braid_path_tidy(char *path);
+
+/* Makes a peer's path absolute: "~" and "~user" are homes, and a relative one starts at cwd. */
+int braid_path_expand(char path[PATH_MAX], const char *text, const char *home, const char *cwd);

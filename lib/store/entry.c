@@ -4,9 +4,10 @@
 #include <grp.h>
 #include <pwd.h>
 #include <stdlib.h>
+#include <string.h>
 #include <unistd.h>
 
-#include "error.h"
+#include "store/file.h"
 
 enum { RECORD_ROOM = 16384 };
 
@@ -50,15 +51,20 @@ int braid_describe(struct braid_describer *describer, struct braid_entry *entry,
 		.has_mtime = true,
 		.size = (uint64_t)st->st_size,
 		.mtime = st->st_mtim,
-		.owner = name_of(&describer->owner, st->st_uid, false),
-		.group = name_of(&describer->group, st->st_gid, true),
 		.uid = st->st_uid,
 		.gid = st->st_gid,
 		.device = st->st_dev,
 		.inode = st->st_ino,
 		.links = st->st_nlink,
-		.access = access_of(st),
+		.holes = braid_file_holes(st),
+		.stamp = braid_file_stamp(st),
+		.changed = st->st_ctime,
 	};
+	if (!describer->brief) {
+		entry->owner = name_of(&describer->owner, st->st_uid, false);
+		entry->group = name_of(&describer->group, st->st_gid, true);
+		entry->access = access_of(st);
+	}
 	if (!S_ISLNK(st->st_mode))
 		return 0;
 	ssize_t len = readlinkat(dir_fd, name, describer->link, sizeof(describer->link) - 1);
@@ -92,4 +98,31 @@ int braid_describe_path(struct braid_describer *describer, struct braid_entry *e
 	if (rc == 0)
 		braid_describe_through(describer, entry, path);
 	return rc;
+}
+
+static unsigned id_of(struct braid_known_id *known, const char *name, unsigned otherwise,
+		      bool is_group)
+{
+	char record[RECORD_ROOM];
+	struct passwd user, *found_user = NULL;
+	struct group group, *found_group = NULL;
+
+	if (!name)
+		return otherwise;
+	if (strcmp(known->name, name) != 0) {
+		if (is_group)
+			getgrnam_r(name, &group, record, sizeof(record), &found_group);
+		else
+			getpwnam_r(name, &user, record, sizeof(record), &found_user);
+		known->id = found_user ? user.pw_uid : found_group ? group.gr_gid : UINT_MAX;
+		snprintf(known->name, sizeof(known->name), "%s", name);
+	}
+	return known->id == UINT_MAX ? otherwise : known->id;
+}
+
+void braid_accounts_find(struct braid_accounts *accounts, const struct braid_entry *entry,
+			 uid_t *uid, gid_t *gid)
+{
+	*uid = id_of(&accounts->owner, entry->owner, entry->uid, false);
+	*gid = id_of(&accounts->group, entry->group, entry->gid, true);
 }

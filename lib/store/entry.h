@@ -7,6 +7,7 @@
 /* Holds an entry's strings until the next call, and spares most look-ups of names. Zero it first.
  */
 struct braid_describer {
+	bool brief; /* leave out owner, group and access, which cost system calls */
 	struct braid_known_id {
 		unsigned id;
 		char name[LOGIN_NAME_MAX];
@@ -24,3 +25,12 @@ void braid_describe_through(struct braid_describer *describer, struct braid_entr
 /* Both of these, for a path. */
 int braid_describe_path(struct braid_describer *describer, struct braid_entry *entry,
 			const char *path);
+
+/* Remembers the last answers of the next function. Zero it first. */
+struct braid_accounts {
+	struct braid_known_id owner, group;
+};
+
+/* The ids that an entry's owner and group have on this host: by name, or else by number. */
+void braid_accounts_find(struct braid_accounts *accounts, const struct braid_entry *entry,
+			 uid_t *uid, gid_t *gid);

@@ -4,8 +4,19 @@
 #include <isa-l/crc64.h>
 #include <poll.h>
 #include <sys/param.h>
+#include <sys/resource.h>
 #include <sys/statvfs.h>
 #include <unistd.h>
+
+void braid_file_raise_limit(void)
+{
+	struct rlimit files;
+
+	if (getrlimit(RLIMIT_NOFILE, &files) == 0) {
+		files.rlim_cur = files.rlim_max;
+		setrlimit(RLIMIT_NOFILE, &files);
+	}
+}
 
 int braid_file_open(int dir_fd, const char *name, int flags, struct stat *st)
 {
@@ -116,7 +127,7 @@ int braid_file_check_space(int fd, uint64_t bytes)
 }
 
 /* Half of a set is left for the gaps between blocks that arrive out of order. */
-enum { EXTENTS_MAX = BRAID_RANGES_MAX / 2 };
+enum { EXTENTS_MAX = BRAID_RANGES_MAX / 2, HOLE_MIN = 4096 };
 
 static int find_extents(int fd, uint64_t size, uint64_t least_hole, struct braid_ranges *set)
 {
@@ -138,16 +149,29 @@ static int find_extents(int fd, uint64_t size, uint64_t least_hole, struct braid
 	return rc;
 }
 
-int braid_file_extents(int fd, const struct stat *st, struct braid_ranges *set)
+uint64_t braid_file_holes(const struct stat *st)
+{
+	uint64_t size = (uint64_t)st->st_size, allocated = (uint64_t)st->st_blocks * S_BLKSIZE;
+
+	return S_ISREG(st->st_mode) && allocated + HOLE_MIN <= size ? size - allocated : 0;
+}
+
+int braid_file_missing(int fd, const struct stat *st, const struct braid_ranges *held,
+		       struct braid_ranges *missing, struct braid_ranges *kept)
 {
 	uint64_t size = (uint64_t)st->st_size;
+	struct braid_ranges data = { 0 };
+	int rc = braid_file_holes(st) ? find_extents(fd, size, 0, &data)
+				      : braid_ranges_add(&data, 0, size);
 
-	if (!braid_file_has_holes(size, (uint64_t)st->st_blocks * S_BLKSIZE))
-		return braid_ranges_add(set, 0, size);
-	int rc = find_extents(fd, size, 0, set);
-
-	if (rc != -E2BIG)
-		return rc;
-	braid_ranges_dispose(set);
-	return find_extents(fd, size, size / EXTENTS_MAX + 1, set);
+	if (rc == -E2BIG) {
+		braid_ranges_dispose(&data);
+		rc = find_extents(fd, size, size / EXTENTS_MAX + 1, &data);
+	}
+	for (size_t i = 0; i < data.count && rc == 0; i++)
+		rc = braid_ranges_add_missing(missing, held, data.items[i].start, data.items[i].end);
+	for (size_t i = 0; kept && i < data.count && rc == 0; i++)
+		rc = braid_ranges_add_missing(kept, missing, data.items[i].start, data.items[i].end);
+	braid_ranges_dispose(&data);
+	return rc;
 }

@@ -8,7 +8,8 @@
 #include "error.h"
 #include "sched/ranges.h"
 
-enum { BRAID_HOLE_MIN = 4096 };
+/* Allows as many descriptors as it may. Files stay open, and locked, until their group is flushed. */
+void braid_file_raise_limit(void);
 
 /* Opens a file to be sent, never waiting on a FIFO, and fills *st. Returns the descriptor, which
  * blocks as usual; a directory gives -EISDIR. flags may hold O_NOFOLLOW. */
@@ -34,11 +35,10 @@ int braid_file_write(int fd, const void *data, size_t len, int64_t offset);
 /* -ENOSPC if the file system that holds fd has no room for so many more bytes. */
 int braid_file_check_space(int fd, uint64_t bytes);
 
-static inline bool braid_file_has_holes(uint64_t size, uint64_t allocated)
-{
-	return allocated + BRAID_HOLE_MIN <= size;
-}
+/* About how many bytes of a regular file take no room. */
+uint64_t braid_file_holes(const struct stat *st);
 
-/* Adds the parts of a file that are not holes to *set. Where those would be too many for a set, the
- * smaller holes count as data. */
-int braid_file_extents(int fd, const struct stat *st, struct braid_ranges *set);
+/* Sorts the parts of a file that are not holes into two sets: those that held lacks, and, unless
+ * kept is NULL, those that it has. Where they would be too many, the smaller holes count as data. */
+int braid_file_missing(int fd, const struct stat *st, const struct braid_ranges *held,
+		       struct braid_ranges *missing, struct braid_ranges *kept);

@@ -37,18 +37,22 @@ void braid_flush_add(struct braid_flush *flush, int fd)
 {
 	struct stat st;
 
-	if (fstat(fd, &st) < 0) {
+	if (fstat(fd, &st) < 0)
 		note_error(flush);
-		return;
-	}
+	else
+		braid_flush_add_known(flush, fd, st.st_dev, st.st_ino);
+}
+
+void braid_flush_add_known(struct braid_flush *flush, int fd, dev_t device, ino_t inode)
+{
 	for (size_t i = 0; i < flush->count; i++) {
 		const struct braid_flush_slot *slot = &flush->slots[i];
 
-		if (slot->device == st.st_dev && (slot->whole_device || slot->inode == st.st_ino))
+		if (slot->device == device && (slot->whole_device || slot->inode == inode))
 			return;
 	}
 	if (flush->count == BRAID_FLUSH_SLOTS) {
-		if (widen(flush, st.st_dev))
+		if (widen(flush, device))
 			return;
 		flush->error = braid_flush_run(flush);
 	}
@@ -58,7 +62,7 @@ void braid_flush_add(struct braid_flush *flush, int fd)
 		note_error(flush);
 	else
 		flush->slots[flush->count++] =
-			(struct braid_flush_slot){ own, st.st_dev, st.st_ino, false };
+			(struct braid_flush_slot){ own, device, inode, false };
 }
 
 void braid_flush_add_dir(struct braid_flush *flush, int dir_fd, const char *path)

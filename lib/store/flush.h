@@ -20,6 +20,7 @@ struct braid_flush {
 
 /* These keep a descriptor of their own. A failure shows in the next run. */
 void braid_flush_add(struct braid_flush *flush, int fd);
+void braid_flush_add_known(struct braid_flush *flush, int fd, dev_t device, ino_t inode);
 void braid_flush_add_dir(struct braid_flush *flush, int dir_fd, const char *path);
 
 /* Returns 0 once all that was added is stable. Leaves the group empty either way. */

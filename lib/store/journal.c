@@ -8,13 +8,13 @@
 
 #include "store/file.h"
 
-/* Version 1, in big-endian words of 8 bytes:
+/* Version 2, in big-endian words of 8 bytes:
  *
- *   "braidj" 0 1 | size | count | count pairs of (start, end) | CRC-64/XZ of all before it
+ *   "braidj" 0 2 | size | stamp | count | count pairs of (start, end) | CRC-64/XZ of all before it
  *
  * It is overwritten in place; the CRC exposes a torn write, and bytes after it are ignored. */
-#define MAGIC UINT64_C(0x62726169646a0001)
-enum { HEAD_WORDS = 3, MAX_WORDS = HEAD_WORDS + 2 * BRAID_RANGES_MAX + 1 };
+#define MAGIC UINT64_C(0x62726169646a0002)
+enum { HEAD_WORDS = 4, MAX_WORDS = HEAD_WORDS + 2 * BRAID_RANGES_MAX + 1 };
 
 static uint64_t seal(const uint64_t *words, size_t count)
 {
@@ -44,7 +44,8 @@ int braid_journal_write(int dir_fd, const char *name, const struct braid_journal
 		return -ENOMEM;
 	words[0] = htobe64(MAGIC);
 	words[1] = htobe64(journal->size);
-	words[2] = htobe64(journal->held.count);
+	words[2] = htobe64(journal->stamp);
+	words[3] = htobe64(journal->held.count);
 	for (size_t i = 0; i < journal->held.count; i++) {
 		words[HEAD_WORDS + 2 * i] = htobe64(journal->held.items[i].start);
 		words[HEAD_WORDS + 2 * i + 1] = htobe64(journal->held.items[i].end);
@@ -64,13 +65,14 @@ int braid_journal_write(int dir_fd, const char *name, const struct braid_journal
 static void decode(const uint64_t *words, size_t available, struct braid_journal *journal)
 {
 	if (available <= HEAD_WORDS || be64toh(words[0]) != MAGIC ||
-	    be64toh(words[2]) > (available - HEAD_WORDS - 1) / 2)
+	    be64toh(words[3]) > (available - HEAD_WORDS - 1) / 2)
 		return;
-	size_t count = HEAD_WORDS + 2 * be64toh(words[2]);
+	size_t count = HEAD_WORDS + 2 * be64toh(words[3]);
 
 	if (words[count] != seal(words, count))
 		return;
 	journal->size = be64toh(words[1]);
+	journal->stamp = be64toh(words[2]);
 	for (size_t i = HEAD_WORDS; i < count; i += 2)
 		braid_ranges_add(&journal->held, be64toh(words[i]), be64toh(words[i + 1]));
 }

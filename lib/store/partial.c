@@ -1,12 +1,13 @@
 #include "store/partial.h"
 
 #include <fcntl.h>
-#include <openssl/sha.h>
+#include <stdio.h>
 #include <string.h>
 #include <sys/file.h>
 #include <time.h>
 #include <unistd.h>
 
+#include "store/checksum.h"
 #include "wire/text.h"
 
 #define PREFIX ".braid-"
@@ -22,18 +23,23 @@ enum {
 
 void braid_hidden_name(char out[BRAID_HIDDEN_SIZE], const char *key, const char *suffix)
 {
-	uint8_t hash[SHA256_DIGEST_LENGTH];
+	uint8_t hash[BRAID_SHA256_SIZE];
 	char hex[2 * HASH_BYTES + 1];
 
-	braid_format_hex(hex, SHA256((const uint8_t *)key, strlen(key), hash), HASH_BYTES);
+	braid_sha256(key, strlen(key), hash);
+	braid_format_hex(hex, hash, HASH_BYTES);
 	snprintf(out, BRAID_HIDDEN_SIZE, PREFIX "%s%s", hex, suffix);
+}
+
+bool braid_name_is_hidden(const char *name)
+{
+	return strncmp(name, PREFIX, strlen(PREFIX)) == 0 &&
+	       strspn(name + strlen(PREFIX), "0123456789abcdef") == 2 * (size_t)HASH_BYTES;
 }
 
 static bool has_suffix(const char *name, const char *suffix)
 {
-	return strncmp(name, PREFIX, strlen(PREFIX)) == 0 &&
-	       strspn(name + strlen(PREFIX), "0123456789abcdef") == 2 * (size_t)HASH_BYTES &&
-	       strcmp(name + STEM_LEN, suffix) == 0;
+	return braid_name_is_hidden(name) && strcmp(name + STEM_LEN, suffix) == 0;
 }
 
 bool braid_partial_is_name(const char *name)
@@ -111,7 +117,7 @@ static int set_names(struct braid_partial *partial, const char *name)
 }
 
 static int opened(struct braid_partial *partial, struct braid_dir *dir, int fd,
-		  struct braid_error *err)
+		  const struct stat *st, struct braid_error *err)
 {
 	if (fd == -EBUSY || fd == -EEXIST)
 		return braid_advise(err,
@@ -121,6 +127,8 @@ static int opened(struct braid_partial *partial, struct braid_dir *dir, int fd,
 	if (fd < 0)
 		return braid_file_error(err, fd, "create the file");
 	partial->fd = fd;
+	partial->device = st->st_dev;
+	partial->inode = st->st_ino;
 	partial->dir = braid_dir_hold(dir);
 	return 0;
 }
@@ -129,7 +137,7 @@ int braid_partial_create(struct braid_partial *partial, struct braid_dir *dir, c
 			 struct braid_error *err)
 {
 	const int flags = O_RDWR | O_CREAT | O_EXCL;
-	struct stat st;
+	struct stat st = { 0 };
 	int fd = set_names(partial, name);
 
 	if (fd == 0)
@@ -141,7 +149,7 @@ int braid_partial_create(struct braid_partial *partial, struct braid_dir *dir, c
 	}
 	if (fd >= 0)
 		remove_journal(dir->fd, partial->hidden);
-	return opened(partial, dir, fd, err);
+	return opened(partial, dir, fd, &st, err);
 }
 
 int braid_partial_resume(struct braid_partial *partial, struct braid_dir *dir, const char *name,
@@ -155,7 +163,7 @@ int braid_partial_resume(struct braid_partial *partial, struct braid_dir *dir, c
 	if (fd == 0)
 		fd = lock(dir->fd, partial->hidden, O_RDWR, &st);
 	if (fd == -ENOENT || fd == -EBUSY)
-		return opened(partial, dir, fd, err);
+		return opened(partial, dir, fd, &st, err);
 	if (fd < 0 || !S_ISREG(st.st_mode) || st.st_uid != geteuid() || st.st_nlink != 1 ||
 	    is_stale(&st)) {
 		if (fd >= 0)
@@ -166,7 +174,7 @@ int braid_partial_resume(struct braid_partial *partial, struct braid_dir *dir, c
 	if (braid_ranges_end(&journal->held) > (uint64_t)st.st_size)
 		braid_ranges_dispose(&journal->held);
 	partial->journalled = true;
-	return opened(partial, dir, fd, err);
+	return opened(partial, dir, fd, &st, err);
 }
 
 int braid_partial_checkpoint(struct braid_partial *partial, const struct braid_journal *journal)

@@ -13,12 +13,16 @@ enum { BRAID_HIDDEN_SIZE = 48 };
 struct braid_partial {
 	struct braid_dir *dir; /* NULL when closed */
 	int fd;		       /* locked, so that two writers of one name cannot mix */
+	dev_t device;
+	ino_t inode;
 	bool journalled;
 	char name[NAME_MAX + 1], hidden[BRAID_HIDDEN_SIZE];
 };
 
 /* A name of fixed length that stands for key. */
 void braid_hidden_name(char out[BRAID_HIDDEN_SIZE], const char *key, const char *suffix);
+/* Whether a name is one of those, with any suffix. */
+bool braid_name_is_hidden(const char *name);
 /* Whether a name in a directory is that of a partial file or its journal. */
 bool braid_partial_is_name(const char *name);
 

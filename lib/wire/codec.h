@@ -26,6 +26,12 @@ struct braid_blob {
 	size_t len;
 };
 
+/* Reads bytes that are someone else's, and so is not disposed of. */
+static inline struct braid_codec braid_codec_over(struct braid_blob blob)
+{
+	return (struct braid_codec){ .bytes = (uint8_t *)blob.bytes, .len = blob.len, .reading = true };
+}
+
 void braid_codec_dispose(struct braid_codec *codec);
 /* Starts a new message of that type, in the same memory. */
 void braid_codec_begin(struct braid_codec *codec, unsigned type);

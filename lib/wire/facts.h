@@ -11,6 +11,8 @@
 #include <stdio.h>
 #include <sys/stat.h>
 
+#include "wire/codec.h"
+
 #define BRAID_SIZE_UNKNOWN UINT64_MAX
 
 /* The strings are borrowed from whoever made the entry. */
@@ -23,10 +25,14 @@ struct braid_entry {
 	const char *owner, *group;   /* or NULL */
 	const char *link, *resolved; /* or NULL */
 	bool self_or_parent;	     /* the listed directory itself, or ".." */
-	/* Only written: */
+	/* No FTP server tells these: */
 	uid_t uid;
 	gid_t gid;
 	uint64_t device, inode, links;
+	uint64_t holes;		  /* about how many of its bytes take no room */
+	uint64_t stamp;		  /* see braid_file_stamp */
+	time_t changed;		  /* its ctime */
+	struct braid_blob xattrs; /* see store/xattrs.h */
 	int access; /* R_OK, W_OK and X_OK for the reader of the listing */
 };
 

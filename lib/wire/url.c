@@ -14,13 +14,14 @@ static const struct scheme {
 } schemes[] = {
 	{ "gsiftp://", BRAID_SCHEME_GSIFTP, 2811 },
 	{ "ftp://", BRAID_SCHEME_FTP, 21 },
+	{ "sshftp://", BRAID_SCHEME_SSH, 0 },
 	{ "file://", BRAID_SCHEME_FILE, 0 },
 };
 
 static int refuse(struct braid_error *err, const char *cause)
 {
 	return braid_advise(err, braid_fail(err, BRAID_FAULT_USAGE, EINVAL, "%s", cause),
-			    "write gsiftp://HOST[:PORT]/PATH, ftp://HOST[:PORT]/PATH, or a local "
+			    "write gsiftp://HOST[:PORT]/PATH, ftp://HOST[:PORT]/PATH, HOST:PATH, or a local "
 			    "path (with ./ in front if its first name has a colon)");
 }
 
@@ -44,6 +45,9 @@ static int parse_host(struct braid_url *url, char *host, struct braid_error *err
 	}
 	url->host = host;
 	url->port = (uint16_t)port;
+	/* ssh would take it for an option. */
+	if (*host == '-')
+		return refuse(err, "a host's name cannot start with '-'");
 	return *host ? 0 : refuse(err, "the URL names no host");
 }
 
@@ -95,6 +99,35 @@ static int parse_url(struct braid_url *url, const struct scheme *scheme, const c
 	return parse_authority(url, authority, stpcpy(origin, scheme->prefix), err);
 }
 
+/* [USER@]HOST:PATH, with len bytes before the colon. Nothing in it is an escape. */
+static int parse_ssh(struct braid_url *url, const char *text, size_t len, struct braid_error *err)
+{
+	char *origin = url->storage = calloc(2, len + 2);
+
+	if (!origin)
+		return braid_no_memory(err);
+	char *authority = memcpy(origin + len + 2, text, len), *at = strrchr(authority, '@');
+
+	url->scheme = BRAID_SCHEME_SSH;
+	url->origin = memcpy(origin, text, len + 1);
+	url->path = text[len + 1] ? text + len + 1 : ".";
+	if (at) {
+		*at = '\0';
+		url->user = authority;
+	}
+	return parse_host(url, at ? at + 1 : authority, err);
+}
+
+/* Where the colon of that form would be. An IPv6 address has colons of its own. */
+static size_t host_length(const char *text)
+{
+	size_t len = strcspn(text, ":/[");
+
+	if (text[len] == '[' && (len == 0 || text[len - 1] == '@'))
+		len += strcspn(text + len, "]/");
+	return len + strcspn(text + len, ":/");
+}
+
 int braid_url_parse(struct braid_url *url, const char *text, struct braid_error *err)
 {
 	*url = (struct braid_url){ .path = text, .origin = "" };
@@ -105,10 +138,11 @@ int braid_url_parse(struct braid_url *url, const char *text, struct braid_error 
 		url->scheme = BRAID_SCHEME_STDIO;
 	if (!*text)
 		return refuse(err, "the name is empty");
-	/* Taking "host:path" for a local name would leave the data on the wrong machine. */
-	if (text[strcspn(text, ":/")] == ':')
+	size_t len = host_length(text);
+
+	if (strncmp(text + len, "://", 3) == 0 || strncmp(text + len, "::", 2) == 0)
 		return refuse(err, "braid does not speak this kind of URL");
-	return 0;
+	return text[len] == ':' ? parse_ssh(url, text, len, err) : 0;
 }
 
 void braid_url_dispose(struct braid_url *url)

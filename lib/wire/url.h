@@ -2,6 +2,7 @@
 #pragma once
 #include <stdbool.h>
 #include <stdint.h>
+#include <string.h>
 
 #include "error.h"
 
@@ -10,6 +11,7 @@ enum braid_scheme {
 	BRAID_SCHEME_STDIO, /* "-" */
 	BRAID_SCHEME_GSIFTP,
 	BRAID_SCHEME_FTP,
+	BRAID_SCHEME_SSH, /* [user@]host:path, or sshftp://; port is 0 unless given */
 };
 
 struct braid_url {
@@ -18,7 +20,7 @@ struct braid_url {
 	const char *host;	     /* an IPv6 address has no brackets here */
 	uint16_t port;
 	const char *path;   /* decoded; "/~/a" has become "~/a" */
-	const char *origin; /* "gsiftp://host:port" as typed, without any password; "" if local */
+	const char *origin; /* "gsiftp://host:port" or "host:" as typed, without any password; "" if local */
 	char *storage;
 };
 
@@ -34,7 +36,7 @@ static inline bool braid_url_is_remote(const struct braid_url *url)
 /* What goes between an origin and a path to make a URL again: "~/a" has lost its slash. */
 static inline const char *braid_url_separator(const char *origin, const char *path)
 {
-	return *origin && *path != '/' ? "/" : "";
+	return strstr(origin, "://") && *path != '/' ? "/" : "";
 }
 
 /* Whether one login serves both. */

@@ -1,45 +1,16 @@
-"""The servers that braid is measured against, besides Globus."""
+"""The servers that braid is measured against, on loopback and across a long link."""
 
 import contextlib
-import socket
-import subprocess
+import functools
+import os
+import signal
 from pathlib import Path
 
+from harness.pki import Site
 from harness.programs import IS_ROOT, environment, tool
-from harness.servers import Daemon
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
-
-
-@contextlib.contextmanager
-def sshd(directory):
-    """Yields the ssh command that reaches it, with the fastest cipher."""
-    port = free_port()
-    key = directory / "ssh_key"
-    subprocess.run(["ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", key], check=True)
-    if IS_ROOT:
-        Path("/run/sshd").mkdir(exist_ok=True)
-    settings = [
-        f"ListenAddress=127.0.0.1:{port}",
-        f"HostKey={key}",
-        f"AuthorizedKeysFile={key}.pub",
-        "PasswordAuthentication=no",
-        "StrictModes=no",
-        "PidFile=none",
-        "UsePAM=yes" if IS_ROOT else "UsePAM=no",
-        "KbdInteractiveAuthentication=no",
-        f"SetEnv=HOME={directory}",  # no start-up files, whose time is not rsync's
-    ]
-    command = [tool("sshd"), "-D", "-e", "-f", "/dev/null", *(f"-o{one}" for one in settings)]
-    with Daemon(command, environment()) as daemon:
-        daemon.await_log("Server listening")
-        yield (
-            f"ssh -F none -p {port} -i {key} -c aes128-gcm@openssh.com -oBatchMode=yes "
-            "-oStrictHostKeyChecking=no -oUserKnownHostsFile=/dev/null -oLogLevel=ERROR"
-        )
+from harness.servers import Daemon, braid_server, globus_server, wait_until
+from harness.ssh import free_port, sshd
+from testbed import MBIT, Network
 
 
 @contextlib.contextmanager
@@ -47,7 +18,7 @@ def xrootd(directory, exported):
     """Yields the start of its URLs."""
     port = free_port()
     admin = directory / "xrootd"
-    admin.mkdir()
+    admin.mkdir(exist_ok=True)
     admin.chmod(0o777)
     config = directory / "xrootd.conf"
     config.write_text(
@@ -58,3 +29,55 @@ def xrootd(directory, exported):
     with Daemon(command, environment()) as daemon:
         daemon.await_log("initialization completed[^\n]*\n(?s:.*)xrootd anon.* completed")
         yield f"root://127.0.0.1:{port}/"
+
+
+class Servers(contextlib.ExitStack):
+    """Each starts when it is first named. With rtt_ms, they are across a link of 1 Gbit/s."""
+
+    def __init__(self, work, rtt_ms=None, congestion=None):
+        super().__init__()
+        self.work = work
+        self.address, self.host, self.near, self.far = "127.0.0.1", "localhost", [], []
+        self.site = Site(work / f"site-{rtt_ms}-{congestion}")
+        if rtt_ms:
+            network = self.enter_context(Network())
+            near, far = network.host(congestion), network.host(congestion)
+            _, self.address = network.link(near, far, 1000 * MBIT, rtt_ms)
+            self.host, self.near, self.far = "there-1", near.prefix, far.prefix
+            self.site.ca.issue("far", [self.host]).save(self.site.host_file)
+
+    def start(self, kind, *flags, prefix=()):
+        options = {"address": self.address, "prefix": [*self.far, *prefix]}
+        server = self.enter_context(kind(self.site.server_env(), *flags, **options))
+        server.url = functools.partial(server.url, host=self.host)
+        return server
+
+    @functools.cached_property
+    def ours(self):
+        return self.start(braid_server, prefix=[tool("time"), "-f", "%M", "-o", self.report])
+
+    @functools.cached_property
+    def theirs(self):
+        return self.start(globus_server, "-data-interface", self.address)
+
+    @functools.cached_property
+    def ssh(self):
+        return self.enter_context(sshd(self.work, self.address, self.far))
+
+    @functools.cached_property
+    def xroot(self):
+        return self.enter_context(xrootd(self.work, self.work / "data"))
+
+    @property
+    def report(self):
+        return self.work / "server-memory"
+
+    def stop_ours(self):
+        """Returns its peak in MiB, which covers the logins that it has reaped."""
+        server = self.ours
+        del self.ours
+        (listener,) = server.children()
+        wait_until(lambda: not Path(f"/proc/{listener}/task/{listener}/children").read_text())
+        os.kill(listener, signal.SIGTERM)
+        server.process.wait()
+        return int(self.report.read_text()) / 1024

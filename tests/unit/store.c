@@ -41,26 +41,26 @@ static size_t ranges_in(const char *bytes, size_t len)
 	braid_journal_read(AT_FDCWD, "journal", &journal);
 	size_t count = journal.held.count;
 
-	CHECK(count == 0 || (journal.size == 10 && braid_ranges_has(&journal.held, 6, 8)));
+	CHECK(count == 0 || (journal.size == 10 && journal.stamp == 7 && braid_ranges_has(&journal.held, 6, 8)));
 	braid_ranges_dispose(&journal.held);
 	return count;
 }
 
-/* Version 1 must stay readable, and any damage must read as nothing. */
+/* Version 2 must stay readable, and any damage must read as nothing. */
 void test_journal(void)
 {
-	char version_1[] = "braidj\0\1"
-			   "\0\0\0\0\0\0\0\12\0\0\0\0\0\0\0\2"
+	char version_2[] = "braidj\0\2"
+			   "\0\0\0\0\0\0\0\12\0\0\0\0\0\0\0\7\0\0\0\0\0\0\0\2"
 			   "\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\3"
 			   "\0\0\0\0\0\0\0\6\0\0\0\0\0\0\0\10"
-			   "\x5d\x6f\x1d\x38\x2d\x49\x5d\x28";
-	size_t len = sizeof(version_1) - 1;
+			   "\xc0\x56\x89\x80\xdf\x31\x18\x20";
+	size_t len = sizeof(version_2) - 1;
 
-	CHECK(ranges_in(version_1, len) == 2);
+	CHECK(ranges_in(version_2, len) == 2);
 	for (size_t i = 0; i < len; i++) {
-		CHECK(ranges_in(version_1, i) == 0);
-		version_1[i] ^= 4;
-		CHECK(ranges_in(version_1, len) == 0);
-		version_1[i] ^= 4;
+		CHECK(ranges_in(version_2, i) == 0);
+		version_2[i] ^= 4;
+		CHECK(ranges_in(version_2, len) == 0);
+		version_2[i] ^= 4;
 	}
 }

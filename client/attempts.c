@@ -1,0 +1,194 @@
+/* Runs a copy's jobs, and runs one again, with growing pauses, when its connection is lost. */
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "copy.h"
+#include "engine/job/intake.h"
+#include "report.h"
+#include "site.h"
+#include "util.h"
+
+enum {
+	FIRST_PAUSE_MS = 250,
+	LAST_PAUSE_MS = 15000,
+	STEP_MS = 50,
+	/* In thousandths of the time: */
+	STORAGE_BOUND = 500,
+	CPU_BOUND = 600,
+	PACE_BOUND = 800,
+	SHORT_US = 500000, /* a job that nothing had the time to hold up */
+};
+
+struct attempt {
+	struct site source, target;
+	struct site *remote; /* one of those, or NULL */
+	bool reached;
+	time_t began; /* by the target's clock */
+};
+
+/* What a job has used so far. */
+struct usage {
+	struct braid_load load;
+	uint64_t started_us, bytes;
+};
+
+static enum limit judge_limit(struct copy *copy, struct attempt *attempt, struct usage before)
+{
+	struct context *context = &copy->client.context;
+	struct peer *peer = attempt->remote && attempt->remote->peer.link ? &attempt->remote->peer : NULL;
+	uint64_t elapsed_us = braid_now_us() - before.started_us;
+	double rate = (double)(context->counts[COUNT_BYTES] - before.bytes) * 1e6 / (double)elapsed_us;
+	struct strain ours = strain_since(before.load, before.started_us,
+					  peer ? peer_cores(peer) : braid_engine_cores(context->engine));
+	struct strain theirs = peer ? peer->strain : (struct strain){ 0 };
+	bool uploads = attempt->remote == &attempt->target;
+
+	if (elapsed_us < SHORT_US)
+		return LIMIT_UNKNOWN;
+	if (context->pace.rate && rate * 1000 >= (double)context->pace.rate * PACE_BOUND)
+		return LIMIT_PACE;
+	if (MAX(ours.storage, theirs.storage) >= STORAGE_BOUND)
+		return (ours.storage > theirs.storage) == uploads ? LIMIT_SOURCE : LIMIT_TARGET;
+	if (MAX(ours.cpu, theirs.cpu) >= CPU_BOUND)
+		return LIMIT_CPU;
+	return peer ? LIMIT_NETWORK : attempt->remote ? LIMIT_NETWORK_OR_SERVER : LIMIT_SOURCE;
+}
+
+static int run_here(struct copy *copy, struct attempt *attempt, struct braid_error *err)
+{
+	struct intake *intake = malloc(sizeof(*intake));
+	int rc = intake ? intake_init(intake, attempt->source.endpoint, attempt->target.endpoint, err)
+			: braid_no_memory(err);
+
+	if (rc == 0) {
+		walk_run(attempt->source.endpoint, intake_take, intake, name_list_next, &copy->selection);
+		rc = intake_finish(intake, err);
+	}
+	free(intake);
+	return rc;
+}
+
+static int try_once(struct copy *copy, struct attempt *attempt, struct braid_error *err)
+{
+	struct client *client = &copy->client;
+	struct site *remote = attempt->remote = braid_url_is_remote(copy->source)   ? &attempt->source
+						: braid_url_is_remote(copy->target) ? &attempt->target
+										    : NULL;
+	struct site *local = remote == &attempt->source ? &attempt->target : &attempt->source;
+	int rc = site_open(&attempt->source, client, copy->source, BRAID_SIDE_SOURCE, err);
+
+	if (rc == 0)
+		rc = site_open(&attempt->target, client, copy->target, BRAID_SIDE_TARGET, err);
+	struct usage before = { braid_load_now(), braid_now_us(), client->context.counts[COUNT_BYTES] };
+
+	attempt->began = time(NULL);
+	copy->selection.position = 0;
+	if (rc == 0) {
+		copy->progress.protocol = !remote ? "local" : remote->peer.link ? "braid/1" : "gridftp";
+		rc = remote && remote->peer.link ? peer_copy(&remote->peer, local->endpoint,
+							     name_list_next, &copy->selection, err)
+						 : run_here(copy, attempt, err);
+		copy->progress.limit = judge_limit(copy, attempt, before);
+	}
+	if (remote) {
+		attempt->reached = site_was_reached(remote);
+		rc = site_explain(remote, rc, err);
+	}
+	if (attempt->target.peer.welcomed)
+		attempt->began = attempt->target.peer.welcome.now;
+	site_close(&attempt->source);
+	site_close(&attempt->target);
+	return rc;
+}
+
+struct outage {
+	uint64_t gains, since_ms;
+	unsigned pause_ms; /* 0 until there has been one */
+};
+
+/* Returns whether to try again, after the pause. */
+static bool wait_out(struct copy *copy, struct outage *outage, const struct attempt *attempt,
+		     const struct braid_error *err)
+{
+	struct context *context = &copy->client.context;
+	uint64_t now_ms = braid_now_ms(), limit_ms = copy->client.options->retry_seconds * 1000;
+
+	if (err->fault != BRAID_FAULT_NETWORK || err->code == EPROTO || context->cancelled ||
+	    context->order.from_stdin || context->order.to_stdout ||
+	    (!attempt->reached && !outage->pause_ms) || limit_ms == 0)
+		return false;
+	if (!context->order.began)
+		context->order.began = attempt->began + 1;
+	if (!outage->pause_ms || outage->gains != context->counts[COUNT_GAINS]) {
+		*outage = (struct outage){ context->counts[COUNT_GAINS], now_ms, FIRST_PAUSE_MS };
+		report_warning("%s; trying again for up to %ju s", err->text, (uintmax_t)limit_ms / 1000);
+	}
+	if (now_ms - outage->since_ms >= limit_ms)
+		return false;
+	uint64_t until_ms = MIN(now_ms + outage->pause_ms, outage->since_ms + limit_ms);
+
+	while (braid_now_ms() < until_ms && !context->cancelled)
+		usleep(STEP_MS * 1000);
+	outage->pause_ms = MIN(2 * outage->pause_ms, LAST_PAUSE_MS);
+	return !context->cancelled;
+}
+
+static void give_up(struct copy *copy, size_t count, bool began, struct braid_error *err)
+{
+	const struct braid_url *url = err->side == BRAID_SIDE_SOURCE ? copy->source : copy->target;
+
+	copy->unfinished = true;
+	if (copy->client.context.cancelled)
+		return;
+	report_error(url->origin, url->path, err);
+	braid_error_set(err, err->fault, ECANCELED, "not all of it was copied");
+	err->remedy = "run the command again, which resumes";
+	for (size_t i = 0; i < count && copy->client.many_files && (began || count > 1); i++)
+		report_error(copy->source[i].origin, copy->source[i].path, err);
+}
+
+static void run_job(struct copy *copy, size_t count)
+{
+	struct context *context = &copy->client.context;
+	uint64_t unchanged = context->counts[COUNT_UNCHANGED];
+	struct outage outage = { 0 };
+	struct attempt attempt;
+	struct braid_error err;
+	int rc;
+
+	context->order.began = 0;
+	do {
+		/* Each attempt finds for itself what is left to do. */
+		context->counts[COUNT_BYTES_TOTAL] = context->counts[COUNT_BYTES];
+		context->counts[COUNT_FILES_TOTAL] = context->counts[COUNT_FILES];
+		context->counts[COUNT_UNCHANGED] = unchanged;
+		context->total_known = false;
+		attempt = (struct attempt){ 0 };
+		rc = try_once(copy, &attempt, &err);
+	} while (rc < 0 && wait_out(copy, &outage, &attempt, &err));
+	if (rc < 0)
+		give_up(copy, count, attempt.reached || outage.pause_ms, &err);
+}
+
+void copy_run(struct copy *copy)
+{
+	struct context *context = &copy->client.context;
+	struct order *order = &context->order;
+	struct braid_error err;
+
+	order->roots = calloc(copy->count, sizeof(*order->roots));
+	if (!order->roots) {
+		braid_no_memory(&err);
+		report_error("", NULL, &err);
+		return;
+	}
+	for (const struct braid_url *url = copy->urls; url < copy->target && !context->cancelled;) {
+		copy->source = url;
+		for (order->root_count = 0; url < copy->target && order->root_count < ORDER_ROOTS_MAX &&
+					    braid_url_same_site(url, copy->source);
+		     url++)
+			order->roots[order->root_count++] = (struct root){ url->path, copy_own_name(url) };
+		run_job(copy, order->root_count);
+	}
+	free(order->roots);
+}

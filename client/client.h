@@ -1,0 +1,28 @@
+/* What the parts of one command share, beyond the library's context. */
+#pragma once
+#include "engine/job/endpoint.h"
+#include "options.h"
+#include "wire/url.h"
+
+struct client {
+	struct context context;
+	const struct options *options;
+	bool lists, copies;	  /* what logins must be fit for */
+	bool tries_streams; /* further braid/1 streams are dialled, needed or not */
+	atomic_bool many_files;	  /* data connections are worth keeping */
+	atomic_bool passive_only; /* the server cannot connect to us */
+	atomic_bool warned_of_expiry, warned_of_passive;
+};
+
+void client_init(struct client *client, const struct options *options);
+void client_dispose(struct client *client);
+
+static inline struct client *client_of(const struct endpoint *endpoint)
+{
+	return (struct client *)endpoint->context;
+}
+
+static inline const struct options *options_of(const struct endpoint *endpoint)
+{
+	return client_of(endpoint)->options;
+}

@@ -1,0 +1,29 @@
+/* Inside braid cp and braid sync. */
+#pragma once
+#include "client.h"
+#include "lists.h"
+#include "progress.h"
+
+struct copy {
+	struct client client;
+	struct braid_url *urls; /* the sources, and then the target */
+	size_t count;
+	const struct braid_url *source, *target; /* of the job in hand */
+	struct name_list selection;
+	FILE *failures; /* or NULL */
+	atomic_bool unfinished; /* a job stopped before it had tried every name */
+	struct progress progress;
+};
+
+/* order.c: returns false, having said why, if the command makes no sense. */
+bool copy_prepare(struct copy *copy);
+/* The name that a source keeps inside a directory; empty if it stands for its contents. */
+const char *copy_own_name(const struct braid_url *source);
+
+/* attempts.c: runs a job for each site among the sources, each until it is done or hopeless. */
+void copy_run(struct copy *copy);
+
+/* outcomes.c */
+void copy_tell(struct context *context, const struct outcome *outcome);
+void copy_close_failures(struct copy *copy);
+void copy_tell_losses(const struct copy *copy);

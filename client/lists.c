@@ -1,0 +1,158 @@
+#include "lists.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "store/dir.h"
+#include "wire/text.h"
+
+#define BOM "\xef\xbb\xbf"
+#define BLANKS " \t"
+
+/* A name in which every byte is escaped. */
+enum { RECORD_MAX = 3 * PATH_MAX + 8 };
+
+#define refuse(err, remedy, ...)                                                                   \
+	braid_advise(err, braid_fail(err, BRAID_FAULT_USAGE, EINVAL, __VA_ARGS__), remedy)
+
+struct reader {
+	struct name_list *list;
+	const char *root;
+	bool by_nul;
+	unsigned line;
+	char record[RECORD_MAX + 1];
+	size_t len;
+};
+
+/* Returns the name on a line: in place, and empty if there is none. NULL for a bad escape. */
+static char *name_on(char *line)
+{
+	char *start = line + strspn(line, BLANKS), *end = start + strlen(start);
+
+	while (end > start && strchr(BLANKS, end[-1]))
+		end--;
+	if (end - start < 2 || *start != '"' || end[-1] != '"')
+		return end > start ? line : end;
+	end[-1] = '\0';
+	return braid_percent_decode(start + 1) ? start + 1 : NULL;
+}
+
+static char *below_root(char *name, const char *root)
+{
+	size_t len = strlen(root);
+
+	while (len > 0 && root[len - 1] == '/')
+		len--;
+	if (*name == '/' && strncmp(name, root, len) == 0 && (!name[len] || name[len] == '/'))
+		return name + len;
+	return name;
+}
+
+static int end_record(struct reader *reader, struct braid_error *err)
+{
+	char *name = reader->record;
+
+	name[reader->len] = '\0';
+	reader->len = 0;
+	if (!reader->by_nul && !(name = name_on(name)))
+		return refuse(err, "a name cannot hold a NUL", "line %u holds %%00", reader->line);
+	if (!*name)
+		return 0;
+	name = below_root(name, reader->root);
+	braid_path_tidy(name);
+	if (strlen(name) >= PATH_MAX)
+		return refuse(err, "give one name on each line", "line %u is too long", reader->line);
+	reader->list->has_all |= !*name;
+	return *name ? braid_spool_append(&reader->list->names, name, strlen(name) + 1, err) : 0;
+}
+
+static int take_bytes(struct reader *reader, const char *bytes, size_t len, struct braid_error *err)
+{
+	int rc = 0;
+
+	for (size_t i = 0; i < len && rc == 0; i++) {
+		char byte = bytes[i];
+
+		if (reader->by_nul ? !byte : byte == '\n' || byte == '\r')
+			rc = end_record(reader, err);
+		else if (!byte || reader->len == RECORD_MAX)
+			rc = refuse(err, "give one name on each line", "line %u is no name", reader->line);
+		else
+			reader->record[reader->len++] = byte;
+		reader->line += byte == '\n' || !byte;
+	}
+	return rc;
+}
+
+static int read_names(struct reader *reader, FILE *in, struct braid_error *err)
+{
+	char bytes[2 * PATH_MAX];
+	size_t len = fread(bytes, 1, sizeof(bytes), in), skip = 0;
+
+	if (len >= 2 && (memcmp(bytes, "\xff\xfe", 2) == 0 || memcmp(bytes, "\xfe\xff", 2) == 0))
+		return refuse(err, "save it as UTF-8", "the list is in UTF-16");
+	reader->by_nul = memchr(bytes, '\0', len);
+	if (!reader->by_nul && len >= strlen(BOM) && memcmp(bytes, BOM, strlen(BOM)) == 0)
+		skip = strlen(BOM);
+	int rc = take_bytes(reader, bytes + skip, len - skip, err);
+
+	while (rc == 0 && (len = fread(bytes, 1, sizeof(bytes), in)) > 0)
+		rc = take_bytes(reader, bytes, len, err);
+	if (rc == 0 && ferror(in))
+		return braid_file_error(err, braid_errno(), "read the list");
+	return rc < 0 ? rc : end_record(reader, err);
+}
+
+int name_list_load(struct name_list *list, const char *path, const char *root,
+		   struct braid_error *err)
+{
+	struct reader reader = { .list = list, .root = root, .line = 1 };
+	FILE *in = strcmp(path, "-") == 0 ? stdin : fopen(path, "re");
+
+	if (!in)
+		return braid_file_error(err, braid_errno(), "open the list");
+	int rc = read_names(&reader, in, err);
+
+	if (in != stdin)
+		fclose(in);
+	if (rc < 0 || !list->has_all)
+		return rc;
+	braid_spool_dispose(&list->names);
+	return braid_spool_append(&list->names, ".", sizeof("."), err);
+}
+
+int name_list_next(void *arg, char name[PATH_MAX], struct braid_error *err)
+{
+	struct name_list *list = arg;
+	void *record;
+	int len = braid_spool_next(&list->names, &list->position, &record, err);
+
+	if (len <= 0)
+		return len;
+	memcpy(name, record, (size_t)len);
+	free(record);
+	return 1;
+}
+
+static bool needs_quotes(const char *name)
+{
+	for (const char *at = name; *at; at++)
+		if ((unsigned char)*at < ' ' || *at == '\x7f')
+			return true;
+	return !*name || strchr("\" \xef\xfe\xff", *name) || name[strlen(name) - 1] == ' ';
+}
+
+void name_list_put(FILE *out, const char *name)
+{
+	flockfile(out);
+	if (needs_quotes(name)) {
+		fputc('"', out);
+		braid_put_percent(out, name);
+		fputc('"', out);
+	} else {
+		fputs(name, out);
+	}
+	fputc('\n', out);
+	fflush(out);
+	funlockfile(out);
+}

@@ -1,0 +1,25 @@
+/* Lists of names below a source: the one that --files-from reads, and that --failures writes.
+ *
+ * A name is a line, or, in a file that has a NUL, what comes before one. A line in double quotes
+ * has %XX escapes. "." is the source itself. */
+#pragma once
+#include <limits.h>
+#include <stdbool.h>
+#include <stdio.h>
+
+#include "store/spool.h"
+
+struct name_list {
+	struct braid_spool names;
+	uint64_t position;
+	bool has_all; /* "." was among them */
+};
+
+/* path may be "-". Absolute names are taken as below root, with or without its path in front. */
+int name_list_load(struct name_list *list, const char *path, const char *root,
+		   struct braid_error *err);
+/* A names_fn. */
+int name_list_next(void *arg, char name[PATH_MAX], struct braid_error *err);
+
+/* Writes one line, and flushes it. Any thread may call. */
+void name_list_put(FILE *out, const char *name);

@@ -1,0 +1,142 @@
+/* Turns the command line of a copy into its order, and refuses what makes no sense. */
+#include <search.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "copy.h"
+#include "report.h"
+#include "store/dir.h"
+
+const char *copy_own_name(const struct braid_url *source)
+{
+	const char *name = basename(source->path);
+	bool home = braid_url_is_remote(source) && name == source->path && *name == '~';
+
+	return braid_name_is_plain(name) && !home ? name : "";
+}
+
+static int compare_names(const void *a, const void *b)
+{
+	return strcmp(a, b);
+}
+
+static void keep_name(void *name)
+{
+}
+
+/* Whether a local path, which need not exist, is a directory or lies in it. */
+static bool lies_in(const char *path, const char *directory)
+{
+	char inner[PATH_MAX], outer[PATH_MAX], parent[PATH_MAX];
+	struct stat st;
+
+	snprintf(parent, sizeof(parent), "%s", path);
+	if (stat(directory, &st) < 0 || !S_ISDIR(st.st_mode) || !realpath(directory, outer) ||
+	    (!realpath(parent, inner) && !realpath(braid_path_parent(parent), inner)))
+		return false;
+	size_t len = strlen(outer);
+
+	return strncmp(outer, inner, len) == 0 && (len == 1 || !inner[len] || inner[len] == '/');
+}
+
+static const char *local_objection(const struct order *order, const struct braid_url *source,
+				   const struct braid_url *target)
+{
+	char copy[PATH_MAX + NAME_MAX + 1];
+
+	/* Such a copy would never end. */
+	if (order->recursive && lies_in(target->path, source->path))
+		return "the target lies inside it; choose a target outside the tree";
+	snprintf(copy, sizeof(copy), "%s/%s", target->path, copy_own_name(source));
+	if (order->deletes && lies_in(source->path, copy))
+		return "it lies inside the target, where --delete would remove it";
+	return NULL;
+}
+
+static const char *objection(const struct order *order, const struct braid_url *source,
+			     const struct braid_url *target, void **names)
+{
+	const char *name = copy_own_name(source), *refused = NULL;
+
+	if (braid_url_is_remote(source) && braid_url_is_remote(target))
+		return "cannot copy from a server to a server; copy through a local path or a pipe";
+	if (source->scheme == BRAID_SCHEME_STDIO && (!order->alone || order->selects))
+		return "'-' must be the only source, and cannot go with --files-from";
+	if (order->deletes && !*name && !order->alone)
+		return "--delete would remove what the other sources bring; sync them one by one";
+	if (source->scheme == BRAID_SCHEME_FILE && target->scheme == BRAID_SCHEME_FILE)
+		refused = local_objection(order, source, target);
+	if (refused || !*name || order->to_stdout)
+		return refused;
+	const char **first = tsearch(name, names, compare_names);
+
+	return first && *first != name ? "another source has the same name; copy them one by one" : NULL;
+}
+
+static bool check_operands(const struct copy *copy)
+{
+	const struct order *order = &copy->client.context.order;
+	const struct options *options = copy->client.options;
+	const char *refused = NULL;
+	void *names = NULL;
+
+	if (!order->alone && (options->files_from || options->failures)) {
+		report_usage("--files-from and --failures name paths below one source; give only one");
+		return false;
+	}
+	if (order->sync && (order->from_stdin || order->to_stdout)) {
+		report_usage("a pipe cannot be compared with a file; use 'braid cp'");
+		return false;
+	}
+	for (const struct braid_url *url = copy->urls; url < copy->target && !refused; url++)
+		if ((refused = objection(order, url, copy->target, &names)))
+			report_usage("%s%s: %s", url->origin, url->path, refused);
+	tdestroy(names, keep_name);
+	return !refused;
+}
+
+/* The list is read first, so that the failures may go to the same file. */
+static bool open_lists(struct copy *copy)
+{
+	const struct options *options = copy->client.options;
+	const char *path = options->files_from;
+	struct braid_error err;
+	int rc = path ? name_list_load(&copy->selection, path, copy->urls->path, &err) : 0;
+
+	if (rc == 0 && (path = options->failures) && !(copy->failures = fopen(path, "we")))
+		rc = braid_file_error(&err, braid_errno(), "create the list");
+	if (rc < 0)
+		report_error("", path, &err);
+	return rc == 0;
+}
+
+bool copy_prepare(struct copy *copy)
+{
+	const struct options *options = copy->client.options;
+	struct order *order = &copy->client.context.order;
+
+	copy->target = &copy->urls[copy->count - 1];
+	*order = (struct order){
+		.recursive = options->recursive || order->sync,
+		.sync = order->sync,
+		.checksum = options->checksum,
+		.deletes = options->deletes,
+		.dry_run = options->dry_run,
+		.no_verify = options->no_verify,
+		.owners = options->owners,
+		.xattrs = options->xattrs,
+		.set_id = options->set_id,
+		.selects = options->files_from,
+		.itemises = options->json || options->dry_run || options->verbose,
+		.alone = copy->count == 2,
+		.from_stdin = copy->urls->scheme == BRAID_SCHEME_STDIO,
+		.to_stdout = copy->target->scheme == BRAID_SCHEME_STDIO,
+		.rules = options->rules,
+		.rule_count = options->rule_count,
+		.target = copy->target->path,
+	};
+	copy->client.copies = true;
+	copy->client.many_files = !order->alone || order->recursive || order->selects;
+	copy->client.context.tell = copy_tell;
+	return check_operands(copy) && open_lists(copy);
+}

@@ -1,0 +1,89 @@
+#include "engine/job/compare.h"
+
+#include <isa-l/crc64.h>
+#include <stdlib.h>
+#include <string.h>
+
+static bool attributes_differ(const struct item *item, const struct braid_entry *old,
+			      const struct endpoint *target)
+{
+	const struct order *order = &target->context->order;
+	struct braid_blob xattrs = item_xattrs(item);
+
+	if (item->has_permissions && old->has_permissions &&
+	    endpoint_mode_for(target, item) != (old->mode & ALLPERMS))
+		return true;
+	if (target->is_ftp)
+		return false;
+	return (item->uid != (uid_t)-1 && item->uid != old->uid) ||
+	       (item->gid != (gid_t)-1 && item->gid != old->gid) ||
+	       (order->xattrs &&
+		(xattrs.len != old->xattrs.len ||
+		 (xattrs.len && memcmp(xattrs.bytes, old->xattrs.bytes, xattrs.len) != 0)));
+}
+
+void compare_item(struct item *item, const struct braid_entry *old, const struct endpoint *target,
+		  bool coarse)
+{
+	const struct order *order = &target->context->order;
+
+	item->change = CHANGE_CONTENT;
+	if (S_ISLNK(item->mode) && old->link && strcmp(old->link, item_link(item)) == 0)
+		item->change = CHANGE_NONE;
+	if (!S_ISREG(item->mode) || !S_ISREG(old->mode) || braid_entry_is_link(old) ||
+	    item->size != old->size || item->size == BRAID_SIZE_UNKNOWN)
+		return;
+	bool same_second = item->has_mtime && old->has_mtime && item->mtime.tv_sec == old->mtime.tv_sec;
+	bool same_time = same_second && (coarse || item->mtime.tv_nsec == old->mtime.tv_nsec);
+	/* Some file systems drop the fraction, and then only the content can tell. */
+	bool maybe = same_time || (same_second && old->mtime.tv_nsec == 0);
+	/* Unlike sync, cp takes nobody's word for it, except that of its own last attempt. */
+	bool trusted = order->sync || (order->began && old->changed >= order->began);
+
+	if (!maybe && !order->checksum)
+		return;
+	item->in_doubt = order->checksum || !same_time || !trusted;
+	item->change = !maybe || attributes_differ(item, old, target) ? CHANGE_ATTRIBUTES : CHANGE_NONE;
+}
+
+uint64_t name_hash(const char *name)
+{
+	return crc64_ecma_refl(0, (const uint8_t *)name, strlen(name));
+}
+
+int name_hash_order(const void *a, const void *b)
+{
+	uint64_t first = *(const uint64_t *)a, second = *(const uint64_t *)b;
+
+	return (first > second) - (first < second);
+}
+
+int name_set_add(struct name_set *set, const char *name)
+{
+	if (set->count == NAME_SET_MAX)
+		return -E2BIG;
+	if (set->count == set->capacity) {
+		size_t capacity = set->capacity ? 2 * set->capacity : 256;
+		uint64_t *hashes = reallocarray(set->hashes, capacity, sizeof(*hashes));
+
+		if (!hashes)
+			return -ENOMEM;
+		set->hashes = hashes;
+		set->capacity = capacity;
+	}
+	set->hashes[set->count++] = name_hash(name);
+	set->sorted = false;
+	return 0;
+}
+
+bool name_set_has(struct name_set *set, const char *name)
+{
+	uint64_t hash = name_hash(name);
+
+	if (set->count == 0)
+		return false;
+	if (!set->sorted)
+		qsort(set->hashes, set->count, sizeof(hash), name_hash_order);
+	set->sorted = true;
+	return bsearch(&hash, set->hashes, set->count, sizeof(hash), name_hash_order);
+}

@@ -1,0 +1,24 @@
+/* What a target lacks of an item. */
+#pragma once
+#include "engine/job/endpoint.h"
+
+/* Sets the item's change and in_doubt, given what has its name at the target. coarse says that one
+ * end tells times only to the second. */
+void compare_item(struct item *item, const struct braid_entry *old, const struct endpoint *target,
+		  bool coarse);
+
+/* The names in one directory, by their hashes. Zeroed is empty. */
+struct name_set {
+	uint64_t *hashes;
+	size_t count, capacity;
+	bool sorted;
+};
+
+enum { NAME_SET_MAX = 1 << 22 };
+
+uint64_t name_hash(const char *name);
+/* Returns 0, -ENOMEM or -E2BIG. */
+int name_set_add(struct name_set *set, const char *name);
+bool name_set_has(struct name_set *set, const char *name);
+/* For qsort and bsearch, over hashes or structs that start with one. */
+int name_hash_order(const void *a, const void *b);

@@ -1,0 +1,425 @@
+#include "engine/job/intake.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "store/partial.h"
+
+static struct lane *lane_of(struct intake *intake)
+{
+	return &intake->job.lanes[0];
+}
+
+static void report_finding(struct lane *lane, const struct finding *finding, struct braid_error err)
+{
+	const struct order *order = &lane->job->context->order;
+	const char *root = order->roots[finding->root].path;
+	struct place source = place_of(root);
+	struct braid_error ignored;
+	char path[PATH_MAX];
+
+	place_join(&source, path, source, finding->path, &ignored);
+	lane_report_at(lane,
+		       (struct outcome){ .source = source.path,
+					 .target = order->target,
+					 .name = *finding->path ? finding->path : "." },
+		       err);
+}
+
+static void report_at_source(struct lane *lane, const struct finding *finding, struct braid_error err)
+{
+	err.side = BRAID_SIDE_SOURCE;
+	report_finding(lane, finding, err);
+}
+
+static void note_losses(struct lane *lane, const struct item *item)
+{
+	struct context *context = lane->job->context;
+
+	if (lane->source->is_ftp || lane->target->is_ftp) {
+		if (context->order.owners)
+			context_lose(context, LOSS_OWNERS);
+		if (context->order.xattrs && (lane->source->is_ftp || item_xattrs(item).len))
+			context_lose(context, LOSS_XATTRS);
+		if (lane->source->is_ftp || item->mtime.tv_nsec)
+			context_lose(context, LOSS_FRACTIONS);
+	}
+	if (lane->target->is_ftp && item->holes)
+		context_lose(context, LOSS_HOLES);
+}
+
+/* Returns NULL after reporting. top is where the finding's root goes. */
+static struct item *item_for(struct lane *lane, struct braid_accounts *accounts,
+			     const struct finding *finding, const char *top)
+{
+	const struct order *order = &lane->job->context->order;
+	struct place source = place_of(order->roots[finding->root].path), target;
+	char source_path[PATH_MAX], target_path[PATH_MAX];
+	struct braid_error err;
+	struct item *item;
+
+	source.root = finding->root;
+	source.ticket = finding->ticket;
+	if (place_join(&source, source_path, source, finding->path, &err) < 0 ||
+	    place_join(&target, target_path, place_of(top), finding->path, &err) < 0 ||
+	    item_new(&item, source, target, &finding->entry, &err) < 0) {
+		report_at_source(lane, finding, err);
+		return NULL;
+	}
+	item->uid = (uid_t)-1;
+	item->gid = (gid_t)-1;
+	if (order->owners && !lane->source->is_ftp)
+		braid_accounts_find(accounts, &finding->entry, &item->uid, &item->gid);
+	item->enclosure = finding->enclosure;
+	item->sum = finding->sum;
+	item->content = finding->enclosure == ENCLOSE_CONTENT ? finding->content.bytes : NULL;
+	note_losses(lane, item);
+	return item;
+}
+
+static void tell_removed(void *arg, const struct item *item, const struct braid_error *err)
+{
+	struct intake *intake = arg;
+	struct context *context = intake->job.context;
+	struct outcome outcome = item_outcome(item);
+
+	outcome.source = "";
+	if (err) {
+		outcome.name = ".";
+		lane_report_at(lane_of(intake), outcome, *err);
+	} else {
+		context->counts[COUNT_DELETED]++;
+		context->tell(context, &outcome);
+	}
+}
+
+static struct removal removal_for(struct intake *intake)
+{
+	return (struct removal){ .endpoint = lane_of(intake)->target, .tell = tell_removed, .arg = intake };
+}
+
+/* With --delete, what is of the wrong kind makes way. Returns whether that was tried. */
+static bool make_way(struct intake *intake, const struct item *item, const struct braid_entry *old)
+{
+	struct removal removal = removal_for(intake);
+	struct braid_error err;
+
+	if (!intake->job.context->order.deletes || intake->job.source_failed ||
+	    place_is_named(item_target(item)))
+		return false;
+	if (removal_add(&removal, item_target(item), item->root, old, &err) < 0 ||
+	    removal_run(&removal, &err) < 0)
+		lane_report(lane_of(intake), item, err);
+	removal_dispose(&removal);
+	return true;
+}
+
+/* A name that cannot be examined counts as new; writing it will tell what is wrong. */
+static bool find_old(struct intake *intake, const struct item *item, struct braid_entry *old)
+{
+	struct endpoint *target = lane_of(intake)->target;
+	struct braid_error ignored;
+
+	return !intake->fresh && target->ops->look(target, item_target(item), old, &ignored) == 0;
+}
+
+static int judge(struct intake *intake, struct item *item, struct braid_error *err)
+{
+	struct lane *lane = lane_of(intake);
+	struct braid_entry old;
+
+	item->change = item->in_place ? CHANGE_CONTENT : CHANGE_NEW;
+	if (item->in_place || !find_old(intake, item, &old))
+		return 0;
+	if (braid_entry_is_link(&old) || S_ISREG(old.mode) || !(old.mode & S_IFMT)) {
+		compare_item(item, &old, lane->target, lane->source->is_ftp || lane->target->is_ftp);
+		return 0;
+	}
+	if (!S_ISDIR(old.mode))
+		return braid_fail(err, BRAID_FAULT_FILES, EEXIST, "a device or a pipe has that name");
+	if (make_way(intake, item, &old))
+		return 0;
+	return braid_advise(err, braid_fail(err, BRAID_FAULT_FILES, EISDIR, "a directory has that name"),
+			    "remove it, or use 'braid sync --delete'");
+}
+
+/* Whether the item is a further name of a file, and so waits to be linked to its copy. */
+static bool is_further_name(struct intake *intake, const struct item *item)
+{
+	struct original *original = item->inode ? inodes_find(&intake->job.inodes, item) : NULL;
+	bool further = original && !lane_of(intake)->target->is_ftp && !item->in_place;
+
+	if (original && !further)
+		context_lose(intake->job.context, LOSS_HARD_LINKS);
+	if (item->inode && !original)
+		inodes_add(&intake->job.inodes, item);
+	free(original);
+	return further;
+}
+
+/* Takes the item. */
+static void consider(struct intake *intake, struct item *item)
+{
+	struct lane *lane = lane_of(intake);
+	struct endpoint *source = lane->source;
+	struct braid_error err;
+	int rc = judge(intake, item, &err);
+	bool link = S_ISLNK(item->mode), settled = item->change == CHANGE_NONE && !item->in_doubt;
+
+	if (rc == 0 && (link ? !settled : is_further_name(intake, item))) {
+		rc = item_spool(&intake->links, item, &err);
+	} else if (rc == 0 && (link || !source->ops->foresee || !source->ops->foresee(source, item))) {
+		if (!settled) {
+			lane_offer(lane, item);
+			return;
+		}
+		intake->job.context->counts[COUNT_UNCHANGED]++;
+	}
+	if (rc < 0)
+		lane_report(lane, item, err);
+	item_free(item);
+}
+
+static int take_root(struct intake *intake, const struct finding *finding)
+{
+	struct lane *lane = lane_of(intake);
+	const struct root *root = &intake->job.context->order.roots[finding->root];
+	bool directory = S_ISDIR(finding->entry.mode);
+	struct placing placing = { 0 };
+	struct braid_error err;
+
+	if (intake->targets[finding->root])
+		return SKIP;
+	int rc = plan_place(&intake->plan, lane->target, root, directory, &placing, &err);
+
+	if (rc == 0 && directory && !(intake->targets[finding->root] = strdup(placing.path)))
+		rc = braid_no_memory(&err);
+	if (rc < 0)
+		report_finding(lane, finding, err);
+	intake->borrowed = placing.borrowed;
+	struct item *item =
+		rc < 0 || directory ? NULL : item_for(lane, &intake->accounts, finding, placing.path);
+
+	if (!item)
+		return rc == 0 && directory ? 0 : SKIP;
+	item->in_place = placing.in_place;
+	if (!S_ISREG(item->mode)) {
+		item->mode = S_IFIFO | placing.mode;
+		item->has_permissions = intake->has_pipe = true;
+		item->has_mtime = false;
+		item->uid = (uid_t)-1;
+		item->gid = (gid_t)-1;
+	}
+	if (intake->job.context->order.began && (item->in_place || !S_ISREG(item->mode))) {
+		braid_error_set(&err, BRAID_FAULT_NETWORK, EPROTO,
+				"the connection was lost, and a pipe or a device cannot be resumed");
+		lane_report(lane, item, err);
+		item_free(item);
+		return SKIP;
+	}
+	consider(intake, item);
+	return 0;
+}
+
+/* Returns 1 if the directory is new, else 0. */
+static int open_directory(struct intake *intake, const struct item *item, struct braid_error *err)
+{
+	struct endpoint *target = lane_of(intake)->target;
+	bool dry = intake->job.context->order.dry_run;
+	int rc = dry ? -EEXIST : target->ops->begin_dir(target, item, err);
+	struct braid_error ignored;
+	struct braid_entry old;
+
+	if (rc != -EEXIST)
+		return rc;
+	bool named = place_is_named(item_target(item));
+
+	if ((named ? target->ops->stat(target, item_target(item).path, &old, &ignored)
+		   : target->ops->look(target, item_target(item), &old, &ignored)) < 0)
+		return dry ? 1 : rc;
+	if (dry && S_ISDIR(old.mode) && (named || !braid_entry_is_link(&old)))
+		return 0;
+	if (make_way(intake, item, &old))
+		return dry ? 1 : target->ops->begin_dir(target, item, err);
+	return braid_fail(err, BRAID_FAULT_FILES, EEXIST, "a file or a link has the directory's name");
+}
+
+static int enter(struct intake *intake, struct item *item, bool whole)
+{
+	struct context *context = intake->job.context;
+	struct braid_error err;
+
+	if (intake->borrowed && place_is_named(item_target(item))) {
+		item->has_permissions = item->has_mtime = false;
+		item->uid = (uid_t)-1;
+		item->gid = (gid_t)-1;
+		item->bytes -= item_xattrs(item).len;
+	}
+	int made = open_directory(intake, item, &err);
+
+	/* A directory that cannot be made must not be finished either. */
+	if (made < 0 || (!context->order.dry_run && item_spool(&intake->entered, item, &err) < 0)) {
+		lane_report(lane_of(intake), item, err);
+		item_free(intake->skipped);
+		intake->skipped = item;
+		return SKIP;
+	}
+	struct outcome outcome = item_outcome(item);
+
+	outcome.change = CHANGE_NEW;
+	if (made)
+		context->tell(context, &outcome);
+	intake->fresh = made && whole;
+	intake->names.count = 0;
+	if (whole)
+		intake->directory = item;
+	else
+		item_free(item);
+	return 0;
+}
+
+static int doom_if_extra(void *arg, const struct braid_entry *entry,
+			 const struct braid_error *problem, struct braid_error *err)
+{
+	struct intake *intake = arg;
+	const struct item *directory = intake->directory;
+	char path[PATH_MAX];
+	struct place place;
+
+	if (!entry)
+		lane_report(lane_of(intake), directory, *problem);
+	/* A hidden name may be one that this very job is uploading to. */
+	if (!entry || braid_name_is_hidden(entry->name) || name_set_has(&intake->names, entry->name))
+		return 0;
+	int rc = place_join(&place, path, item_target(directory), entry->name, err);
+
+	return rc < 0 ? rc : removal_add(&intake->doomed, place, directory->root, entry, err);
+}
+
+static bool prunes(const struct intake *intake)
+{
+	return intake->job.context->order.deletes && intake->directory && !intake->fresh &&
+	       !intake->job.source_failed;
+}
+
+static void leave(struct intake *intake, bool listed)
+{
+	struct endpoint *target = lane_of(intake)->target;
+	struct braid_error err;
+
+	if (listed && prunes(intake) &&
+	    target->ops->list(target, item_target(intake->directory), doom_if_extra, intake, &err) < 0)
+		lane_report(lane_of(intake), intake->directory, err);
+	item_free(intake->directory);
+	intake->directory = NULL;
+	intake->fresh = false;
+}
+
+static bool is_skipped(const struct intake *intake, const struct finding *finding)
+{
+	if (!intake->skipped || intake->skipped->root != finding->root)
+		return false;
+	const char *top = place_below(item_source(intake->skipped));
+	size_t len = strlen(top);
+
+	return len == 0 || (strncmp(finding->path, top, len) == 0 && finding->path[len] == '/');
+}
+
+static void take_name(struct intake *intake, struct item *item)
+{
+	struct lane *lane = lane_of(intake);
+	struct braid_error err;
+
+	if (S_ISREG(item->mode) || S_ISLNK(item->mode)) {
+		consider(intake, item);
+		return;
+	}
+	braid_error_set(&err, BRAID_FAULT_FILES, ENOTSUP,
+			item->mode & S_IFMT ? "not a regular file, a directory or a link"
+					    : "the server cannot tell what it is");
+	err.remedy = item->mode & S_IFMT
+			     ? "leave it out with --exclude, or name it by itself to copy what it gives"
+			     : "check the permissions of its directory";
+	endpoint_blame(lane->source, -1, &err);
+	lane_report(lane, item, err);
+	item_free(item);
+}
+
+static int take_below(struct intake *intake, const struct finding *finding)
+{
+	struct lane *lane = lane_of(intake);
+	const char *top = intake->targets[finding->root];
+	bool directory = S_ISDIR(finding->entry.mode);
+	struct braid_error err;
+
+	if (!top || is_skipped(intake, finding) ||
+	    order_excludes(&intake->job.context->order, finding->root, finding->path, directory))
+		return SKIP;
+	if (prunes(intake) &&
+	    braid_file_error(&err, name_set_add(&intake->names, basename(finding->path)),
+			     "keep all the directory's names in mind, for --delete") < 0) {
+		endpoint_blame(lane->source, -1, &err);
+		lane_report(lane, intake->directory, err);
+	}
+	if (finding->step == STEP_NAME && directory)
+		return 0;
+	struct item *item = item_for(lane, &intake->accounts, finding, top);
+
+	if (item && finding->step == STEP_ENTER)
+		return enter(intake, item, finding->whole);
+	if (item)
+		take_name(intake, item);
+	return item ? 0 : SKIP;
+}
+
+int intake_take(void *arg, struct finding *finding)
+{
+	struct intake *intake = arg;
+	struct lane *lane = lane_of(intake);
+
+	if (job_is_over(&intake->job) || intake->plan.kind == PLAN_UNUSABLE)
+		return -ECANCELED;
+	/* An FTP server gives up on a listing that is not read. */
+	if ((finding->step == STEP_ENTER || !lane->source->is_ftp) && queue_is_long(&intake->job.queue)) {
+		lane_commit(lane);
+		queue_pause(&intake->job.queue);
+	}
+	lane_commit_if_due(lane);
+	if (finding->step != STEP_NAME && finding->step != STEP_PROBLEM)
+		leave(intake, finding->step == STEP_LEAVE);
+	if (finding->step == STEP_PROBLEM)
+		report_at_source(lane, finding, *finding->problem);
+	if (finding->step == STEP_ROOT)
+		return take_root(intake, finding);
+	return finding->step == STEP_ENTER || finding->step == STEP_NAME ? take_below(intake, finding)
+									 : 0;
+}
+
+void intake_take_again(struct intake *intake, struct lane *lane, struct braid_accounts *accounts,
+		       const struct finding *finding)
+{
+	const char *top = intake->targets[finding->root];
+
+	if (finding->step == STEP_PROBLEM) {
+		report_at_source(lane, finding, *finding->problem);
+		return;
+	}
+	struct item *item = top ? item_for(lane, accounts, finding, top) : NULL;
+
+	if (item) {
+		item->change = finding->change == CHANGE_NEW ? CHANGE_NEW : CHANGE_CONTENT;
+		lane_offer(lane, item);
+	}
+}
+
+int intake_init(struct intake *intake, struct endpoint *source, struct endpoint *target,
+		struct braid_error *err)
+{
+	*intake = (struct intake){ .targets = calloc(source->context->order.root_count + 1,
+						     sizeof(*intake->targets)) };
+	if (!intake->targets)
+		return braid_no_memory(err);
+	job_init(&intake->job, source, target);
+	intake->doomed = removal_for(intake);
+	return 0;
+}

@@ -1,0 +1,205 @@
+/* A job's lanes: starting them, and feeding them. */
+#include "engine/job/job.h"
+
+#include <stdlib.h>
+#include <string.h>
+#include <sys/resource.h>
+
+#include "util.h"
+
+#define BYTES_PER_LOGIN (64 * BRAID_MIB)
+
+enum {
+	FILES_PER_LOGIN = 8, /* waiting, before another login is worth its cost */
+	STAGED_MAX = 4096,
+	IDLE_MS = 100,
+	/* Storage that takes longer for a small file is worth asking from several threads. */
+	SLOW_US = 200,
+	SMOOTHING = 1024,
+};
+
+bool job_is_over(const struct job *job)
+{
+	return job->stopped || job->context->cancelled;
+}
+
+void job_stop(struct job *job, const struct braid_error *err)
+{
+	pthread_mutex_lock(&job->lock);
+	if (!job->stopped)
+		job->lost = *err;
+	job->stopped = true;
+	pthread_mutex_unlock(&job->lock);
+}
+
+static void commit_meanwhile(void *arg)
+{
+	lane_commit_if_due(arg);
+}
+
+static void lane_init(struct lane *lane, struct job *job, struct endpoint *source,
+		      struct endpoint *target)
+{
+	lane->job = job;
+	lane->source = source;
+	lane->target = target;
+	STAILQ_INIT(&lane->group);
+	if (target) {
+		target->meanwhile = commit_meanwhile;
+		target->meanwhile_arg = lane;
+	}
+}
+
+static int connect_to(struct endpoint *endpoint, struct braid_error *err)
+{
+	if (!endpoint)
+		return braid_no_memory(err);
+	return endpoint->ops->connect ? endpoint->ops->connect(endpoint, err) : 0;
+}
+
+int lane_open(struct lane *lane, struct job *job, struct braid_error *err)
+{
+	const struct endpoint *source = job->lanes[0].source, *target = job->lanes[0].target;
+
+	lane_init(lane, job, source->ops->clone(source), target->ops->clone(target));
+	int rc = connect_to(lane->source, err);
+
+	return rc < 0 ? rc : connect_to(lane->target, err);
+}
+
+void lane_close(struct lane *lane)
+{
+	if (lane->group_count > 0)
+		lane_commit(lane);
+	endpoint_close(lane->source);
+	endpoint_close(lane->target);
+}
+
+static void work(struct lane *lane)
+{
+	struct braid_error err;
+	struct item *item;
+
+	for (int rc; (rc = queue_take(&lane->job->queue, IDLE_MS, &item, &err)) != 0;) {
+		if (rc > 0)
+			lane_take(lane, item);
+		else if (rc == -EAGAIN)
+			lane_commit_if_due(lane);
+		else
+			job_stop(lane->job, &err);
+	}
+}
+
+/* A server may allow only so many logins. The job then goes on with those that it has. */
+static void *help(void *arg)
+{
+	struct lane *lane = arg;
+	struct job *job = lane->job;
+	struct braid_error err;
+
+	if (lane_open(lane, job, &err) == 0)
+		work(lane);
+	lane_close(lane);
+	job->lanes_allowed = 0;
+	queue_count_takers(&job->queue, -1);
+	return NULL;
+}
+
+static bool is_behind(const struct job *job, struct backlog backlog)
+{
+	size_t lanes = job->lanes_started;
+
+	if (lanes >= job->lanes_allowed)
+		return false;
+	/* The first lane is not free while braid/1 findings come, and a lane is only a thread. */
+	if (job->lanes[0].source->ops->foresee)
+		return backlog.files > backlog.idle;
+	return backlog.files > lanes &&
+	       (backlog.files >= lanes * FILES_PER_LOGIN || backlog.bytes >= lanes * BYTES_PER_LOGIN);
+}
+
+static void add_lane(struct job *job)
+{
+	pthread_mutex_lock(&job->lock);
+	if (job->lanes_started < job->lanes_allowed) {
+		struct lane *lane = &job->lanes[job->lanes_started];
+
+		lane->job = job;
+		queue_count_takers(&job->queue, 1);
+		if (pthread_create(&lane->thread, NULL, help, lane) == 0)
+			job->lanes_started++;
+		else
+			queue_count_takers(&job->queue, -1);
+	}
+	pthread_mutex_unlock(&job->lock);
+}
+
+/* Whether the item can wait in the queue; its content is only borrowed until then. */
+static bool can_wait(struct job *job, struct item *item)
+{
+	if (!item->content)
+		return true;
+	if (!queue_has_room(&job->queue) || !(item->own_content = malloc(item->size + 1)))
+		return false;
+	item->content = memcpy(item->own_content, item->content, item->size);
+	return true;
+}
+
+void lane_offer(struct lane *lane, struct item *item)
+{
+	struct job *job = lane->job;
+	struct braid_error err;
+	struct backlog backlog;
+
+	job->context->counts[COUNT_FILES_TOTAL]++;
+	item_expect(job->context, item, item_needs_content(item) ? item_size(item) : 0);
+	bool at_hand = item->content || (item->enclosure && item->in_doubt);
+
+	if ((at_hand && lane->small_us < SLOW_US * SMOOTHING) || !can_wait(job, item)) {
+		uint64_t started_us = braid_now_us();
+
+		lane_take(lane, item);
+		lane->small_us += braid_now_us() - started_us - lane->small_us / SMOOTHING;
+		return;
+	}
+	if (queue_add(&job->queue, item, &backlog, &err) < 0)
+		job_stop(job, &err);
+	if (is_behind(job, backlog))
+		add_lane(job);
+}
+
+void job_drain(struct job *job)
+{
+	queue_close(&job->queue);
+	work(&job->lanes[0]);
+	if (job->lanes[0].group_count > 0)
+		lane_commit(&job->lanes[0]);
+	for (unsigned i = 1; i < job->lanes_started; i++)
+		pthread_join(job->lanes[i].thread, NULL);
+	job->lanes_started = 1;
+}
+
+void job_init(struct job *job, struct endpoint *source, struct endpoint *target)
+{
+	struct rlimit files = { 0 };
+
+	getrlimit(RLIMIT_NOFILE, &files);
+	/* A staged file may hold two descriptors; half are left for the lanes and the streams. */
+	*job = (struct job){ .context = source->context,
+			     .lock = PTHREAD_MUTEX_INITIALIZER,
+			     .staged_max = (unsigned)MIN(STAGED_MAX, files.rlim_cur / 4) };
+	job->lanes_started = 1;
+	job->lanes_allowed = job->context->order.to_stdout
+				     ? 1
+				     : (unsigned)MIN(MIN(source->lanes, target->lanes), files.rlim_cur / 32);
+	queue_init(&job->queue);
+	inodes_init(&job->inodes);
+	lane_init(&job->lanes[0], job, source, target);
+}
+
+void job_dispose(struct job *job)
+{
+	job->lanes[0].target->meanwhile = NULL;
+	queue_dispose(&job->queue);
+	inodes_dispose(&job->inodes);
+}

@@ -1,0 +1,243 @@
+/* The local endpoint: names. */
+#include "engine/job/local.h"
+
+#include <fcntl.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "store/file.h"
+#include "store/scan.h"
+#include "store/xattrs.h"
+#include "util.h"
+
+/* As a target, it leaves the number to the source. */
+enum { SOURCE_LANES = 8, LANES = 64 };
+
+int local_open_dir(struct place place, struct braid_dir **dir)
+{
+	const char *rest = place.path + place.trusted;
+	char named[PATH_MAX];
+	struct braid_dir *root;
+
+	snprintf(named, sizeof(named), "%.*s", (int)place.trusted, place.path);
+	int rc = braid_dir_open(&root, *named ? named : ".");
+
+	if (rc < 0)
+		return rc;
+	rest += strspn(rest, "/");
+	rc = braid_dir_open_beneath(dir, root, *rest ? rest : ".");
+	braid_dir_release(root);
+	return rc;
+}
+
+int local_locate(struct local *local, struct place place, const char **name)
+{
+	size_t len = braid_path_dir_length(place.path), trusted = MIN(len, place.trusted);
+
+	*name = place.path[len] ? place.path + len : ".";
+	if (local->dir && local->dir_trusted == trusted && strlen(local->dir_path) == len &&
+	    memcmp(local->dir_path, place.path, len) == 0)
+		return 0;
+	braid_dir_release(local->dir);
+	local->dir = NULL;
+	local->dir_trusted = trusted;
+	if (snprintf(local->dir_path, PATH_MAX, "%.*s", (int)len, place.path) >= PATH_MAX)
+		return -ENAMETOOLONG;
+	return local_open_dir((struct place){ .path = local->dir_path, .trusted = trusted }, &local->dir);
+}
+
+static struct endpoint *clone_local(const struct endpoint *self)
+{
+	return local_new(self->context, self->side, ((const struct local *)self)->standard);
+}
+
+static void close_local(struct endpoint *self)
+{
+	struct local *local = (struct local *)self;
+
+	braid_flush_run(&local->pending);
+	braid_dir_release(local->dir);
+	braid_codec_dispose(&local->xattrs);
+	free(local);
+}
+
+/* name may be NULL. */
+static int add_xattrs(struct local *local, const char *path, const char *name,
+		      struct braid_entry *entry)
+{
+	char joined[PATH_MAX + NAME_MAX + 1];
+
+	if (!local->endpoint.context->order.xattrs || (!S_ISREG(entry->mode) && !S_ISDIR(entry->mode)))
+		return 0;
+	snprintf(joined, sizeof(joined), "%s%s%s", path, name ? "/" : "", name ? name : "");
+	int rc = braid_xattrs_read(joined, &local->xattrs, &entry->xattrs);
+
+	/* What we may not read is reported when its content is wanted. */
+	if (rc == -EACCES)
+		context_lose(local->endpoint.context, LOSS_XATTRS);
+	return rc == -EACCES ? 0 : rc;
+}
+
+static int stat_local(struct endpoint *self, const char *path, struct braid_entry *entry,
+		      struct braid_error *err)
+{
+	struct local *local = (struct local *)self;
+
+	if (local->standard) {
+		*entry = (struct braid_entry){ .name = path, .mode = S_IFIFO };
+		return 0;
+	}
+	int rc = braid_describe_path(&local->describer, entry, path);
+
+	if (rc == 0)
+		rc = add_xattrs(local, entry->resolved ? entry->resolved : path, NULL, entry);
+	return braid_file_error(err, rc, "examine it");
+}
+
+static int look_local(struct endpoint *self, struct place place, struct braid_entry *entry,
+		      struct braid_error *err)
+{
+	struct local *local = (struct local *)self;
+	const char *name;
+	struct stat st;
+
+	if (self->side == BRAID_SIDE_SOURCE && place_is_named(place))
+		return stat_local(self, place.path, entry, err);
+	braid_storage_enter();
+	int rc = local_locate(local, place, &name);
+
+	if (rc == 0)
+		rc = fstatat(local->dir->fd, name, &st, AT_SYMLINK_NOFOLLOW) < 0
+			     ? braid_errno()
+			     : braid_describe(&local->describer, entry, local->dir->fd, name, &st);
+	if (rc == 0)
+		rc = add_xattrs(local, place.path, NULL, entry);
+	braid_storage_leave();
+	return braid_file_error(err, rc, "examine it");
+}
+
+/* Returns as braid_scan_next does, or 2 with a problem instead of an entry. */
+static int scan_next(struct local *local, struct braid_scan *scan, const char *directory,
+		     struct braid_entry *entry, struct braid_error *problem)
+{
+	braid_storage_enter();
+	int more = braid_scan_next(scan), rc = more > 0 ? scan->error : 0;
+
+	if (more > 0 && rc == 0)
+		rc = braid_describe(&local->describer, entry, dirfd(scan->stream), scan->name, &scan->st);
+	if (more > 0 && rc == 0)
+		rc = add_xattrs(local, directory, scan->name, entry);
+	braid_storage_leave();
+	if (rc == 0)
+		return more;
+	braid_error_set(problem, BRAID_FAULT_FILES, -rc, "cannot examine %s: %s", scan->name,
+			strerror(-rc));
+	return 2;
+}
+
+static int list_local(struct endpoint *self, struct place place, visit_fn *visit, void *arg,
+		      struct braid_error *err)
+{
+	struct braid_scan scan = { 0 };
+	struct braid_dir *dir = NULL;
+	struct braid_error problem;
+	struct braid_entry entry;
+	int rc = local_open_dir(place, &dir), visited = 0;
+
+	if (rc == 0)
+		rc = braid_scan_open(&scan, dir->fd, ".", false);
+	while (rc >= 0 && visited == 0 &&
+	       (rc = scan_next((struct local *)self, &scan, place.path, &entry, &problem)) > 0) {
+		/* At a target, a name may be gone because this job has just renamed it. */
+		if (rc == 1 || self->side != BRAID_SIDE_TARGET || problem.code != ENOENT)
+			visited = visit(arg, rc == 1 ? &entry : NULL, &problem, err);
+	}
+	braid_scan_close(&scan);
+	braid_dir_release(dir);
+	return visited < 0 ? visited : braid_file_error(err, rc, "read the directory");
+}
+
+static int make_dir_local(struct endpoint *self, struct place place, struct braid_error *err)
+{
+	struct local *local = (struct local *)self;
+	const char *name;
+	int rc = local_locate(local, place, &name);
+
+	if (rc == 0 && mkdirat(local->dir->fd, name, ACCESSPERMS) < 0)
+		rc = braid_errno();
+	if (rc == 0)
+		braid_flush_add_dir(&local->pending, local->dir->fd, ".");
+	return braid_file_error(err, rc, "make the directory");
+}
+
+static int remove_local(struct endpoint *self, struct place place, bool directory,
+			struct braid_error *err)
+{
+	struct local *local = (struct local *)self;
+	const char *name;
+	int rc = local_locate(local, place, &name);
+
+	if (rc == 0 && directory)
+		rc = braid_remove_dir(local->dir->fd, name);
+	else if (rc == 0 && unlinkat(local->dir->fd, name, 0) < 0)
+		rc = braid_errno();
+	return braid_file_error(err, rc, "remove it");
+}
+
+static int rename_local(struct endpoint *self, const char *from, const char *to,
+			struct braid_error *err)
+{
+	return braid_file_error(err, rename(from, to) < 0 ? braid_errno() : 0, "rename it");
+}
+
+static int sum_local(struct endpoint *self, struct place place, enum braid_algorithm algorithm,
+		     char text[BRAID_SUM_TEXT], struct braid_error *err)
+{
+	struct local *local = (struct local *)self;
+	struct braid_watch watch = { .also_stop = &self->context->cancelled };
+	struct local_file file = { 0 };
+	const char *name;
+
+	file.fd = local_locate(local, place, &name);
+	if (file.fd == 0)
+		file.fd = braid_file_open(local->dir->fd, name, place_is_named(place) ? 0 : O_NOFOLLOW,
+					  &file.st);
+	if (file.fd < 0)
+		return braid_file_error(err, file.fd, "open the file");
+	braid_storage_enter();
+	int rc = braid_checksum_file(file.fd, algorithm, 0, INT64_MAX, &watch, text);
+
+	braid_storage_leave();
+	return local_close(self, &file, braid_file_error(err, rc, "read the file"), err);
+}
+
+struct endpoint *local_new(struct context *context, enum braid_side side, bool standard)
+{
+	static const struct endpoint_ops ops = {
+		.clone = clone_local,
+		.close = close_local,
+		.stat = stat_local,
+		.look = look_local,
+		.list = list_local,
+		.make_dir = make_dir_local,
+		.remove = remove_local,
+		.rename = rename_local,
+		.sum = sum_local,
+		.fetch = local_fetch,
+		.begin_dir = local_begin_dir,
+		.adjust = local_adjust,
+		.stage = local_stage,
+		.commit = local_commit,
+	};
+	struct local *local = calloc(1, sizeof(*local));
+
+	if (!local)
+		return NULL;
+	local->endpoint = (struct endpoint){
+		.ops = &ops, .context = context, .side = side, .check = BRAID_CRC64, .lanes = side == BRAID_SIDE_SOURCE ? SOURCE_LANES : LANES
+	};
+	local->standard = standard;
+	local->describer.brief = side != BRAID_SIDE_UNKNOWN && !context->order.owners;
+	return &local->endpoint;
+}

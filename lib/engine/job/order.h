@@ -1,0 +1,41 @@
+/* What the user asked of a copy. Under braid/1 both ends have it. */
+#pragma once
+#include <time.h>
+
+#include "wire/codec.h"
+
+enum { ORDER_ROOTS_MAX = 200000, ORDER_RULES_MAX = 4096 };
+
+/* A source that the user named. */
+struct root {
+	const char *path;
+	const char *name; /* that it keeps inside a directory; empty if it stands for its contents */
+};
+
+struct rule {
+	bool includes;
+	const char *pattern;
+};
+
+/* The strings are borrowed. */
+struct order {
+	bool recursive, sync, checksum, deletes, dry_run, no_verify;
+	bool owners, xattrs, set_id;
+	bool selects;  /* only names from a list are taken */
+	bool itemises; /* the user is told of each name, and not only of failures */
+	bool alone;    /* the command has one source */
+	bool from_stdin, to_stdout;
+	/* After a lost connection: when the first attempt began, by the target's clock. Else 0. */
+	time_t began;
+
+	struct rule *rules;
+	struct root *roots;
+	size_t rule_count, root_count;
+	const char *target;
+};
+
+/* Reading allocates the two arrays, which the caller frees. */
+void order_code(struct braid_codec *codec, struct order *order);
+
+/* Whether the first rule to match a path below a root leaves it out. */
+bool order_excludes(const struct order *order, unsigned root, const char *path, bool directory);

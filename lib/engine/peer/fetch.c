@@ -1,0 +1,367 @@
+/* The end that has the target: the sender, as the source endpoint of the job's lanes. */
+#include <isa-l/crc64.h>
+#include <stdlib.h>
+
+#include "engine/peer/receiver.h"
+#include "store/crc64.h"
+#include "util.h"
+
+/* Enough files are in flight to cover a round trip between one and the next, but not so many large
+ * ones that the disks must seek among them. */
+#define BYTES_IN_FLIGHT (256 * BRAID_MIB)
+enum { FILES_IN_FLIGHT = 4, NEAR_LANES = 8, LANE_US = 1000 };
+
+struct source {
+	struct endpoint endpoint;
+	struct receiver *receiver;
+};
+
+struct question {
+	struct source *source;
+	LIST_ENTRY(question) entry;
+	uint32_t number;
+	sem_t bell;
+	/* Under the receiver's lock. A failure may follow a first answer. */
+	bool answered;
+	struct answer answer;
+};
+
+void receiver_take_answer(struct receiver *receiver, struct braid_codec *message)
+{
+	uint64_t number = braid_code_number(message, 0, UINT32_MAX);
+	struct answer answer = { 0 };
+	struct braid_error err;
+
+	answer_code(message, &answer);
+	if (message->failed) {
+		peer_violation(receiver->peer, &err);
+		return;
+	}
+	answer.err.side = BRAID_SIDE_SOURCE;
+	answer.entry.owner = answer.entry.group = answer.entry.link = answer.entry.resolved = NULL;
+	answer.entry.xattrs = (struct braid_blob){ 0 };
+	pthread_mutex_lock(&receiver->lock);
+	for (struct question *question = LIST_FIRST(&receiver->questions); question;
+	     question = LIST_NEXT(question, entry)) {
+		if (question->number == number) {
+			question->answer = answer;
+			question->answered = true;
+			sem_post(&question->bell);
+		}
+	}
+	pthread_mutex_unlock(&receiver->lock);
+}
+
+static void begin(struct question *question, struct endpoint *self)
+{
+	struct receiver *receiver = ((struct source *)self)->receiver;
+
+	*question = (struct question){ .source = (struct source *)self };
+	sem_init(&question->bell, 0, 0);
+	pthread_mutex_lock(&receiver->lock);
+	receiver->last_number = MAX(receiver->last_number + 1, BRAID_PIPES);
+	question->number = receiver->last_number;
+	LIST_INSERT_HEAD(&receiver->questions, question, entry);
+	pthread_mutex_unlock(&receiver->lock);
+}
+
+static int ask(struct question *question, struct ask what, struct place place, struct braid_error *err)
+{
+	struct peer *peer = question->source->receiver->peer;
+	struct braid_codec message = { 0 };
+
+	what.number = question->number;
+	what.root = place.root;
+	what.path = place_below(place);
+	what.ticket = place.ticket;
+	braid_codec_begin(&message, MESSAGE_ASK);
+	ask_code(&message, &what, peer->context->order.root_count);
+	return peer_say(peer, &message, err);
+}
+
+/* Returns 1 with the answer, 0 if there is none yet, or the sender's error. */
+static int look_for_answer(struct question *question, struct answer *answer, struct braid_error *err)
+{
+	struct receiver *receiver = question->source->receiver;
+
+	pthread_mutex_lock(&receiver->lock);
+	bool answered = question->answered;
+
+	*answer = question->answer;
+	pthread_mutex_unlock(&receiver->lock);
+	if (!answer->err.fault)
+		return answered;
+	*err = answer->err;
+	return -err->code;
+}
+
+static int await_answer(struct question *question, struct answer *answer, struct braid_error *err)
+{
+	int rc;
+
+	while ((rc = look_for_answer(question, answer, err)) == 0 &&
+	       (rc = braid_link_error(question->source->receiver->peer->link, err)) == 0)
+		peer_await(&question->bell);
+	return MIN(rc, 0);
+}
+
+static void close_question(struct question *question)
+{
+	struct braid_error ignored;
+
+	peer_say_number(question->source->receiver->peer, BRAID_PIPE_TALK, MESSAGE_CLOSE,
+			question->number, &ignored);
+}
+
+/* Passes rc through. */
+static int end(struct question *question, int rc, struct braid_error *err)
+{
+	struct receiver *receiver = question->source->receiver;
+	struct braid_error cause;
+
+	pthread_mutex_lock(&receiver->lock);
+	LIST_REMOVE(question, entry);
+	pthread_mutex_unlock(&receiver->lock);
+	if (rc < 0 && braid_link_error(receiver->peer->link, &cause) < 0) {
+		question->source->endpoint.unreachable = true;
+		*err = cause;
+		rc = -cause.code;
+	}
+	return rc;
+}
+
+static int inquire(struct endpoint *self, struct ask what, struct place place, struct answer *answer,
+		   struct braid_error *err)
+{
+	struct question question;
+
+	begin(&question, self);
+	int rc = ask(&question, what, place, err);
+
+	return end(&question, rc < 0 ? rc : await_answer(&question, answer, err), err);
+}
+
+static int look_there(struct endpoint *self, struct place place, struct braid_entry *entry,
+		      struct braid_error *err)
+{
+	struct answer answer = { 0 };
+	int rc = inquire(self, (struct ask){ .kind = ASK_FACTS }, place, &answer, err);
+
+	*entry = answer.entry;
+	return rc;
+}
+
+static int sum_there(struct endpoint *self, struct place place, enum braid_algorithm algorithm,
+		     char text[BRAID_SUM_TEXT], struct braid_error *err)
+{
+	struct answer answer = { 0 };
+	int rc = inquire(self, (struct ask){ .kind = ASK_SUM }, place, &answer, err);
+
+	braid_checksum_format_crc64(answer.sum, text);
+	return rc;
+}
+
+static int compare(const struct endpoint *self, const struct answer *answer, bool whole, uint64_t sum,
+		   struct braid_error *err)
+{
+	if (!whole)
+		return braid_fail(err, BRAID_FAULT_INTEGRITY, EBADMSG,
+				  "what arrived is not as long as what was sent");
+	if (!self->context->order.no_verify && sum != answer->sum)
+		return braid_fail(err, BRAID_FAULT_INTEGRITY, EBADMSG, "the CRC64 checksums differ");
+	return 0;
+}
+
+/* Returns 1 with bytes, or with none if nothing came for a tick; 0 at the end of the flow. */
+static int next_bytes(struct peer *peer, struct braid_codec *message, struct braid_blob *bytes,
+		      struct braid_error *err)
+{
+	int type = braid_pipe_receive(peer->link, BRAID_PIPE_FLOW, message, TICK_MS, err);
+
+	*bytes = (struct braid_blob){ 0 };
+	if (type < 0)
+		return type == -EAGAIN ? 1 : type;
+	braid_code_blob(message, bytes, SMALL_MAX);
+	return type != MESSAGE_BYTES || message->failed ? peer_violation(peer, err) : bytes->len > 0;
+}
+
+static int fetch_flow(struct question *question, struct item *item, struct sink *to,
+		      struct braid_error *err)
+{
+	struct peer *peer = question->source->receiver->peer;
+	struct braid_codec message = { 0 };
+	struct braid_error later;
+	struct braid_blob bytes;
+	struct answer answer = { 0 };
+	uint64_t sum = 0;
+	int rc = ask(question, (struct ask){ .kind = ASK_FLOW, .stamp = item->stamp }, item_source(item), err);
+	int more = rc < 0 ? rc : 1;
+
+	/* After a failure here, what is on its way is still taken out of the pipe. */
+	while (more > 0 && (more = next_bytes(peer, &message, &bytes, rc < 0 ? &later : err)) > 0) {
+		if (rc < 0)
+			continue;
+		sum = crc64_ecma_refl(sum, bytes.bytes, bytes.len);
+		item_count(peer->context, item, item->moved + bytes.len);
+		if ((rc = to->put(to, bytes.bytes, bytes.len, err)) < 0 || (rc = to->tick(to, err)) < 0)
+			close_question(question);
+	}
+	braid_codec_dispose(&message);
+	if (rc == 0)
+		rc = more < 0 ? more : await_answer(question, &answer, err);
+	bool whole = item->moved == answer.bytes &&
+		     (item->size == BRAID_SIZE_UNKNOWN || item->size == answer.bytes);
+
+	return rc < 0 ? rc : compare(&question->source->endpoint, &answer, whole, sum, err);
+}
+
+/* Until all the sender's blocks are in, and what was held before has been summed. */
+static int follow(struct question *question, struct braid_channel *channel, struct item *item,
+		  struct sink *to, struct answer *answer, struct braid_error *err)
+{
+	struct peer *peer = question->source->receiver->peer;
+	struct braid_ranges kept = { 0 };
+	int rc = braid_file_error(err, channel->digest ? braid_ranges_merge(&kept, &to->held) : 0, "go on");
+
+	while (rc == 0) {
+		int answered = look_for_answer(question, answer, err);
+
+		if (answered > 0)
+			channel->goal = answer->bytes;
+		if (answered < 0 || (channel->moved >= channel->goal && kept.count == 0)) {
+			rc = MIN(answered, 0);
+			break;
+		}
+		if (kept.count > 0)
+			rc = braid_channel_recall(channel, &kept, err);
+		else
+			peer_await(&question->bell);
+		item_count(peer->context, item, channel->moved);
+		braid_channel_write_back(channel);
+		braid_channel_stored(channel, &to->held);
+		if (rc == 0)
+			rc = braid_mux_check(peer->link, channel, err);
+		if (rc == 0 && channel->moved < channel->goal)
+			rc = to->tick(to, err);
+	}
+	braid_ranges_dispose(&kept);
+	return rc;
+}
+
+static int fetch_blocks(struct question *question, struct item *item, struct sink *to,
+			struct braid_error *err)
+{
+	struct peer *peer = question->source->receiver->peer;
+	struct braid_channel channel = { .fd = to->fd,
+					 .limit = item->size,
+					 .digest = !peer->context->order.no_verify,
+					 .number = question->number,
+					 .bell = &question->bell,
+					 .goal = UINT64_MAX };
+	struct answer answer = { 0 };
+	int copied = braid_ranges_merge(&channel.ranges, &to->held);
+	int rc = braid_mux_open(peer->link, &channel, false, err);
+
+	if (rc == 0)
+		rc = braid_file_error(err, copied, "go on");
+	if (rc == 0)
+		rc = ask(question, (struct ask){ .kind = ASK_DATA, .stamp = item->stamp, .held = to->held },
+			 item_source(item), err);
+	if (rc == 0)
+		rc = follow(question, &channel, item, to, &answer, err);
+	braid_mux_close(peer->link, &channel);
+	close_question(question);
+	braid_channel_stored(&channel, &to->held);
+	item_count(peer->context, item, channel.moved);
+	bool whole = channel.moved == answer.bytes &&
+		     (item->holes || braid_ranges_has(&channel.ranges, 0, item->size));
+
+	if (rc == 0)
+		rc = compare(&question->source->endpoint, &answer, whole,
+			     braid_crc64_finish(channel.terms, item->size), err);
+	braid_channel_dispose(&channel);
+	return rc;
+}
+
+static int take_off(struct receiver *receiver, uint64_t bytes, struct sink *to, struct braid_error *err)
+{
+	int rc = 0;
+
+	pthread_mutex_lock(&receiver->lock);
+	while (rc == 0 && receiver->files_in_flight >= FILES_IN_FLIGHT &&
+	       receiver->bytes_in_flight >= BYTES_IN_FLIGHT) {
+		struct timespec deadline = braid_deadline(TICK_MS);
+
+		pthread_cond_clockwait(&receiver->landed, &receiver->lock, CLOCK_MONOTONIC, &deadline);
+		pthread_mutex_unlock(&receiver->lock);
+		rc = to->tick(to, err);
+		pthread_mutex_lock(&receiver->lock);
+	}
+	receiver->files_in_flight++;
+	receiver->bytes_in_flight += bytes;
+	pthread_mutex_unlock(&receiver->lock);
+	return rc;
+}
+
+static int fetch_there(struct endpoint *self, struct item *item, struct sink *to,
+		       struct braid_error *err)
+{
+	struct receiver *receiver = ((struct source *)self)->receiver;
+	uint64_t bytes = MIN(item_size(item), BYTES_IN_FLIGHT);
+	struct question question;
+	int rc = take_off(receiver, bytes, to, err);
+
+	begin(&question, self);
+	if (rc == 0 && to->put) {
+		pthread_mutex_lock(&receiver->flow);
+		rc = fetch_flow(&question, item, to, err);
+		pthread_mutex_unlock(&receiver->flow);
+	} else if (rc == 0) {
+		rc = fetch_blocks(&question, item, to, err);
+	}
+	pthread_mutex_lock(&receiver->lock);
+	receiver->files_in_flight--;
+	receiver->bytes_in_flight -= bytes;
+	pthread_cond_signal(&receiver->landed);
+	pthread_mutex_unlock(&receiver->lock);
+	return end(&question, rc, err);
+}
+
+static bool foresee(struct endpoint *self, const struct item *item)
+{
+	return receiver_foresee(((struct source *)self)->receiver, item);
+}
+
+static struct endpoint *clone_source(const struct endpoint *self)
+{
+	return receiver_source(((const struct source *)self)->receiver);
+}
+
+static void close_source(struct endpoint *self)
+{
+	free(self);
+}
+
+struct endpoint *receiver_source(struct receiver *receiver)
+{
+	static const struct endpoint_ops ops = { .clone = clone_source,
+						 .close = close_source,
+						 .look = look_there,
+						 .sum = sum_there,
+						 .fetch = fetch_there,
+						 .foresee = foresee };
+	struct source *source = malloc(sizeof(*source));
+	struct braid_mux_state state;
+
+	if (!source)
+		return NULL;
+	braid_mux_describe(receiver->peer->link, &state);
+	/* Over ssh the round trip is not known, and may be long. */
+	*source = (struct source){ { .ops = &ops,
+				     .context = receiver->peer->context,
+				     .side = BRAID_SIDE_SOURCE,
+				     .check = BRAID_CRC64,
+				     .lanes = state.rtt_us ? NEAR_LANES + state.rtt_us / LANE_US : LANES_MAX / 2 },
+				   receiver };
+	return &source->endpoint;
+}

@@ -1,0 +1,246 @@
+/* The end that has the source: one request about one file. */
+#include <fcntl.h>
+#include <isa-l/crc64.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "engine/job/job.h"
+#include "engine/job/local.h"
+#include "engine/peer/sender.h"
+#include "store/crc64.h"
+#include "store/file.h"
+
+/* A lane has one at a time, but its last may still be winding up. */
+enum { REQUESTS_MAX = 4 * LANES_MAX };
+
+struct request {
+	struct sink sink; /* for a flow */
+	struct sender *sender;
+	LIST_ENTRY(request) entry;
+	struct braid_codec message, bytes;
+	struct ask ask;
+	char path[PATH_MAX];
+	struct place place;
+	sem_t bell;
+	atomic_bool closed; /* by the receiver, which has all that it wants */
+	bool answered;
+	struct answer answer;
+};
+
+static void send_answer(struct request *request, int rc)
+{
+	struct braid_codec message = { 0 };
+	struct braid_error ignored;
+
+	if (rc == 0)
+		request->answer.err.fault = BRAID_FAULT_NONE;
+	request->answer.err.side = BRAID_SIDE_SOURCE;
+	request->answered = rc == 0;
+	braid_codec_begin(&message, MESSAGE_ANSWER);
+	BRAID_CODE(&message, request->ask.number, UINT32_MAX);
+	answer_code(&message, &request->answer);
+	peer_say(request->sender->peer, &message, &ignored);
+}
+
+static int check_wanted(struct sink *sink, struct braid_error *err)
+{
+	struct request *request = (struct request *)sink;
+
+	if (request->closed)
+		return braid_fail(err, BRAID_FAULT_NETWORK, ECANCELED, "the receiver gave it up");
+	return braid_link_error(request->sender->peer->link, err);
+}
+
+/* No bytes end the flow. */
+static int put_bytes(struct sink *sink, const void *data, size_t len, struct braid_error *err)
+{
+	struct request *request = (struct request *)sink;
+
+	request->answer.bytes += len;
+	request->answer.sum = crc64_ecma_refl(request->answer.sum, data, len);
+	braid_codec_begin(&request->bytes, MESSAGE_BYTES);
+	braid_code_blob(&request->bytes, &(struct braid_blob){ data, len }, SMALL_MAX);
+	return braid_pipe_send(request->sender->peer->link, BRAID_PIPE_FLOW, &request->bytes, false, err);
+}
+
+/* Returns once every block has been read. kept is what the receiver has, which is only summed. */
+static int await_blocks(struct request *request, struct braid_channel *channel,
+			struct braid_ranges *kept, struct braid_error *err)
+{
+	int rc = 0;
+
+	while (rc == 0 && (channel->moved < channel->goal || kept->count > 0)) {
+		if (kept->count > 0)
+			rc = braid_channel_recall(channel, kept, err);
+		else
+			peer_await(&request->bell);
+		if (rc == 0)
+			rc = braid_mux_check(request->sender->peer->link, channel, err);
+		if (rc == 0 && (channel->moved < channel->goal || kept->count > 0))
+			rc = check_wanted(&request->sink, err);
+	}
+	return rc;
+}
+
+static int send_blocks(struct request *request, const struct local_file *file,
+		       struct braid_error *err)
+{
+	struct peer *peer = request->sender->peer;
+	struct braid_channel channel = { .fd = file->fd,
+					 .digest = !peer->context->order.no_verify,
+					 .number = request->ask.number,
+					 .bell = &request->bell };
+	struct braid_ranges kept = { 0 };
+	int found = braid_file_missing(file->fd, &file->st, &request->ask.held, &channel.ranges,
+				       channel.digest ? &kept : NULL);
+
+	channel.goal = request->answer.bytes = braid_ranges_bytes(&channel.ranges);
+	posix_fadvise(file->fd, 0, 0, POSIX_FADV_SEQUENTIAL);
+	int rc = braid_mux_open(peer->link, &channel, true, err);
+
+	if (rc == 0)
+		rc = braid_file_error(err, found, "find the file's holes");
+	if (rc == 0)
+		rc = await_blocks(request, &channel, &kept, err);
+	if (rc == 0)
+		rc = braid_file_check_unchanged(file->fd, &file->st, err);
+	request->answer.sum = braid_crc64_finish(channel.terms, (uint64_t)file->st.st_size);
+	if (rc == 0)
+		send_answer(request, 0);
+	/* Until the receiver has them all, any block may have to be read again. */
+	while (rc == 0 && !request->closed) {
+		peer_await(&request->bell);
+		rc = request->closed ? 0 : braid_mux_check(peer->link, &channel, err);
+	}
+	braid_mux_close(peer->link, &channel);
+	braid_channel_dispose(&channel);
+	braid_ranges_dispose(&kept);
+	return rc;
+}
+
+static int send_file(struct request *request, struct endpoint *source, struct braid_error *err)
+{
+	struct braid_entry entry;
+	struct local_file file;
+	struct item *item = NULL;
+	bool flows = request->ask.kind == ASK_FLOW;
+	int rc = source->ops->look(source, request->place, &entry, err);
+
+	/* Only what the user named may be a pipe or a device. */
+	if (rc == 0 && (S_ISREG(entry.mode) ? entry.stamp != request->ask.stamp
+					    : !flows || !place_is_named(request->place)))
+		rc = braid_file_changed(err);
+	if (rc == 0)
+		rc = item_new(&item, request->place, request->place, &entry, err);
+	if (rc == 0 && flows) {
+		rc = source->ops->fetch(source, item, &request->sink, err);
+	} else if (rc == 0 && (rc = local_open(source, item, &file, err)) == 0) {
+		rc = send_blocks(request, &file, err);
+		close(file.fd);
+	}
+	item_free(item);
+	/* The client leaves as soon as it has all, so its last word may never come. */
+	bool failed = rc < 0 && (!request->answered || err->fault != BRAID_FAULT_NETWORK);
+
+	sender_log(request->sender, request->path, request->answer.bytes, failed ? err : NULL);
+	return rc;
+}
+
+static int perform(struct request *request, struct endpoint *source, struct braid_error *err)
+{
+	char text[BRAID_SUM_TEXT] = "";
+
+	if (!source)
+		return braid_no_memory(err);
+	if (request->ask.kind == ASK_FACTS)
+		return source->ops->look(source, request->place, &request->answer.entry, err);
+	if (request->ask.kind != ASK_SUM)
+		return send_file(request, source, err);
+	int rc = source->ops->sum(source, request->place, BRAID_CRC64, text, err);
+
+	request->answer.sum = strtoull(text, NULL, 16);
+	return rc;
+}
+
+static void free_request(struct request *request)
+{
+	braid_codec_dispose(&request->message);
+	braid_codec_dispose(&request->bytes);
+	braid_ranges_dispose(&request->ask.held);
+	free(request);
+}
+
+static void *serve(void *arg)
+{
+	struct request *request = arg;
+	struct sender *sender = request->sender;
+	struct endpoint *source = sender->source->ops->clone(sender->source);
+	struct braid_error ignored;
+	int rc = perform(request, source, &request->answer.err);
+
+	if (request->ask.kind == ASK_FLOW)
+		put_bytes(&request->sink, "", 0, &ignored);
+	if (rc < 0 || !request->answered)
+		send_answer(request, rc);
+	endpoint_close(source);
+	pthread_mutex_lock(&sender->lock);
+	LIST_REMOVE(request, entry);
+	free_request(request);
+	sender->request_count--;
+	pthread_cond_signal(&sender->ended);
+	pthread_mutex_unlock(&sender->lock);
+	return NULL;
+}
+
+int sender_start_request(struct sender *sender, struct braid_codec *message, struct braid_error *err)
+{
+	struct request *request = calloc(1, sizeof(*request));
+	pthread_t thread;
+
+	if (!request)
+		return braid_no_memory(err);
+	request->sink = (struct sink){ .put = put_bytes, .is_paced = true, .tick = check_wanted };
+	request->sender = sender;
+	request->message = *message;
+	*message = (struct braid_codec){ 0 };
+	sem_init(&request->bell, 0, 0);
+	ask_code(&request->message, &request->ask, sender->peer->context->order.root_count);
+	pthread_mutex_lock(&sender->lock);
+	bool allowed = !request->message.failed && request->ask.number >= BRAID_PIPES &&
+		       sender->request_count < REQUESTS_MAX &&
+		       sender_locate(sender, &request->ask, &request->place, request->path);
+	int rc = allowed ? -pthread_create(&thread, NULL, serve, request) : -EPROTO;
+
+	if (rc == 0) {
+		pthread_detach(thread);
+		LIST_INSERT_HEAD(&sender->requests, request, entry);
+		sender->request_count++;
+	}
+	pthread_mutex_unlock(&sender->lock);
+	if (rc < 0)
+		free_request(request);
+	return allowed ? braid_file_error(err, rc, "start a thread") : peer_violation(sender->peer, err);
+}
+
+void sender_close_request(struct sender *sender, struct braid_codec *message)
+{
+	uint64_t number = braid_code_number(message, 0, UINT32_MAX);
+
+	pthread_mutex_lock(&sender->lock);
+	for (struct request *request = LIST_FIRST(&sender->requests); request;
+	     request = LIST_NEXT(request, entry)) {
+		if (request->ask.number == number) {
+			request->closed = true;
+			sem_post(&request->bell);
+		}
+	}
+	pthread_mutex_unlock(&sender->lock);
+}
+
+void sender_await_requests(struct sender *sender)
+{
+	pthread_mutex_lock(&sender->lock);
+	while (sender->request_count > 0)
+		pthread_cond_wait(&sender->ended, &sender->lock);
+	pthread_mutex_unlock(&sender->lock);
+}

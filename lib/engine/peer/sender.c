@@ -1,0 +1,226 @@
+/* The end that has the source: what it finds, with small files enclosed. */
+#include "engine/peer/sender.h"
+
+#include <isa-l/crc64.h>
+#include <openssl/rand.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "engine/job/local.h"
+#include "store/file.h"
+#include "util.h"
+
+/* One thread's means to send findings. */
+struct courier {
+	struct sender *sender;
+	struct endpoint *source;
+	enum braid_pipe_id pipe;
+	struct braid_codec message;
+	uint8_t content[SMALL_MAX + 1];
+};
+
+static uint64_t ticket_for(const struct sender *sender, unsigned root, const char *path)
+{
+	uint8_t text[sizeof(sender->key) + sizeof(root) + PATH_MAX], hash[BRAID_SHA256_SIZE];
+	uint8_t *end = mempcpy(mempcpy(text, sender->key, sizeof(sender->key)), &root, sizeof(root));
+	uint64_t ticket;
+
+	end = mempcpy(end, path, strnlen(path, PATH_MAX));
+	braid_sha256(text, (size_t)(end - text), hash);
+	memcpy(&ticket, hash, sizeof(ticket));
+	return ticket;
+}
+
+static bool locate(const struct sender *sender, unsigned root, const char *below,
+		   struct place *place, char path[PATH_MAX])
+{
+	const struct order *order = &sender->peer->context->order;
+	struct braid_error ignored;
+
+	return place_join(place, path, place_of(order->roots[root].path), below, &ignored) == 0;
+}
+
+bool sender_locate(const struct sender *sender, const struct ask *ask, struct place *place,
+		   char path[PATH_MAX])
+{
+	return ask->ticket == ticket_for(sender, ask->root, ask->path) &&
+	       locate(sender, ask->root, ask->path, place, path);
+}
+
+void sender_log(const struct sender *sender, const char *path, uint64_t bytes,
+		const struct braid_error *err)
+{
+	const struct host *host = sender->peer->host;
+
+	if (host && host->log)
+		host->log(host->arg, true,
+			  &(struct outcome){ .source = path, .type = S_IFREG, .bytes = bytes, .err = err });
+}
+
+/* A file that cannot be read in one go is sent bare, and the receiver's request finds out why. */
+static void enclose(struct courier *courier, struct finding *finding, enum enclosure enclosure)
+{
+	const struct braid_entry *entry = &finding->entry;
+	struct sender *sender = courier->sender;
+	char path[PATH_MAX];
+	struct place place;
+
+	if (!enclosure || !is_small(entry->mode, entry->size, entry->holes) ||
+	    !locate(sender, finding->root, finding->path, &place, path) ||
+	    !local_read_small(courier->source, place, entry, courier->content))
+		return;
+	finding->enclosure = enclosure;
+	finding->content = (struct braid_blob){ courier->content, entry->size };
+	finding->sum = crc64_ecma_refl(0, courier->content, entry->size);
+	if (enclosure == ENCLOSE_CONTENT)
+		sender_log(sender, path, entry->size, NULL);
+}
+
+static int dispatch(struct courier *courier, struct finding *finding, enum enclosure enclosure)
+{
+	struct sender *sender = courier->sender;
+	struct braid_error ignored;
+
+	if (finding->step == STEP_ROOT || (finding->step == STEP_NAME && S_ISREG(finding->entry.mode))) {
+		finding->ticket = ticket_for(sender, finding->root, finding->path);
+		enclose(courier, finding, enclosure);
+	}
+	braid_codec_begin(&courier->message, finding->step);
+	finding_code(&courier->message, finding, sender->peer->context->order.root_count);
+	return braid_pipe_send(sender->peer->link, courier->pipe, &courier->message,
+			       finding->step != STEP_END, &ignored);
+}
+
+static int send_found(void *arg, struct finding *finding)
+{
+	struct courier *courier = arg;
+	struct sender *sender = courier->sender;
+	const struct braid_entry *entry = &finding->entry;
+
+	if (finding->step == STEP_ROOT && !S_ISDIR(entry->mode) &&
+	    (!S_ISREG(entry->mode) || entry->size >= BULK_FILE))
+		braid_mux_expect_bulk(sender->peer->link);
+	/* Only one of a file's names needs its content. */
+	return dispatch(courier, finding, entry->links > 1 ? ENCLOSE_NOTHING : sender->enclosure);
+}
+
+static void *walk(void *arg)
+{
+	struct courier *courier = arg;
+	struct sender *sender = courier->sender;
+
+	if (walk_run(courier->source, send_found, courier, sender->names, sender->names_arg) == 0)
+		dispatch(courier, &(struct finding){ .step = STEP_END }, ENCLOSE_NOTHING);
+	return NULL;
+}
+
+static int send_wanted(struct courier *courier, struct braid_codec *message, struct braid_error *err)
+{
+	struct sender *sender = courier->sender;
+	struct braid_error problem;
+	struct ask ask = { 0 };
+	char path[PATH_MAX];
+	struct place place;
+
+	ask_code(message, &ask, sender->peer->context->order.root_count);
+	braid_ranges_dispose(&ask.held);
+	if (message->failed || !*ask.path || !sender_locate(sender, &ask, &place, path))
+		return peer_violation(sender->peer, err);
+	struct finding finding = {
+		.step = STEP_NAME, .root = ask.root, .path = ask.path, .change = ask.change, .problem = &problem
+	};
+	int rc = courier->source->ops->look(courier->source, place, &finding.entry, &problem);
+
+	if (rc < 0 || (!S_ISREG(finding.entry.mode) && braid_file_changed(&problem) < 0))
+		finding.step = STEP_PROBLEM;
+	return dispatch(courier, &finding, ENCLOSE_CONTENT);
+}
+
+static void *serve_wants(void *arg)
+{
+	struct courier *courier = arg;
+	struct peer *peer = courier->sender->peer;
+	struct braid_codec message = { 0 };
+	struct braid_error err;
+
+	for (int rc = 0; rc == 0;) {
+		int type = peer_next(peer, BRAID_PIPE_SMALL, &message, &err);
+
+		if (type == STEP_END)
+			dispatch(courier, &(struct finding){ .step = STEP_END }, ENCLOSE_NOTHING);
+		if (type != -EAGAIN)
+			rc = type == MESSAGE_WANT	    ? send_wanted(courier, &message, &err)
+			     : type < 0 || type == STEP_END ? 1
+							    : peer_violation(peer, &err);
+	}
+	braid_codec_dispose(&message);
+	return NULL;
+}
+
+/* Returns once the server has given its result, or the link has ended. */
+static int listen_to_receiver(struct sender *sender, struct braid_error *err)
+{
+	struct peer *peer = sender->peer;
+	struct braid_codec message = { 0 };
+	int rc = 0, type = 0;
+
+	while (rc == 0 && type != MESSAGE_RESULT) {
+		type = peer_hear(peer, &message, 0, err);
+		if (type == MESSAGE_ASK) {
+			rc = sender_start_request(sender, &message, err);
+		} else if (type == MESSAGE_CLOSE) {
+			sender_close_request(sender, &message);
+		} else if (type == MESSAGE_ENCLOSE) {
+			sender->enclosure = (enum enclosure)braid_code_number(&message, 0, ENCLOSE_CONTENT);
+		} else if (type == MESSAGE_RESULT && !peer->host) {
+			news_code(&message, peer);
+			rc = braid_code_error(&message, err);
+		} else {
+			rc = type < 0 ? type : peer_violation(peer, err);
+		}
+		if (type >= 0 && message.failed)
+			rc = peer_violation(peer, err);
+	}
+	braid_codec_dispose(&message);
+	return rc;
+}
+
+int peer_send(struct peer *peer, struct endpoint *source, names_fn *names, void *names_arg,
+	      struct braid_error *err)
+{
+	static void *(*const duties[])(void *) = { walk, serve_wants };
+	struct sender sender = { .peer = peer,
+				 .source = source,
+				 .names = names,
+				 .names_arg = names_arg,
+				 .enclosure = first_enclosure(&peer->context->order),
+				 .lock = PTHREAD_MUTEX_INITIALIZER,
+				 .ended = PTHREAD_COND_INITIALIZER };
+	struct courier *couriers = calloc(BRAID_COUNT(duties), sizeof(*couriers));
+	struct endpoint *second = source->ops->clone(source);
+	pthread_t threads[BRAID_COUNT(duties)];
+	struct braid_error over;
+	size_t started = 0;
+	int rc = couriers && second && RAND_bytes(sender.key, sizeof(sender.key)) == 1 ? 0 : -ENOMEM;
+
+	while (rc == 0 && started < BRAID_COUNT(duties)) {
+		struct courier *courier = &couriers[started];
+
+		courier->sender = &sender;
+		courier->source = started ? second : source;
+		courier->pipe = started ? BRAID_PIPE_SMALL : BRAID_PIPE_TREE;
+		rc = -pthread_create(&threads[started], NULL, duties[started], courier);
+		started += rc == 0;
+	}
+	rc = rc < 0 ? braid_file_error(err, rc, "start the copy") : listen_to_receiver(&sender, err);
+	braid_file_error(&over, -ECANCELED, "go on");
+	braid_mux_abort(peer->link, &over);
+	for (size_t i = 0; i < started; i++) {
+		pthread_join(threads[i], NULL);
+		braid_codec_dispose(&couriers[i].message);
+	}
+	sender_await_requests(&sender);
+	endpoint_close(second);
+	free(couriers);
+	return rc;
+}

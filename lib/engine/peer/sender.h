@@ -1,0 +1,31 @@
+/* Inside the end that has the source. One thread walks, one sends the small files that were wanted
+ * after all, and each request about a large file has one of its own. */
+#pragma once
+#include "engine/peer/talk.h"
+
+struct sender {
+	struct peer *peer;
+	struct endpoint *source; /* the walker's; the other threads have clones */
+	names_fn *names;
+	void *names_arg;
+	uint8_t key[BRAID_TLS_SECRET]; /* for tickets */
+	_Atomic(enum enclosure) enclosure;
+
+	pthread_mutex_t lock; /* over the requests */
+	pthread_cond_t ended;
+	LIST_HEAD(, request) requests;
+	unsigned request_count;
+};
+
+/* The receiver is served only what it has been offered, which it shows by its ticket. Returns
+ * false if it cannot. */
+bool sender_locate(const struct sender *sender, const struct ask *ask, struct place *place,
+		   char path[PATH_MAX]);
+void sender_log(const struct sender *sender, const char *path, uint64_t bytes,
+		const struct braid_error *err);
+
+/* request.c. Each takes a message of TALK; the first keeps its memory. */
+int sender_start_request(struct sender *sender, struct braid_codec *message, struct braid_error *err);
+void sender_close_request(struct sender *sender, struct braid_codec *message);
+/* After the link has ended. */
+void sender_await_requests(struct sender *sender);

@@ -1,0 +1,240 @@
+#include "engine/peer/talk.h"
+
+#include <string.h>
+
+#include "store/dir.h"
+#include "util.h"
+
+enum { WHOLE = 1000, WELCOME_SECONDS = 600 }; /* ssh may be asking for a password */
+
+struct strain strain_since(struct braid_load load, uint64_t started_us, unsigned cores)
+{
+	struct braid_load now = braid_load_now();
+	uint64_t elapsed_us = braid_now_us() - started_us + 1;
+
+	return (struct strain){
+		(unsigned)MIN(WHOLE, (now.storage_us - load.storage_us) * WHOLE / elapsed_us),
+		(unsigned)MIN(WHOLE, (now.cpu_us - load.cpu_us) * WHOLE / elapsed_us / MAX(cores, 1))
+	};
+}
+
+void hello_code(struct braid_codec *codec, struct hello *hello)
+{
+	BRAID_CODE_FLAG(codec, hello->clear);
+	BRAID_CODE(codec, hello->policy, BRAID_POLICY_URR);
+	BRAID_CODE(codec, hello->rate, BRAID_RATE_MAX);
+	braid_code_blob(codec, &hello->key, BRAID_TLS_SECRET);
+	BRAID_CODE(codec, hello->ports.high, UINT16_MAX);
+	BRAID_CODE(codec, hello->ports.low, hello->ports.high);
+}
+
+void welcome_code(struct braid_codec *codec, struct welcome *welcome)
+{
+	char text[BRAID_ADDRESS_TEXT] = "";
+	const char *address = text;
+
+	BRAID_CODE(codec, welcome->now, INT64_MAX);
+	BRAID_CODE(codec, welcome->limits.send, INT64_MAX);
+	BRAID_CODE(codec, welcome->limits.receive, INT64_MAX);
+	if (welcome->listening.any.sa_family)
+		braid_address_format_eprt(&welcome->listening, text);
+	braid_code_text(codec, &address, sizeof(text));
+	if (codec->reading && *address && !braid_address_scan_eprt(&address, &welcome->listening))
+		codec->failed = true;
+}
+
+void ask_code(struct braid_codec *codec, struct ask *ask, size_t root_count)
+{
+	BRAID_CODE(codec, ask->number, UINT32_MAX);
+	BRAID_CODE(codec, ask->kind, ASK_FLOW);
+	BRAID_CODE(codec, ask->root, root_count - 1);
+	braid_code_text(codec, &ask->path, PATH_MAX);
+	BRAID_CODE(codec, ask->ticket, UINT64_MAX);
+	BRAID_CODE(codec, ask->stamp, UINT64_MAX);
+	BRAID_CODE(codec, ask->change, CHANGE_CONTENT);
+	braid_code_ranges(codec, &ask->held);
+}
+
+void answer_code(struct braid_codec *codec, struct answer *answer)
+{
+	if (braid_code_error(codec, &answer->err) < 0)
+		return;
+	BRAID_CODE(codec, answer->bytes, INT64_MAX);
+	BRAID_CODE(codec, answer->sum, UINT64_MAX);
+	entry_code(codec, &answer->entry);
+}
+
+void outcome_code(struct braid_codec *codec, struct outcome *outcome, struct braid_error *err)
+{
+	*err = outcome->err ? *outcome->err : (struct braid_error){ 0 };
+	braid_code_text(codec, &outcome->source, PATH_MAX);
+	braid_code_text(codec, &outcome->target, PATH_MAX);
+	braid_code_text(codec, &outcome->name, PATH_MAX);
+	BRAID_CODE(codec, outcome->type, S_IFMT);
+	BRAID_CODE(codec, outcome->change, CHANGE_DELETE);
+	BRAID_CODE(codec, outcome->bytes, INT64_MAX);
+	outcome->err = braid_code_error(codec, err) < 0 ? err : NULL;
+}
+
+/* Only a server that receives has counts. */
+void news_code(struct braid_codec *codec, struct peer *peer)
+{
+	struct context *context = peer->context;
+	bool counts = peer->receives, known = context->total_known;
+	unsigned losses = context->losses;
+	struct strain strain = { 0 };
+
+	if (!codec->reading)
+		strain = strain_since(peer->started_load, peer->started_us, peer_cores(peer));
+	BRAID_CODE(codec, strain.storage, WHOLE);
+	BRAID_CODE(codec, strain.cpu, WHOLE);
+	BRAID_CODE(codec, losses, (1U << LOSSES) - 1);
+	if (codec->reading) {
+		peer->strain = strain;
+		context->losses |= losses;
+	}
+	if (!BRAID_CODE_FLAG(codec, counts))
+		return;
+	BRAID_CODE_FLAG(codec, known);
+	if (codec->reading)
+		context->total_known = known;
+	for (enum count i = 0; i < COUNTS; i++) {
+		uint64_t count = braid_code_number(codec, context->counts[i], UINT64_MAX);
+
+		if (codec->reading)
+			context->counts[i] = peer->earlier[i] + count;
+	}
+}
+
+unsigned peer_cores(struct peer *peer)
+{
+	struct braid_mux_state state;
+
+	braid_mux_describe(peer->link, &state);
+	return MIN(braid_engine_cores(peer->context->engine), state.joined + 1);
+}
+
+int peer_violation(struct peer *peer, struct braid_error *err)
+{
+	braid_error_set(err, BRAID_FAULT_NETWORK, EPROTO,
+			"the peer sent a message that braid/1 does not allow");
+	err->remedy = "check that both ends run an intact braid";
+	braid_mux_abort(peer->link, err);
+	return -EPROTO;
+}
+
+int peer_say(struct peer *peer, struct braid_codec *message, struct braid_error *err)
+{
+	int rc = braid_pipe_send(peer->link, BRAID_PIPE_TALK, message, false, err);
+
+	braid_codec_dispose(message);
+	return rc;
+}
+
+int peer_say_number(struct peer *peer, enum braid_pipe_id pipe, unsigned type, uint64_t number,
+		    struct braid_error *err)
+{
+	struct braid_codec message = { 0 };
+
+	braid_codec_begin(&message, type);
+	braid_code_number(&message, number, UINT64_MAX);
+	int rc = braid_pipe_send(peer->link, pipe, &message, false, err);
+
+	braid_codec_dispose(&message);
+	return rc;
+}
+
+static void tick(struct peer *peer)
+{
+	struct braid_codec message = { 0 };
+	struct braid_error err;
+
+	peer->ticked_ms = braid_now_ms();
+	if (context_check(peer->context, &err) < 0)
+		braid_mux_abort(peer->link, &err);
+	braid_mux_tend(peer->link);
+	if (peer->host && peer->started_us) {
+		braid_codec_begin(&message, MESSAGE_NEWS);
+		news_code(&message, peer);
+		peer_say(peer, &message, &err);
+	}
+}
+
+/* Returns 1 if the message was one that the client takes at any time, else 0, or an error. */
+static int take_notice(struct peer *peer, int type, struct braid_codec *message,
+		       struct braid_error *err)
+{
+	struct outcome outcome = { 0 };
+	int rc = 1;
+
+	if (type == MESSAGE_WELCOME && !peer->welcomed) {
+		welcome_code(message, &peer->welcome);
+		peer->welcomed = !message->failed;
+		if (peer->welcomed && peer->on_welcome)
+			peer->on_welcome(peer);
+	} else if (type == MESSAGE_NEWS) {
+		news_code(message, peer);
+	} else if (type == MESSAGE_OUTCOME && peer->context->order.root_count) {
+		outcome_code(message, &outcome, err);
+		if (!message->failed)
+			peer->context->tell(peer->context, &outcome);
+	} else if (type == MESSAGE_REFUSAL && (rc = braid_code_error(message, err)) < 0) {
+		braid_mux_abort(peer->link, err);
+	} else {
+		return 0;
+	}
+	return message->failed ? peer_violation(peer, err) : rc;
+}
+
+static int hear(struct peer *peer, struct braid_codec *message, unsigned seconds, bool welcome_ends,
+		struct braid_error *err)
+{
+	uint64_t started_ms = braid_now_ms();
+
+	while (!welcome_ends || !peer->welcomed) {
+		if (braid_now_ms() - peer->ticked_ms >= TICK_MS)
+			tick(peer);
+		if (seconds && braid_now_ms() - started_ms > seconds * UINT64_C(1000))
+			return braid_fail(err, BRAID_FAULT_NETWORK, ETIMEDOUT,
+					  "the peer said nothing for %u seconds", seconds);
+		int type = braid_pipe_receive(peer->link, BRAID_PIPE_TALK, message, TICK_MS, err);
+		int taken = type >= 0 && !peer->host ? take_notice(peer, type, message, err) : 0;
+
+		if (taken < 0 || (taken == 0 && type != -EAGAIN))
+			return taken < 0 ? taken : type;
+	}
+	return MESSAGE_WELCOME;
+}
+
+int peer_hear(struct peer *peer, struct braid_codec *message, unsigned seconds,
+	      struct braid_error *err)
+{
+	return hear(peer, message, seconds, false, err);
+}
+
+int peer_await_welcome(struct peer *peer, struct braid_error *err)
+{
+	struct braid_codec message = { 0 };
+	int type = hear(peer, &message, WELCOME_SECONDS, true, err);
+
+	braid_codec_dispose(&message);
+	return type < 0 ? type : peer->welcomed ? 0 : peer_violation(peer, err);
+}
+
+int peer_next(struct peer *peer, enum braid_pipe_id pipe, struct braid_codec *message,
+	      struct braid_error *err)
+{
+	int type = braid_pipe_receive(peer->link, pipe, message, 0, err);
+
+	if (type != -EAGAIN)
+		return type;
+	braid_pipe_flush(peer->link, BRAID_PIPE_SMALL);
+	return braid_pipe_receive(peer->link, pipe, message, TICK_MS, err);
+}
+
+void peer_await(sem_t *bell)
+{
+	struct timespec deadline = braid_deadline(TICK_MS);
+
+	sem_clockwait(bell, CLOCK_MONOTONIC, &deadline);
+}

@@ -1,0 +1,93 @@
+/* Inside braid/1's ends: the messages, and the roles that trade them. */
+#pragma once
+#include "engine/peer/peer.h"
+
+/* Types below these are the steps of findings. */
+enum message {
+	MESSAGE_HELLO = 16,
+	MESSAGE_WELCOME,
+	MESSAGE_REFUSAL,
+	MESSAGE_CALL,
+	MESSAGE_ENTRY,
+	MESSAGE_REPLY,
+	MESSAGE_ORDER,
+	MESSAGE_SELECT,
+	MESSAGE_ENCLOSE,
+	MESSAGE_WANT,
+	MESSAGE_ASK,
+	MESSAGE_ANSWER,
+	MESSAGE_CLOSE,
+	MESSAGE_BYTES,
+	MESSAGE_OUTCOME,
+	MESSAGE_NEWS,
+	MESSAGE_RESULT,
+};
+
+enum { TICK_MS = 100, BULK_FILE = 1 << 20 /* worth further streams */ };
+
+/* Whether a file may travel inside its finding. */
+static inline bool is_small(mode_t mode, uint64_t size, uint64_t holes)
+{
+	return S_ISREG(mode) && size <= SMALL_MAX && holes == 0;
+}
+
+/* What the sender encloses until it is told otherwise. */
+static inline enum enclosure first_enclosure(const struct order *order)
+{
+	if (order->checksum || (order->dry_run && !order->sync))
+		return ENCLOSE_SUM;
+	return order->sync ? ENCLOSE_NOTHING : ENCLOSE_CONTENT;
+}
+
+/* The receiver's request about one file that it was offered. */
+struct ask {
+	enum { ASK_FACTS, ASK_SUM, ASK_DATA, ASK_FLOW } kind;
+	uint32_t number; /* also that of its channel */
+	unsigned root;
+	const char *path;
+	uint64_t ticket, stamp;
+	enum change change;
+	struct braid_ranges held;
+};
+
+struct answer {
+	struct braid_error err;
+	uint64_t bytes, sum;
+	struct braid_entry entry; /* for ASK_FACTS */
+};
+
+void hello_code(struct braid_codec *codec, struct hello *hello);
+void welcome_code(struct braid_codec *codec, struct welcome *welcome);
+void ask_code(struct braid_codec *codec, struct ask *ask, size_t root_count);
+void answer_code(struct braid_codec *codec, struct answer *answer);
+/* err is where one that is read goes. */
+void outcome_code(struct braid_codec *codec, struct outcome *outcome, struct braid_error *err);
+/* The server's counts and strain. */
+void news_code(struct braid_codec *codec, struct peer *peer);
+
+/* Ends the link, since the peer has sent what it may not. */
+int peer_violation(struct peer *peer, struct braid_error *err);
+/* Sends a message of TALK, and disposes of it. */
+int peer_say(struct peer *peer, struct braid_codec *message, struct braid_error *err);
+/* The same for one that is only a number, on any pipe. */
+int peer_say_number(struct peer *peer, enum braid_pipe_id pipe, unsigned type, uint64_t number,
+		    struct braid_error *err);
+/* Returns the type of the next message of TALK that needs a role. Meanwhile it looks after the link,
+ * and gives or takes the server's news. seconds is a limit, unless it is 0. */
+int peer_hear(struct peer *peer, struct braid_codec *message, unsigned seconds,
+	      struct braid_error *err);
+/* Reads another pipe. Before it waits, which it does for a tick at most, it sends what has been
+ * held back on SMALL. */
+int peer_next(struct peer *peer, enum braid_pipe_id pipe, struct braid_codec *message,
+	      struct braid_error *err);
+/* Waits a tick for a bell. */
+void peer_await(sem_t *bell);
+
+/* calls.c */
+int peer_serve_call(struct peer *peer, struct endpoint *local, struct braid_codec *message,
+		    struct braid_error *err);
+
+/* The two roles. At the server they return when the client has left. */
+int peer_send(struct peer *peer, struct endpoint *source, names_fn *names, void *names_arg,
+	      struct braid_error *err);
+int peer_receive(struct peer *peer, struct endpoint *target, struct braid_error *err);

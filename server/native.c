@@ -1,0 +1,93 @@
+/* braid/1: a login that has chosen it, and the streams that come to join one. */
+#include <string.h>
+#include <unistd.h>
+
+#include "commands.h"
+#include "engine/peer/peer.h"
+#include "log.h"
+#include "path.h"
+
+struct native {
+	struct session *session;
+	struct braid_join join;
+	int handovers;
+};
+
+static struct braid_blob unread_input(const struct session *session)
+{
+	struct braid_blob rest;
+
+	rest.bytes = (const uint8_t *)braid_lines_rest(&session->input, &rest.len);
+	return rest;
+}
+
+/* The id is public. What admits a stream is its handshake with the login's process. */
+void command_braid(struct session *session, const char *arg)
+{
+	struct braid_blob early = unread_input(session);
+	size_t digits = sizeof(((struct braid_join *)NULL)->id) - 1;
+
+	if (strlen(arg) != digits || strspn(arg, "0123456789abcdef") != digits ||
+	    braid_net_hand_over(arg, session->fd, early.bytes, early.len) < 0)
+		reply_line(session, 550, "No such login.");
+	session->quitting = true;
+}
+
+static int admit(void *arg, const struct hello *hello, struct braid_link_config *config,
+		 struct welcome *welcome, struct braid_error *err)
+{
+	struct native *native = arg;
+	const struct server *server = native->session->server;
+
+	if (hello->clear && server->options.encrypt_data)
+		return braid_advise(err,
+				    braid_fail(err, BRAID_FAULT_CREDENTIALS, EACCES,
+					       "the server requires encryption"),
+				    "leave out --clear");
+	config->security = (struct braid_security){ .context = server->tls, .key = native->join.key };
+	config->listener = MAX(native->handovers, -1);
+	config->handed_over = true;
+	return 0;
+}
+
+static int expand(void *arg, const char *text, char path[PATH_MAX], struct braid_error *err)
+{
+	return path_expand(((struct native *)arg)->session, text, path, err);
+}
+
+static void log_outcome(void *arg, bool sent, const struct outcome *outcome)
+{
+	const struct session *session = ((struct native *)arg)->session;
+	const char *verb = sent				       ? "RETR"
+			   : outcome->change == CHANGE_DELETE ? "DELE"
+			   : S_ISDIR(outcome->type)	       ? "MKD"
+							       : "STOR";
+
+	log_line(outcome->err ? LOG_WARN : LOG_TRANSFER, "%s %s by %s at %s: %s, %ju bytes", verb,
+		 sent ? outcome->source : outcome->target, session->login.user, session->peer_text,
+		 outcome->err ? outcome->err->text : "complete", (uintmax_t)outcome->bytes);
+}
+
+void session_serve_braid(struct session *session)
+{
+	struct native native = { .session = session, .handovers = -1 };
+	const struct host host = { .arg = &native,
+				   .idle_seconds = session->server->options.control_idle_timeout,
+				   .file_mode = session->server->file_mode,
+				   .admit = admit,
+				   .expand = expand,
+				   .log = log_outcome };
+	struct braid_error err;
+
+	/* Without this the login has one stream, which only costs speed. */
+	if (braid_tls_export_join(&session->login.gss.tls, &native.join))
+		native.handovers = braid_net_listen_for_handovers(native.join.id);
+	reply_line(session, 235, "User %s logged in; braid/1 follows.", session->login.user);
+	if (peer_serve(&host,
+		       &(struct braid_first_stream){ .fd = session->fd,
+						     .tls = &session->login.gss.tls,
+						     .early = unread_input(session) },
+		       &err) < 0)
+		log_line(LOG_WARN, "the login of %s from %s ended: %s", session->login.user,
+			 session->peer_text, err.text);
+}
