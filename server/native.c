@@ -6,6 +6,7 @@
 #include "engine/peer/peer.h"
 #include "log.h"
 #include "path.h"
+#include "store/file.h"
 
 struct native {
 	struct session *session;
@@ -79,6 +80,7 @@ void session_serve_braid(struct session *session)
 				   .log = log_outcome };
 	struct braid_error err;
 
+	braid_file_raise_limit();
 	/* Without this the login has one stream, which only costs speed. */
 	if (braid_tls_export_join(&session->login.gss.tls, &native.join))
 		native.handovers = braid_net_listen_for_handovers(native.join.id);

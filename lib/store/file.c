@@ -8,14 +8,21 @@
 #include <sys/statvfs.h>
 #include <unistd.h>
 
+enum { TABLE_SIZE = 8192 };
+
 void braid_file_raise_limit(void)
 {
 	struct rlimit files;
 
-	if (getrlimit(RLIMIT_NOFILE, &files) == 0) {
-		files.rlim_cur = files.rlim_max;
-		setrlimit(RLIMIT_NOFILE, &files);
-	}
+	if (getrlimit(RLIMIT_NOFILE, &files) < 0)
+		return;
+	files.rlim_cur = files.rlim_max;
+	setrlimit(RLIMIT_NOFILE, &files);
+	/* Once there are threads, each doubling of the kernel's table takes about 10 ms. */
+	int high = fcntl(STDERR_FILENO, F_DUPFD_CLOEXEC, (int)MIN(files.rlim_max, TABLE_SIZE) - 1);
+
+	if (high >= 0)
+		close(high);
 }
 
 int braid_file_open(int dir_fd, const char *name, int flags, struct stat *st)

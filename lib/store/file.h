@@ -8,7 +8,8 @@
 #include "error.h"
 #include "sched/ranges.h"
 
-/* Allows as many descriptors as it may. Files stay open, and locked, until their group is flushed. */
+/* Allows as many descriptors as it may. Files stay open, and locked, until their group is flushed.
+ * Call it before any thread starts. */
 void braid_file_raise_limit(void);
 
 /* Opens a file to be sent, never waiting on a FIFO, and fills *st. Returns the descriptor, which

@@ -28,7 +28,7 @@ void braid_hidden_name(char out[BRAID_HIDDEN_SIZE], const char *key, const char 
 
 	braid_sha256(key, strlen(key), hash);
 	braid_format_hex(hex, hash, HASH_BYTES);
-	snprintf(out, BRAID_HIDDEN_SIZE, PREFIX "%s%s", hex, suffix);
+	stpcpy(stpcpy(stpcpy(out, PREFIX), hex), suffix);
 }
 
 bool braid_name_is_hidden(const char *name)
@@ -133,7 +133,7 @@ static int opened(struct braid_partial *partial, struct braid_dir *dir, int fd,
 	return 0;
 }
 
-int braid_partial_create(struct braid_partial *partial, struct braid_dir *dir, const char *name,
+int braid_partial_create_unjournalled(struct braid_partial *partial, struct braid_dir *dir, const char *name,
 			 struct braid_error *err)
 {
 	const int flags = O_RDWR | O_CREAT | O_EXCL;
@@ -147,9 +147,18 @@ int braid_partial_create(struct braid_partial *partial, struct braid_dir *dir, c
 		if (fd == 0 || fd == -ENOENT)
 			fd = lock(dir->fd, partial->hidden, flags, &st);
 	}
-	if (fd >= 0)
-		remove_journal(dir->fd, partial->hidden);
 	return opened(partial, dir, fd, &st, err);
+}
+
+/* A journal outlives its file only if someone has removed that by hand. */
+int braid_partial_create(struct braid_partial *partial, struct braid_dir *dir, const char *name,
+			 struct braid_error *err)
+{
+	int rc = braid_partial_create_unjournalled(partial, dir, name, err);
+
+	if (rc == 0)
+		remove_journal(dir->fd, partial->hidden);
+	return rc;
 }
 
 int braid_partial_resume(struct braid_partial *partial, struct braid_dir *dir, const char *name,

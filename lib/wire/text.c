@@ -88,7 +88,11 @@ void braid_put_printable(FILE *out, const char *text)
 
 void braid_format_hex(char *out, const void *data, size_t len)
 {
+	static const char digits[] = "0123456789abcdef";
+
+	for (const uint8_t *byte = data; len > 0; byte++, len--) {
+		*out++ = digits[*byte >> 4];
+		*out++ = digits[*byte & 15];
+	}
 	*out = '\0';
-	for (size_t i = 0; i < len; i++)
-		snprintf(out + 2 * i, 3, "%02x", ((const uint8_t *)data)[i]);
 }

@@ -1,10 +1,12 @@
 /* A job's lanes: starting them, and feeding them. */
 #include "engine/job/job.h"
 
+#include <isa-l/crc64.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/resource.h>
 
+#include "store/dir.h"
 #include "util.h"
 
 #define BYTES_PER_LOGIN (64 * BRAID_MIB)
@@ -16,6 +18,9 @@ enum {
 	/* Storage that takes longer for a small file is worth asking from several threads. */
 	SLOW_US = 200,
 	SMOOTHING = 1024,
+	QUICK_HELPERS = 3,
+	SHARE_AFTER = 64,
+	RUN_MAX = 128,
 };
 
 bool job_is_over(const struct job *job)
@@ -145,6 +150,25 @@ static bool can_wait(struct job *job, struct item *item)
 	return true;
 }
 
+static unsigned quick_helpers(const struct job *job)
+{
+	return MIN(braid_engine_cores(job->context->engine) - 1, QUICK_HELPERS);
+}
+
+/* Quick storage is kept waiting only by the processor, so small files are shared out among a few
+ * lanes. They go in runs, by directory, since lanes in one directory wait for each other. */
+static bool shares_out(struct lane *lane, const struct item *item)
+{
+	const char *path = item_target(item).path;
+	uint64_t directory = crc64_ecma_refl(0, (const uint8_t *)path, braid_path_dir_length(path));
+
+	if (++lane->small_count > SHARE_AFTER &&
+	    (lane->small_count % RUN_MAX == 0 || directory != lane->run_directory))
+		lane->shares_run = queue_length(&lane->job->queue) < RUN_MAX * quick_helpers(lane->job);
+	lane->run_directory = directory;
+	return lane->shares_run;
+}
+
 void lane_offer(struct lane *lane, struct item *item)
 {
 	struct job *job = lane->job;
@@ -153,9 +177,10 @@ void lane_offer(struct lane *lane, struct item *item)
 
 	job->context->counts[COUNT_FILES_TOTAL]++;
 	item_expect(job->context, item, item_needs_content(item) ? item_size(item) : 0);
-	bool at_hand = item->content || (item->enclosure && item->in_doubt);
+	bool quick = (item->content || (item->enclosure && item->in_doubt)) &&
+		     lane->small_us < (uint64_t)SLOW_US * SMOOTHING;
 
-	if ((at_hand && lane->small_us < SLOW_US * SMOOTHING) || !can_wait(job, item)) {
+	if ((quick && !shares_out(lane, item)) || !can_wait(job, item)) {
 		uint64_t started_us = braid_now_us();
 
 		lane_take(lane, item);
@@ -164,7 +189,7 @@ void lane_offer(struct lane *lane, struct item *item)
 	}
 	if (queue_add(&job->queue, item, &backlog, &err) < 0)
 		job_stop(job, &err);
-	if (is_behind(job, backlog))
+	if (is_behind(job, backlog) && (!quick || job->lanes_started <= quick_helpers(job)))
 		add_lane(job);
 }
 

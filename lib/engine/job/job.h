@@ -17,7 +17,10 @@ struct lane {
 	struct items group; /* staged, and waiting to be flushed together */
 	unsigned group_count;
 	uint64_t group_bytes, group_started_ms;
-	uint64_t small_us; /* what a small file has lately cost it */
+	/* Of the small files that it is offered: */
+	uint64_t small_count, small_us; /* the second is a moving sum of what they cost */
+	uint64_t run_directory;
+	bool shares_run;
 };
 
 struct job {

@@ -104,6 +104,9 @@ static int open_partial(struct local *local, struct landing *landing, struct bra
 {
 	const struct item *item = landing->item;
 	struct braid_journal journal = { 0 };
+
+	if (item->content)
+		return braid_partial_create_unjournalled(partial, local->dir, name, err);
 	bool resumable = S_ISREG(item->mode) && item->stamp && item->size > SMALL_MAX;
 	int rc = resumable ? braid_partial_resume(partial, local->dir, name, &journal, err) : -ENOENT;
 

@@ -60,6 +60,15 @@ bool queue_has_room(struct queue *queue)
 	return room;
 }
 
+size_t queue_length(struct queue *queue)
+{
+	pthread_mutex_lock(&queue->lock);
+	size_t files = queue->backlog.files;
+
+	pthread_mutex_unlock(&queue->lock);
+	return files;
+}
+
 bool queue_is_long(const struct queue *queue)
 {
 	return queue->is_long;

@@ -29,6 +29,7 @@ int queue_add(struct queue *queue, struct item *item, struct backlog *backlog,
 	      struct braid_error *err);
 /* Whether an item with content, which is never spooled, may be added. */
 bool queue_has_room(struct queue *queue);
+size_t queue_length(struct queue *queue);
 /* Whether the spool has grown large, and a wait until the takers have emptied it. */
 bool queue_is_long(const struct queue *queue);
 void queue_pause(struct queue *queue);

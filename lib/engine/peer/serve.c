@@ -4,7 +4,6 @@
 
 #include "engine/job/local.h"
 #include "engine/peer/talk.h"
-#include "store/file.h"
 #include "util.h"
 
 struct server_end {
@@ -171,7 +170,6 @@ int peer_serve(const struct host *host, const struct braid_first_stream *first,
 			 ? braid_mux_new(&end.peer.link, end.context.engine, &config, first, err)
 			 : braid_no_memory(err);
 
-	braid_file_raise_limit();
 	if (rc == 0)
 		rc = welcome(&end, &config, err);
 	if (rc == 0)
