@@ -35,11 +35,14 @@ struct usage {
 static enum limit judge_limit(struct copy *copy, struct attempt *attempt, struct usage before)
 {
 	struct context *context = &copy->client.context;
-	struct peer *peer = attempt->remote && attempt->remote->peer.link ? &attempt->remote->peer : NULL;
+	struct peer *peer =
+		attempt->remote && attempt->remote->peer.link ? &attempt->remote->peer : NULL;
 	uint64_t elapsed_us = braid_now_us() - before.started_us;
-	double rate = (double)(context->counts[COUNT_BYTES] - before.bytes) * 1e6 / (double)elapsed_us;
-	struct strain ours = strain_since(before.load, before.started_us,
-					  peer ? peer_cores(peer) : braid_engine_cores(context->engine));
+	double rate =
+		(double)(context->counts[COUNT_BYTES] - before.bytes) * 1e6 / (double)elapsed_us;
+	struct strain ours =
+		strain_since(before.load, before.started_us,
+			     peer ? peer_cores(peer) : braid_engine_cores(context->engine));
 	struct strain theirs = peer ? peer->strain : (struct strain){ 0 };
 	bool uploads = attempt->remote == &attempt->target;
 
@@ -57,11 +60,13 @@ static enum limit judge_limit(struct copy *copy, struct attempt *attempt, struct
 static int run_here(struct copy *copy, struct attempt *attempt, struct braid_error *err)
 {
 	struct intake *intake = malloc(sizeof(*intake));
-	int rc = intake ? intake_init(intake, attempt->source.endpoint, attempt->target.endpoint, err)
+	int rc = intake ? intake_init(intake, attempt->source.endpoint, attempt->target.endpoint,
+				      err)
 			: braid_no_memory(err);
 
 	if (rc == 0) {
-		walk_run(attempt->source.endpoint, intake_take, intake, name_list_next, &copy->selection);
+		walk_run(attempt->source.endpoint, intake_take, intake, name_list_next,
+			 &copy->selection);
 		rc = intake_finish(intake, err);
 	}
 	free(intake);
@@ -71,20 +76,24 @@ static int run_here(struct copy *copy, struct attempt *attempt, struct braid_err
 static int try_once(struct copy *copy, struct attempt *attempt, struct braid_error *err)
 {
 	struct client *client = &copy->client;
-	struct site *remote = attempt->remote = braid_url_is_remote(copy->source)   ? &attempt->source
-						: braid_url_is_remote(copy->target) ? &attempt->target
-										    : NULL;
+	struct site *remote = attempt->remote = braid_url_is_remote(copy->source) ? &attempt->source
+						: braid_url_is_remote(copy->target)
+							? &attempt->target
+							: NULL;
 	struct site *local = remote == &attempt->source ? &attempt->target : &attempt->source;
 	int rc = site_open(&attempt->source, client, copy->source, BRAID_SIDE_SOURCE, err);
 
 	if (rc == 0)
 		rc = site_open(&attempt->target, client, copy->target, BRAID_SIDE_TARGET, err);
-	struct usage before = { braid_load_now(), braid_now_us(), client->context.counts[COUNT_BYTES] };
+	struct usage before = { braid_load_now(), braid_now_us(),
+				client->context.counts[COUNT_BYTES] };
 
 	attempt->began = time(NULL);
 	copy->selection.position = 0;
 	if (rc == 0) {
-		copy->progress.protocol = !remote ? "local" : remote->peer.link ? "braid/1" : "gridftp";
+		copy->progress.protocol = !remote	      ? "local"
+					  : remote->peer.link ? "braid/1"
+							      : "gridftp";
 		rc = remote && remote->peer.link ? peer_copy(&remote->peer, local->endpoint,
 							     name_list_next, &copy->selection, err)
 						 : run_here(copy, attempt, err);
@@ -121,7 +130,8 @@ static bool wait_out(struct copy *copy, struct outage *outage, const struct atte
 		context->order.began = attempt->began + 1;
 	if (!outage->pause_ms || outage->gains != context->counts[COUNT_GAINS]) {
 		*outage = (struct outage){ context->counts[COUNT_GAINS], now_ms, FIRST_PAUSE_MS };
-		report_warning("%s; trying again for up to %ju s", err->text, (uintmax_t)limit_ms / 1000);
+		report_warning("%s; trying again for up to %ju s", err->text,
+			       (uintmax_t)limit_ms / 1000);
 	}
 	if (now_ms - outage->since_ms >= limit_ms)
 		return false;
@@ -184,10 +194,12 @@ void copy_run(struct copy *copy)
 	}
 	for (const struct braid_url *url = copy->urls; url < copy->target && !context->cancelled;) {
 		copy->source = url;
-		for (order->root_count = 0; url < copy->target && order->root_count < ORDER_ROOTS_MAX &&
-					    braid_url_same_site(url, copy->source);
+		for (order->root_count = 0;
+		     url < copy->target && order->root_count < ORDER_ROOTS_MAX &&
+		     braid_url_same_site(url, copy->source);
 		     url++)
-			order->roots[order->root_count++] = (struct root){ url->path, copy_own_name(url) };
+			order->roots[order->root_count++] =
+				(struct root){ url->path, copy_own_name(url) };
 		run_job(copy, order->root_count);
 	}
 	free(order->roots);

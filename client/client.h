@@ -8,7 +8,7 @@ struct client {
 	struct context context;
 	const struct options *options;
 	bool lists, copies;	  /* what logins must be fit for */
-	bool tries_streams; /* further braid/1 streams are dialled, needed or not */
+	bool tries_streams;	  /* further braid/1 streams are dialled, needed or not */
 	atomic_bool many_files;	  /* data connections are worth keeping */
 	atomic_bool passive_only; /* the server cannot connect to us */
 	atomic_bool warned_of_expiry, warned_of_passive;

@@ -313,7 +313,8 @@ static int ask_for_gsi(struct control *control, const struct braid_url *url,
 	if (rc < 0)
 		return rc;
 	control->gss.delegate = wishes.delegate;
-	snprintf(control->gss.account, sizeof(control->gss.account), "%s", url->user ? url->user : "");
+	snprintf(control->gss.account, sizeof(control->gss.account), "%s",
+		 url->user ? url->user : "");
 	if (wishes.offer_braid)
 		braid_tls_offer_braid(&control->gss.tls);
 	rc = send_token(control, "", err);

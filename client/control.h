@@ -16,9 +16,9 @@ struct control {
 	int fd; /* -1 when closed, as after any error of the connection itself */
 	union braid_address local, peer;
 	struct braid_gss gss;
-	bool secure;   /* commands and replies are wrapped */
+	bool secure;	  /* commands and replies are wrapped */
 	bool chose_braid; /* what follows is not FTP, and the last reply is still to come */
-	unsigned owed; /* final replies still to come */
+	unsigned owed;	  /* final replies still to come */
 	struct braid_lines wire, plain;
 
 	/* The last reply. Its lines end in '\n'. */

@@ -1,4 +1,5 @@
-/* braid cp and braid sync. The copy runs on its own thread; this one shows progress and takes signals. */
+/* braid cp and braid sync. The copy runs on its own thread; this one shows progress and takes
+ * signals. */
 #include <poll.h>
 #include <pthread.h>
 #include <signal.h>
@@ -100,7 +101,8 @@ static void start(struct supervised *supervised)
 		report_configure(stderr, options->quiet);
 	progress_init(&copy->progress, &copy->client.context, options->quiet);
 	supervised->done_fd = eventfd(0, EFD_CLOEXEC);
-	int rc = signal_fd < 0 || supervised->done_fd < 0 ? braid_errno() : supervise(supervised, signal_fd);
+	int rc = signal_fd < 0 || supervised->done_fd < 0 ? braid_errno()
+							  : supervise(supervised, signal_fd);
 
 	if (braid_file_error(&err, rc, "start the copy") < 0)
 		report_error("", NULL, &err);

@@ -10,7 +10,7 @@ struct copy {
 	size_t count;
 	const struct braid_url *source, *target; /* of the job in hand */
 	struct name_list selection;
-	FILE *failures; /* or NULL */
+	FILE *failures;		/* or NULL */
 	atomic_bool unfinished; /* a job stopped before it had tried every name */
 	struct progress progress;
 };

@@ -68,7 +68,8 @@ static bool check_credentials(struct doctor *doctor)
 	long left = rc == 0 ? braid_cred_expiry(&cred) - time(NULL) : 0;
 
 	if (identity)
-		finding("credentials", left < SHORT_SECONDS ? "renew it with 'braid cred proxy'" : NULL,
+		finding("credentials",
+			left < SHORT_SECONDS ? "renew it with 'braid cred proxy'" : NULL,
 			"%s, good for %ld:%02ld hours", braid_dn_subject(identity, dn), left / 3600,
 			left / 60 % 60);
 	braid_cred_dispose(&cred);
@@ -84,7 +85,8 @@ static bool check_login(struct doctor *doctor)
 	if (rc == 0 && site->peer.link)
 		rc = site_explain(site, peer_await_welcome(&site->peer, &err), &err);
 	if (rc == 0)
-		finding("login", NULL, "the server speaks %s", site->peer.link ? "braid/1" : "GridFTP");
+		finding("login", NULL, "the server speaks %s",
+			site->peer.link ? "braid/1" : "GridFTP");
 	return passes(doctor, "login", rc, &err);
 }
 
@@ -95,15 +97,19 @@ static void check_clock(struct doctor *doctor)
 	struct braid_error err;
 
 	if (!peer->link) {
-		finding("clock", NULL, "GridFTP does not tell its time, but the login went through");
+		finding("clock", NULL,
+			"GridFTP does not tell its time, but the login went through");
 	} else if (labs(ahead) <= SKEW_SECONDS) {
 		finding("clock", NULL, "the two clocks are %ld s apart", labs(ahead));
 	} else {
-		int rc = braid_fail(&err, BRAID_FAULT_CREDENTIALS, ETIME, "the server's is %ld s %s this host's",
-				    labs(ahead), ahead > 0 ? "ahead of" : "behind");
+		int rc = braid_fail(&err, BRAID_FAULT_CREDENTIALS, ETIME,
+				    "the server's is %ld s %s this host's", labs(ahead),
+				    ahead > 0 ? "ahead of" : "behind");
 
 		passes(doctor, "clock",
-		       braid_advise(&err, rc, "set both by NTP, as with 'timedatectl set-ntp true'"), &err);
+		       braid_advise(&err, rc,
+				    "set both by NTP, as with 'timedatectl set-ntp true'"),
+		       &err);
 	}
 }
 
@@ -126,12 +132,14 @@ static void check_joins(struct doctor *doctor)
 		finding("ports", NULL, "further streams reach %s", address);
 	else
 		finding("ports",
-			ssh ? "data will go through ssh, which is slower; open some ports in that host's "
+			ssh ? "data will go through ssh, which is slower; open some ports in that "
+			      "host's "
 			      "firewall, and name them in GLOBUS_TCP_PORT_RANGE=LOW,HIGH"
-			    : "copies will use one stream; have all connections from one client reach the "
+			    : "copies will use one stream; have all connections from one client "
+			      "reach the "
 			      "same server, and check its -connections-max",
-			"a further stream did not reach %s%s%s", address, state.refusal.fault ? ": " : "",
-			state.refusal.text);
+			"a further stream did not reach %s%s%s", address,
+			state.refusal.fault ? ": " : "", state.refusal.text);
 }
 
 static int stop_at_first(void *arg, const struct braid_entry *entry,
@@ -140,7 +148,8 @@ static int stop_at_first(void *arg, const struct braid_entry *entry,
 	return braid_file_error(err, -ECANCELED, "go on");
 }
 
-/* A listing goes over a data connection: first one that we make, and then one that the server does. */
+/* A listing goes over a data connection: first one that we make, and then one that the server does.
+ */
 static void check_data_ports(struct doctor *doctor, const char *directory)
 {
 	struct endpoint *endpoint = doctor->site.endpoint;
@@ -149,16 +158,19 @@ static void check_data_ports(struct doctor *doctor, const char *directory)
 	doctor->client.warned_of_passive = true;
 	for (int calls_back = 0; calls_back < 2; calls_back++) {
 		doctor->client.many_files = calls_back;
-		int rc = endpoint->ops->list(endpoint, place_of(directory), stop_at_first, NULL, &err);
+		int rc = endpoint->ops->list(endpoint, place_of(directory), stop_at_first, NULL,
+					     &err);
 
 		if (!passes(doctor, "ports", rc == -ECANCELED ? 0 : rc, &err))
 			return;
 	}
 	if (doctor->client.passive_only)
 		finding("ports",
-			"downloads will use one stream for each file; open some ports in this host's "
+			"downloads will use one stream for each file; open some ports in this "
+			"host's "
 			"firewall, and name them in GLOBUS_TCP_PORT_RANGE=LOW,HIGH",
-			"the server's data ports can be reached, but it cannot connect to this host");
+			"the server's data ports can be reached, but it cannot connect to this "
+			"host");
 	else
 		finding("ports", NULL, "data connections work");
 }
@@ -170,7 +182,8 @@ static void check_path_and_ports(struct doctor *doctor)
 	struct braid_error err;
 	char directory[PATH_MAX];
 
-	if (passes(doctor, "path", endpoint->ops->stat(endpoint, doctor->url->path, &entry, &err), &err))
+	if (passes(doctor, "path", endpoint->ops->stat(endpoint, doctor->url->path, &entry, &err),
+		   &err))
 		finding("path", NULL, "%s exists", doctor->url->path);
 	snprintf(directory, sizeof(directory), "%s", S_ISDIR(entry.mode) ? doctor->url->path : "/");
 	if (doctor->site.peer.link)
@@ -194,8 +207,8 @@ static void check_buffers(const char *host, struct braid_buffer_limits limits, u
 	rate *= braid_growth_start(2, rtt_us);
 	if (window)
 		finding("sockets", rate < FAST_PATH ? advice : NULL,
-			"over %.1f ms, %s's buffers let a copy start at up to %.1f Gbit/s", rtt_us / 1e3,
-			host, rate / 1e9);
+			"over %.1f ms, %s's buffers let a copy start at up to %.1f Gbit/s",
+			rtt_us / 1e3, host, rate / 1e9);
 }
 
 static void check_sockets(struct doctor *doctor)

@@ -195,10 +195,12 @@ static struct endpoint *clone_remote(const struct endpoint *self)
 /* Fewer logins for many streams, so that all their buffers together stay bounded. */
 static unsigned logins_for(int streams)
 {
-	return streams > 0 ? (unsigned)MAX(2, MIN(LOGINS_MAX, BRAID_STREAMS_MAX / streams)) : LOGINS_MAX;
+	return streams > 0 ? (unsigned)MAX(2, MIN(LOGINS_MAX, BRAID_STREAMS_MAX / streams))
+			   : LOGINS_MAX;
 }
 
-struct endpoint *gridftp_new(struct client *client, const struct braid_url *url, enum braid_side side)
+struct endpoint *gridftp_new(struct client *client, const struct braid_url *url,
+			     enum braid_side side)
 {
 	static const struct endpoint_ops ops = {
 		.clone = clone_remote,
@@ -220,11 +222,12 @@ struct endpoint *gridftp_new(struct client *client, const struct braid_url *url,
 	struct gridftp *remote = calloc(1, sizeof(*remote));
 
 	if (remote) {
-		remote->endpoint = (struct endpoint){ .ops = &ops,
-						      .context = &client->context,
-						      .side = side,
-						      .is_ftp = true,
-						      .lanes = logins_for(client->options->streams) };
+		remote->endpoint =
+			(struct endpoint){ .ops = &ops,
+					   .context = &client->context,
+					   .side = side,
+					   .is_ftp = true,
+					   .lanes = logins_for(client->options->streams) };
 		remote->url = url;
 		remote->control.fd = -1;
 	}

@@ -42,7 +42,8 @@ struct gridftp {
 };
 
 /* The URL must outlive it. Returns NULL without memory. */
-struct endpoint *gridftp_new(struct client *client, const struct braid_url *url, enum braid_side side);
+struct endpoint *gridftp_new(struct client *client, const struct braid_url *url,
+			     enum braid_side side);
 
 /* gridftp_look.c */
 int gridftp_look(struct endpoint *self, struct place place, struct braid_entry *entry,
@@ -58,9 +59,9 @@ int gridftp_flush(struct gridftp *remote, struct braid_error *err);
 struct exchange {
 	const char *verb, *path;
 	bool sending;
-	uint64_t size;	   /* or BRAID_SIZE_UNKNOWN */
-	struct item *item; /* whose progress this is, or NULL for a listing */
-	struct sink *sink; /* of a download, or NULL */
+	uint64_t size;			 /* or BRAID_SIZE_UNKNOWN */
+	struct item *item;		 /* whose progress this is, or NULL for a listing */
+	struct sink *sink;		 /* of a download, or NULL */
 	const struct braid_ranges *held; /* what the receiver has already, or NULL */
 	struct braid_channel channel;
 };

@@ -16,7 +16,7 @@ enum {
 	CALL_BACK_MS = 5000,	/* for the server to connect, before we conclude that it cannot */
 	AFTER_REPLY_MS = 30000, /* without data, once the server has said that it sent all */
 	WIND_UP_MS = 3000,	/* for the server's side of a failure */
-	RESTART_RANGES = 64, /* what a receiver has beyond these comes again */
+	RESTART_RANGES = 64,	/* what a receiver has beyond these comes again */
 };
 
 static unsigned streams_for(struct gridftp *remote, const struct exchange *exchange)
@@ -65,8 +65,7 @@ static int ask_for_port(struct gridftp *remote, union braid_address *named, stru
 				  "the server named no data port");
 	/* A server behind NAT names an address that is no use, and a hostile one could aim us at
 	 * any host that we can reach. */
-	config->remote =
-		options_of(&remote->endpoint)->allow_other_host ? *named : control->peer;
+	config->remote = options_of(&remote->endpoint)->allow_other_host ? *named : control->peer;
 	braid_address_set_port(&config->remote, braid_address_port(named));
 	return 0;
 }
@@ -158,7 +157,8 @@ static int send_restart(struct gridftp *remote, const struct braid_ranges *held,
 	else
 		fprintf(out, "%" PRIu64, held->items[0].end);
 	fclose(out);
-	int rc = control_finish_all(&remote->control, control_send(&remote->control, err, "REST %s", text), err);
+	int rc = control_finish_all(&remote->control,
+				    control_send(&remote->control, err, "REST %s", text), err);
 
 	return remote->control.fd < 0 ? rc : rc == 0;
 }
@@ -181,7 +181,8 @@ static int place_channel(struct course *course, struct braid_error *err)
 	if (!exchange->sending)
 		rc = braid_ranges_merge(&channel->ranges, held);
 	else if (!channel->fill)
-		rc = braid_ranges_add_missing(&channel->ranges, skips ? held : &none, 0, exchange->size);
+		rc = braid_ranges_add_missing(&channel->ranges, skips ? held : &none, 0,
+					      exchange->size);
 	return braid_file_error(err, rc, "go on");
 }
 
@@ -189,8 +190,8 @@ static int send_command(struct course *course, struct braid_error *err)
 {
 	struct control *control = &course->remote->control;
 	const struct exchange *exchange = course->exchange;
-	bool sized =
-		exchange->sending && !exchange->held && exchange->size > 0 && exchange->size != BRAID_SIZE_UNKNOWN;
+	bool sized = exchange->sending && !exchange->held && exchange->size > 0 &&
+		     exchange->size != BRAID_SIZE_UNKNOWN;
 	int rc = sized ? control_send(control, err, "ALLO %" PRIu64, exchange->size) : 0;
 
 	return rc < 0 ? rc : control_send(control, err, "%s %s", exchange->verb, exchange->path);

@@ -199,8 +199,9 @@ int gridftp_fetch(struct endpoint *self, struct item *item, struct sink *to,
 
 bool gridftp_can_resume(const struct gridftp *remote, const struct item *item)
 {
-	return !remote->features.braid && !options_of(&remote->endpoint)->no_verify && !item->in_place &&
-	       item->size != BRAID_SIZE_UNKNOWN && item->size >= 2 * RESUME_PIECE;
+	return !remote->features.braid && !options_of(&remote->endpoint)->no_verify &&
+	       !item->in_place && item->size != BRAID_SIZE_UNKNOWN &&
+	       item->size >= 2 * RESUME_PIECE;
 }
 
 static bool piece_is_there(struct check *check, uint64_t offset)
@@ -211,7 +212,8 @@ static bool piece_is_there(struct check *check, uint64_t offset)
 	struct braid_error ignored;
 
 	if (control_send(&remote->control, &ignored, "CKSM %s %" PRIu64 " %zu %s",
-			 braid_algorithm_name(algorithm), offset, RESUME_PIECE, check->exchange.path) < 0)
+			 braid_algorithm_name(algorithm), offset, RESUME_PIECE,
+			 check->exchange.path) < 0)
 		return false;
 	int rc = braid_checksum_file(check->file->fd, algorithm, offset, RESUME_PIECE, NULL, ours);
 
@@ -219,8 +221,8 @@ static bool piece_is_there(struct check *check, uint64_t offset)
 	       strcmp(ours, theirs) == 0;
 }
 
-/* Other servers keep no record of what they have. Blocks that came out of order leave gaps only near
- * the end of the file, so that is compared; the final checksum covers the rest. */
+/* Other servers keep no record of what they have. Blocks that came out of order leave gaps only
+ * near the end of the file, so that is compared; the final checksum covers the rest. */
 static uint64_t find_good_start(struct check *check)
 {
 	struct braid_error ignored;
@@ -228,7 +230,8 @@ static uint64_t find_good_start(struct check *check)
 
 	if (ask_size(check, &size, &ignored) < 0 || size > check->exchange.size)
 		return 0;
-	uint64_t first = (size - MIN(size, RESUME_WINDOW)) / RESUME_PIECE * RESUME_PIECE, good = first;
+	uint64_t first = (size - MIN(size, RESUME_WINDOW)) / RESUME_PIECE * RESUME_PIECE,
+		 good = first;
 
 	while (good + RESUME_PIECE < size && piece_is_there(check, good))
 		good += RESUME_PIECE;
@@ -254,7 +257,8 @@ int gridftp_put(struct gridftp *remote, struct item *item, struct endpoint *sour
 	/* braid-server has held the upload to its ALLO, and its checksum covers the size anyway. */
 	bool size_is_checked = remote->features.braid && !file.in_order;
 	uint64_t size = BRAID_SIZE_UNKNOWN;
-	struct braid_range start = { 0, gridftp_can_resume(remote, item) ? find_good_start(&check) : 0 };
+	struct braid_range start = { 0, gridftp_can_resume(remote, item) ? find_good_start(&check)
+									 : 0 };
 	const struct braid_ranges held = { .items = &start, .count = 1 };
 
 	channel->fill = file.in_order ? fill : NULL;

@@ -13,7 +13,8 @@ static void warn_of_expiry(struct gridftp *remote)
 	struct client *client = client_of(&remote->endpoint);
 	long left = braid_cred_expiry(&remote->cred) - time(NULL);
 
-	if (client->copies && left < WARN_SECONDS && !atomic_exchange(&client->warned_of_expiry, true))
+	if (client->copies && left < WARN_SECONDS &&
+	    !atomic_exchange(&client->warned_of_expiry, true))
 		report_warning(
 			"your credential expires in %ld min; if the job may take longer, renew "
 			"it with 'braid cred proxy' and braid will take up the new one",
@@ -156,8 +157,7 @@ static int open_login(struct gridftp *remote, struct braid_error *err)
 {
 	struct client *client = client_of(&remote->endpoint);
 	const struct braid_url *url = remote->url;
-	bool gsi = url->scheme == BRAID_SCHEME_GSIFTP,
-	     moves_data = client->lists || client->copies;
+	bool gsi = url->scheme == BRAID_SCHEME_GSIFTP, moves_data = client->lists || client->copies;
 	int rc = gsi ? load_credentials(remote, err) : 0;
 	struct braid_security security = { .context = remote->tls,
 					   .cred = &remote->cred,
@@ -166,7 +166,10 @@ static int open_login(struct gridftp *remote, struct braid_error *err)
 					   .host = client->options->subject ? NULL : url->host };
 
 	if (rc == 0)
-		rc = control_open(&remote->control, url, (struct control_wishes){ gsi ? &security : NULL, moves_data, remote->offers_braid }, err);
+		rc = control_open(&remote->control, url,
+				  (struct control_wishes){ gsi ? &security : NULL, moves_data,
+							   remote->offers_braid },
+				  err);
 	if (rc == 0 && remote->control.chose_braid)
 		return 0;
 	if (rc == 0)
@@ -176,7 +179,7 @@ static int open_login(struct gridftp *remote, struct braid_error *err)
 	security.host = NULL;
 	remote->config = (struct braid_link_config){ .policy = client->options->policy,
 						     .security = security,
- .pace = &client->context.pace };
+						     .pace = &client->context.pace };
 	remote->endpoint.check = remote->features.check;
 	remote->extended = false;
 	if (rc == 0 && moves_data)

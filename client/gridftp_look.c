@@ -32,12 +32,11 @@ static int remember(void *arg, const struct braid_entry *entry, const struct bra
 		memory->whole = false;
 		return 0;
 	}
-	memory->known[memory->count++] = (struct known){ name_hash(entry->name),
-							 entry->size,
-							 entry->mtime.tv_sec,
-							 braid_entry_is_link(entry) ? 0 : entry->mode,
-							 entry->has_permissions,
-							 entry->has_mtime };
+	memory->known[memory->count++] = (struct known){
+		name_hash(entry->name), entry->size,
+		entry->mtime.tv_sec,	braid_entry_is_link(entry) ? 0 : entry->mode,
+		entry->has_permissions, entry->has_mtime
+	};
 	return 0;
 }
 
@@ -73,12 +72,12 @@ int gridftp_look(struct endpoint *self, struct place place, struct braid_entry *
 	const char *name = basename(place.path);
 	uint64_t hash = name_hash(name);
 
-	if (self->side != BRAID_SIDE_TARGET || place_is_named(place) || self->context->order.selects ||
-	    !recall_directory(remote, place))
+	if (self->side != BRAID_SIDE_TARGET || place_is_named(place) ||
+	    self->context->order.selects || !recall_directory(remote, place))
 		return self->ops->stat(self, place.path, entry, err);
-	const struct known *known =
-		memory->count ? bsearch(&hash, memory->known, memory->count, sizeof(*known), name_hash_order)
-			      : NULL;
+	const struct known *known = memory->count ? bsearch(&hash, memory->known, memory->count,
+							    sizeof(*known), name_hash_order)
+						  : NULL;
 
 	if (!known && memory->whole)
 		return braid_file_error(err, -ENOENT, "examine it");

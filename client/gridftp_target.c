@@ -41,7 +41,8 @@ static int set_attributes(struct gridftp *remote, const struct item *item, const
 		item->has_mtime ? control_send(&remote->control, err, "MFMT %s %s", time, path) : 0;
 
 	if (rc == 0 && item->has_permissions)
-		rc = send_mode(&remote->control, endpoint_mode_for(&remote->endpoint, item), path, err);
+		rc = send_mode(&remote->control, endpoint_mode_for(&remote->endpoint, item), path,
+			       err);
 	return finish_attributes(remote, rc, err);
 }
 
@@ -72,8 +73,9 @@ int gridftp_adjust(struct endpoint *self, const struct item *item, struct braid_
 {
 	int rc = gridftp_connect(self, err);
 
-	return rc < 0 || (!S_ISDIR(item->mode) && item->change == CHANGE_NONE) ? rc
-		      : set_attributes((struct gridftp *)self, item, item_target(item).path, err);
+	return rc < 0 || (!S_ISDIR(item->mode) && item->change == CHANGE_NONE)
+		       ? rc
+		       : set_attributes((struct gridftp *)self, item, item_target(item).path, err);
 }
 
 /* The same copy gets the same name, so a second run replaces what a killed one left. Another copy

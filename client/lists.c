@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "engine/job/compare.h"
 #include "store/dir.h"
 #include "wire/text.h"
 
@@ -12,11 +13,15 @@
 /* A name in which every byte is escaped. */
 enum { RECORD_MAX = 3 * PATH_MAX + 8 };
 
+#define POSITION_MASK ((UINT64_C(1) << 35) - 1)
+
 #define refuse(err, remedy, ...)                                                                   \
 	braid_advise(err, braid_fail(err, BRAID_FAULT_USAGE, EINVAL, __VA_ARGS__), remedy)
 
 struct reader {
-	struct name_list *list;
+	struct braid_spool names; /* as they came */
+	struct name_set index;	  /* of those: the top of a name's hash, over its position */
+	bool has_all;		  /* "." was among them */
 	const char *root;
 	bool by_nul;
 	unsigned line;
@@ -61,9 +66,18 @@ static int end_record(struct reader *reader, struct braid_error *err)
 	name = below_root(name, reader->root);
 	braid_path_tidy(name);
 	if (strlen(name) >= PATH_MAX)
-		return refuse(err, "give one name on each line", "line %u is too long", reader->line);
-	reader->list->has_all |= !*name;
-	return *name ? braid_spool_append(&reader->list->names, name, strlen(name) + 1, err) : 0;
+		return refuse(err, "give one name on each line", "line %u is too long",
+			      reader->line);
+	reader->has_all |= !*name;
+	if (!*name)
+		return 0;
+	int rc = name_set_add(&reader->index,
+			      (name_hash(name) & ~POSITION_MASK) | reader->names.size);
+
+	if (rc == -E2BIG)
+		return refuse(err, "split it", "the list has more than %d names", NAME_SET_MAX);
+	return rc < 0 ? braid_no_memory(err)
+		      : braid_spool_append(&reader->names, name, strlen(name) + 1, err);
 }
 
 static int take_bytes(struct reader *reader, const char *bytes, size_t len, struct braid_error *err)
@@ -76,7 +90,8 @@ static int take_bytes(struct reader *reader, const char *bytes, size_t len, stru
 		if (reader->by_nul ? !byte : byte == '\n' || byte == '\r')
 			rc = end_record(reader, err);
 		else if (!byte || reader->len == RECORD_MAX)
-			rc = refuse(err, "give one name on each line", "line %u is no name", reader->line);
+			rc = refuse(err, "give one name on each line", "line %u is no name",
+				    reader->line);
 		else
 			reader->record[reader->len++] = byte;
 		reader->line += byte == '\n' || !byte;
@@ -103,10 +118,64 @@ static int read_names(struct reader *reader, FILE *in, struct braid_error *err)
 	return rc < 0 ? rc : end_record(reader, err);
 }
 
-int name_list_load(struct name_list *list, const char *path, const char *root,
+/* Whether the list has a name at a position before end. */
+static bool is_listed(struct reader *reader, const char *name, uint64_t end)
+{
+	const struct name_set *index = &reader->index;
+	uint64_t top = name_hash(name) & ~POSITION_MASK;
+	struct braid_error ignored;
+	bool found = false;
+
+	for (size_t i = name_set_rank(&reader->index, top);
+	     !found && i < index->count && index->hashes[i] < top + end; i++) {
+		uint64_t position = index->hashes[i] & POSITION_MASK;
+		void *other;
+
+		if (braid_spool_next(&reader->names, &position, &other, &ignored) > 0) {
+			found = strcmp(name, other) == 0;
+			free(other);
+		}
+	}
+	return found;
+}
+
+static bool has_listed_parent(struct reader *reader, char *name)
+{
+	bool found = false;
+
+	for (char *slash = name; !found && (slash = strchr(slash, '/')); *slash++ = '/') {
+		*slash = '\0';
+		found = is_listed(reader, name, POSITION_MASK);
+	}
+	return found;
+}
+
+/* No file may come twice, as each would in the output of find once its directory is walked. */
+static int keep_distinct(struct reader *reader, struct name_list *list, bool recursive,
+			 struct braid_error *err)
+{
+	uint64_t position = 0;
+	void *name;
+	int rc = 0;
+
+	if (reader->has_all && (recursive || reader->index.count == 0))
+		return braid_spool_append(&list->names, ".", sizeof("."), err);
+	for (uint64_t start = 0;
+	     rc == 0 && (rc = braid_spool_next(&reader->names, &position, &name, err)) > 0;
+	     start = position) {
+		bool again = is_listed(reader, name, start) ||
+			     (recursive && has_listed_parent(reader, name));
+
+		rc = again ? 0 : braid_spool_append(&list->names, name, (size_t)rc, err);
+		free(name);
+	}
+	return rc;
+}
+
+int name_list_load(struct name_list *list, const char *path, const char *root, bool recursive,
 		   struct braid_error *err)
 {
-	struct reader reader = { .list = list, .root = root, .line = 1 };
+	struct reader reader = { .root = root, .line = 1 };
 	FILE *in = strcmp(path, "-") == 0 ? stdin : fopen(path, "re");
 
 	if (!in)
@@ -115,10 +184,11 @@ int name_list_load(struct name_list *list, const char *path, const char *root,
 
 	if (in != stdin)
 		fclose(in);
-	if (rc < 0 || !list->has_all)
-		return rc;
-	braid_spool_dispose(&list->names);
-	return braid_spool_append(&list->names, ".", sizeof("."), err);
+	if (rc == 0)
+		rc = keep_distinct(&reader, list, recursive, err);
+	braid_spool_dispose(&reader.names);
+	free(reader.index.hashes);
+	return rc;
 }
 
 int name_list_next(void *arg, char name[PATH_MAX], struct braid_error *err)

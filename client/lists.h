@@ -12,11 +12,10 @@
 struct name_list {
 	struct braid_spool names;
 	uint64_t position;
-	bool has_all; /* "." was among them */
 };
 
 /* path may be "-". Absolute names are taken as below root, with or without its path in front. */
-int name_list_load(struct name_list *list, const char *path, const char *root,
+int name_list_load(struct name_list *list, const char *path, const char *root, bool recursive,
 		   struct braid_error *err);
 /* A names_fn. */
 int name_list_next(void *arg, char name[PATH_MAX], struct braid_error *err);

@@ -12,7 +12,9 @@
 
 /* Every command takes these, so that a script can pass the same flags to all. */
 #define REMOTE " clear no-verify subject allow-other-host protocol rsh json quiet "
-#define COPY " dry-run exclude include files-from failures owners xattrs set-id bwlimit retry parallel policy verbose" REMOTE
+#define COPY                                                                                       \
+	" dry-run exclude include files-from failures owners xattrs set-id bwlimit retry "         \
+	"parallel policy verbose" REMOTE
 
 static const struct command {
 	const char *name;
@@ -32,7 +34,8 @@ static const struct command {
 	  "  tar c run42 | braid cp - gsiftp://dtn.example.org/data/run42.tar\n" },
 	{ "sync", command_sync, 2, INT_MAX, "SOURCE... TARGET", " recursive checksum delete" COPY,
 	  "copy what has changed",
-	  "Like 'cp -r', but a file with the same size and exact time at the target is left alone.\n"
+	  "Like 'cp -r', but a file with the same size and exact time at the target is left "
+	  "alone.\n"
 	  "--delete removes nothing if any of the source could not be read.\n\n"
 	  "  braid sync run42/ gsiftp://dtn.example.org/data/run42\n"
 	  "  braid sync --delete --dry-run --exclude '*.tmp' me@login.example.org:run42 .\n" },
@@ -50,8 +53,10 @@ static const struct command {
 	{ "sum", command_sum, 1, INT_MAX, "URL...", " algorithm" REMOTE, "print checksums",
 	  "The server computes the checksum; the file is not moved.\n\n"
 	  "  braid sum -a sha256 results.tar gsiftp://dtn.example.org/data/results.tar\n" },
-	{ "doctor", command_doctor, 1, 1, "URL", REMOTE, "find out what keeps a copy from working well",
-	  "It checks credentials, the login, clocks, ports and socket limits, and names each fix.\n\n"
+	{ "doctor", command_doctor, 1, 1, "URL", REMOTE,
+	  "find out what keeps a copy from working well",
+	  "It checks credentials, the login, clocks, ports and socket limits, and names each "
+	  "fix.\n\n"
 	  "  braid doctor gsiftp://dtn.example.org/data/\n" },
 	{ "remote", command_remote, 0, 0, "", "", "be the far end of an ssh connection",
 	  "braid runs this through ssh, always in these words, so a forced command can be:\n\n"

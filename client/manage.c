@@ -111,8 +111,7 @@ static int move_into(struct endpoint *endpoint, const char *from, const char *di
 	    PATH_MAX)
 		return braid_file_error(err, -ENAMETOOLONG, "use the path");
 	/* Among several sources, one could otherwise replace another of the same name. */
-	if (options_of(endpoint)->count > 2 &&
-	    endpoint->ops->stat(endpoint, to, &entry, err) == 0)
+	if (options_of(endpoint)->count > 2 && endpoint->ops->stat(endpoint, to, &entry, err) == 0)
 		return braid_advise(err,
 				    braid_fail(err, BRAID_FAULT_FILES, EEXIST,
 					       "the target has that name already"),

@@ -47,7 +47,8 @@ void operands_each(const struct options *options, bool lists, operand_fn *act)
 		struct braid_error err;
 		int rc = 0;
 
-		if (!site.endpoint || site.endpoint->unreachable || !braid_url_same_site(site.url, url)) {
+		if (!site.endpoint || site.endpoint->unreachable ||
+		    !braid_url_same_site(site.url, url)) {
 			site_close(&site);
 			rc = site_open(&site, &client, url, BRAID_SIDE_UNKNOWN, &err);
 		}

@@ -31,15 +31,20 @@ static const struct flag {
 	{ "checksum", 'c', SWITCH, AT(checksum), "", "compare contents, and not size and time" },
 	{ "delete", 0, SWITCH, AT(deletes), "", "remove what the source does not have" },
 	{ "dry-run", 'n', SWITCH, AT(dry_run), "", "list what would change, and change nothing" },
-	{ "exclude", 0, EXCLUDE, AT(rules), "PATTERN", "leave out what matches; the first match wins" },
-	{ "include", 0, INCLUDE, AT(rules), "PATTERN", "take what matches, despite a later --exclude" },
+	{ "exclude", 0, EXCLUDE, AT(rules), "PATTERN",
+	  "leave out what matches; the first match wins" },
+	{ "include", 0, INCLUDE, AT(rules), "PATTERN",
+	  "take what matches, despite a later --exclude" },
 	{ "files-from", 0, TEXT, AT(files_from), "FILE", "take only these names below the source" },
-	{ "failures", 0, TEXT, AT(failures), "FILE", "write the names that failed, for --files-from" },
+	{ "failures", 0, TEXT, AT(failures), "FILE",
+	  "write the names that failed, for --files-from" },
 	{ "owners", 0, SWITCH, AT(owners), "", "keep owners and groups" },
 	{ "xattrs", 'X', SWITCH, AT(xattrs), "", "keep extended attributes, ACLs among them" },
 	{ "set-id", 0, SWITCH, AT(set_id), "", "keep set-id bits and file capabilities" },
-	{ "bwlimit", 0, RATE, AT(rate), "RATE", "bytes a second, such as 500K or 1.5G; K if no unit" },
-	{ "retry", 0, SECONDS, AT(retry_seconds), "SECONDS", "how long to outlast a lost server (300)" },
+	{ "bwlimit", 0, RATE, AT(rate), "RATE",
+	  "bytes a second, such as 500K or 1.5G; K if no unit" },
+	{ "retry", 0, SECONDS, AT(retry_seconds), "SECONDS",
+	  "how long to outlast a lost server (300)" },
 	{ "protocol", 0, PROTOCOL, AT(protocol), "NAME", "auto (the default), braid or gridftp" },
 	{ "rsh", 'e', TEXT, AT(shell), "COMMAND", "what reaches HOST:PATH (ssh)" },
 	{ "parallel", 'p', STREAMS, AT(streams), "N",
@@ -105,7 +110,8 @@ static bool parse_rate(const char *value, uint64_t *rate)
 	if (power < BRAID_COUNT(units) && power > 0)
 		braid_scan_word(&rest, "iB");
 	number *= (double)(UINT64_C(1) << 10 * (power < BRAID_COUNT(units) ? power : 1));
-	if (end == value || *rest || !(number == 0 || (number >= 1 && number <= (double)BRAID_RATE_MAX)))
+	if (end == value || *rest ||
+	    !(number == 0 || (number >= 1 && number <= (double)BRAID_RATE_MAX)))
 		return false;
 	*rate = (uint64_t)number;
 	return true;
@@ -113,9 +119,10 @@ static bool parse_rate(const char *value, uint64_t *rate)
 
 static bool add_rule(struct options *options, bool includes, const char *pattern)
 {
-	struct rule *rules = *pattern && strlen(pattern) < PATH_MAX && options->rule_count < ORDER_RULES_MAX
-				     ? reallocarray(options->rules, options->rule_count + 1, sizeof(*rules))
-				     : NULL;
+	struct rule *rules =
+		*pattern && strlen(pattern) < PATH_MAX && options->rule_count < ORDER_RULES_MAX
+			? reallocarray(options->rules, options->rule_count + 1, sizeof(*rules))
+			: NULL;
 
 	if (rules) {
 		rules[options->rule_count++] = (struct rule){ includes, pattern };

@@ -70,7 +70,8 @@ static const char *objection(const struct order *order, const struct braid_url *
 		return refused;
 	const char **first = tsearch(name, names, compare_names);
 
-	return first && *first != name ? "another source has the same name; copy them one by one" : NULL;
+	return first && *first != name ? "another source has the same name; copy them one by one"
+				       : NULL;
 }
 
 static bool check_operands(const struct copy *copy)
@@ -81,7 +82,8 @@ static bool check_operands(const struct copy *copy)
 	void *names = NULL;
 
 	if (!order->alone && (options->files_from || options->failures)) {
-		report_usage("--files-from and --failures name paths below one source; give only one");
+		report_usage(
+			"--files-from and --failures name paths below one source; give only one");
 		return false;
 	}
 	if (order->sync && (order->from_stdin || order->to_stdout)) {
@@ -101,7 +103,9 @@ static bool open_lists(struct copy *copy)
 	const struct options *options = copy->client.options;
 	const char *path = options->files_from;
 	struct braid_error err;
-	int rc = path ? name_list_load(&copy->selection, path, copy->urls->path, &err) : 0;
+	int rc = path ? name_list_load(&copy->selection, path, copy->urls->path,
+				       copy->client.context.order.recursive, &err)
+		      : 0;
 
 	if (rc == 0 && (path = options->failures) && !(copy->failures = fopen(path, "we")))
 		rc = braid_file_error(&err, braid_errno(), "create the list");

@@ -12,7 +12,8 @@ static const char *const changes[] = { [CHANGE_NONE] = "none",
 
 static void tell_failure(struct copy *copy, const struct outcome *outcome)
 {
-	bool at_source = outcome->err->side == BRAID_SIDE_SOURCE && outcome->source && *outcome->source;
+	bool at_source =
+		outcome->err->side == BRAID_SIDE_SOURCE && outcome->source && *outcome->source;
 
 	report_error((at_source ? copy->source : copy->target)->origin,
 		     at_source ? outcome->source : outcome->target, outcome->err);
@@ -27,11 +28,9 @@ void copy_tell(struct context *context, const struct outcome *outcome)
 	struct copy *copy = (struct copy *)context;
 	bool deleted = outcome->change == CHANGE_DELETE;
 
-	if (outcome->err) {
+	if (outcome->err && !outcome->cut_off)
 		tell_failure(copy, outcome);
-		return;
-	}
-	if (!context->order.itemises)
+	if (outcome->err || !context->order.itemises)
 		return;
 	json_t *event = report_event(deleted		      ? "delete"
 				     : S_ISDIR(outcome->type) ? "directory"
@@ -50,7 +49,8 @@ void copy_tell(struct context *context, const struct outcome *outcome)
 	report_emit(event);
 }
 
-/* After an unfinished job, all that was asked for is still to do: the whole source, or every name of its list. */
+/* After an unfinished job, all that was asked for is still to do: the whole source, or every name
+ * of its list. */
 void copy_close_failures(struct copy *copy)
 {
 	const struct options *options = copy->client.options;

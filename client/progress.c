@@ -58,8 +58,10 @@ static void update_rates(struct progress *progress, uint64_t now)
 /* Negative while it cannot be told. */
 static double seconds_left(const struct progress *progress)
 {
-	double bytes = (double)count(progress, COUNT_BYTES_TOTAL) - (double)count(progress, COUNT_BYTES);
-	double files = (double)count(progress, COUNT_FILES_TOTAL) - (double)count(progress, COUNT_FILES);
+	double bytes =
+		(double)count(progress, COUNT_BYTES_TOTAL) - (double)count(progress, COUNT_BYTES);
+	double files =
+		(double)count(progress, COUNT_FILES_TOTAL) - (double)count(progress, COUNT_FILES);
 
 	if (!progress->context->total_known)
 		return -1;
@@ -88,15 +90,16 @@ static void draw(const struct progress *progress)
 	uint64_t whole = (uint64_t)MIN(MAX(left, 0.0) + 0.5, 1e9);
 	size_t width = columns(), used = 0;
 
-	snprintf(fields[0], sizeof(*fields), "%s/%s%s", size_text(first, (double)count(progress, COUNT_BYTES)),
+	snprintf(fields[0], sizeof(*fields), "%s/%s%s",
+		 size_text(first, (double)count(progress, COUNT_BYTES)),
 		 size_text(second, (double)total), more);
 	snprintf(fields[1], sizeof(*fields), "  %s/s", size_text(first, progress->byte_rate));
 	snprintf(fields[2], sizeof(*fields), "  %" PRIu64 ":%02" PRIu64 ":%02" PRIu64 " left",
 		 whole / 3600, whole / 60 % 60, whole % 60);
 	if (left < 0)
 		stpcpy(fields[2], "  -:--:-- left");
-	snprintf(fields[3], sizeof(*fields), "  %" PRIu64 "/%" PRIu64 "%s files", count(progress, COUNT_FILES),
-		 count(progress, COUNT_FILES_TOTAL), more);
+	snprintf(fields[3], sizeof(*fields), "  %" PRIu64 "/%" PRIu64 "%s files",
+		 count(progress, COUNT_FILES), count(progress, COUNT_FILES_TOTAL), more);
 	for (size_t i = 0; i < BRAID_COUNT(fields) && used + strlen(fields[i]) <= width; i++)
 		used = (size_t)(stpcpy(text + used, fields[i]) - text);
 
@@ -148,9 +151,12 @@ void progress_tick(struct progress *progress)
 }
 
 static const char *const limits[] = {
-	[LIMIT_SOURCE] = "source disk", [LIMIT_NETWORK] = "network",
-	[LIMIT_CPU] = "CPU",		[LIMIT_NETWORK_OR_SERVER] = "network or server",
-	[LIMIT_TARGET] = "target disk", [LIMIT_PACE] = "--bwlimit",
+	[LIMIT_SOURCE] = "source disk",
+	[LIMIT_NETWORK] = "network",
+	[LIMIT_CPU] = "CPU",
+	[LIMIT_NETWORK_OR_SERVER] = "network or server",
+	[LIMIT_TARGET] = "target disk",
+	[LIMIT_PACE] = "--bwlimit",
 };
 
 static const char *const losses[LOSSES] = {

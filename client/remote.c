@@ -127,7 +127,8 @@ void command_remote(const struct options *options)
 	if (fd < 0)
 		report_error("", NULL, &err);
 	else
-		peer_serve(&host, &(struct braid_first_stream){ .fd = fd, .last_resort = true }, &err);
+		peer_serve(&host, &(struct braid_first_stream){ .fd = fd, .last_resort = true },
+			   &err);
 	if (remote.listener >= 0)
 		close(remote.listener);
 	SSL_CTX_free(remote.tls);

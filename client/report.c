@@ -156,7 +156,8 @@ void report_warning(const char *format, ...)
 	report_emit(event);
 }
 
-void report_item(FILE *out, const char *change, const char *origin, const char *path, bool directory)
+void report_item(FILE *out, const char *change, const char *origin, const char *path,
+		 bool directory)
 {
 	pthread_mutex_lock(&state.lock);
 	clear_status();

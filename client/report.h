@@ -17,7 +17,8 @@ __attribute__((format(printf, 1, 2))) void report_usage(const char *format, ...)
 __attribute__((format(printf, 1, 2))) void report_warning(const char *format, ...);
 
 /* One line of an itemised list. */
-void report_item(FILE *out, const char *change, const char *origin, const char *path, bool directory);
+void report_item(FILE *out, const char *change, const char *origin, const char *path,
+		 bool directory);
 
 /* Starts an event, or returns NULL if none are wanted. The next three take NULL. */
 json_t *report_event(const char *name);

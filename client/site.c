@@ -22,8 +22,8 @@ void client_dispose(struct client *client)
 	braid_engine_free(client->context.engine);
 }
 
-static int start_braid(struct site *site, const struct braid_first_stream *first, struct hello hello,
-		       struct braid_error *err)
+static int start_braid(struct site *site, const struct braid_first_stream *first,
+		       struct hello hello, struct braid_error *err)
 {
 	struct client *client = (struct client *)site->peer.context;
 	const struct options *options = client->options;
@@ -35,7 +35,9 @@ static int start_braid(struct site *site, const struct braid_first_stream *first
 	config->security.key = site->join.key;
 	config->pace = &client->context.pace;
 	config->listener = -1;
-	config->streams = options->streams > 0 ? (unsigned)options->streams : client->tries_streams ? 2 : 0;
+	config->streams = options->streams > 0	  ? (unsigned)options->streams
+			  : client->tries_streams ? 2
+						  : 0;
 	hello.clear = options->clear;
 	hello.rate = options->rate;
 	int rc = braid_mux_new(&site->peer.link, client->context.engine, config, first, err);
@@ -75,7 +77,9 @@ static int open_ftp(struct site *site, enum braid_side side, struct braid_error 
 		site->login = NULL;
 		return 0;
 	}
-	struct braid_first_stream first = { .fd = control->fd, .tls = &control->gss.tls, .greeted = true };
+	struct braid_first_stream first = { .fd = control->fd,
+					    .tls = &control->gss.tls,
+					    .greeted = true };
 
 	site->config.security.context = remote->tls;
 	if (braid_tls_export_join(first.tls, &site->join))
@@ -129,9 +133,10 @@ static int open_ssh(struct site *site, struct braid_error *err)
 		hello.key = (struct braid_blob){ site->join.key, sizeof(site->join.key) };
 	}
 	site->peer.on_welcome = join_over_ssh;
-	return start_braid(site,
-			   &(struct braid_first_stream){ .fd = fd, .greeted = true, .last_resort = true },
-			   hello, err);
+	return start_braid(
+		site,
+		&(struct braid_first_stream){ .fd = fd, .greeted = true, .last_resort = true },
+		hello, err);
 }
 
 int site_open(struct site *site, struct client *client, const struct braid_url *url,
@@ -146,7 +151,8 @@ int site_open(struct site *site, struct client *client, const struct braid_url *
 		rc = open_ssh(site, err);
 	else if (braid_url_is_remote(url))
 		rc = open_ftp(site, side, err);
-	else if (!(site->endpoint = local_new(&client->context, side, url->scheme == BRAID_SCHEME_STDIO)))
+	else if (!(site->endpoint =
+			   local_new(&client->context, side, url->scheme == BRAID_SCHEME_STDIO)))
 		rc = braid_no_memory(err);
 	if (rc < 0)
 		err->side = side;

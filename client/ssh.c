@@ -28,10 +28,14 @@ static int spawn(pid_t *pid, const char *shell, const struct braid_url *url, boo
 		return -ENOMEM;
 	words[2] = script;
 	snprintf(port, sizeof(port), "%u", url->port);
-	const char *const added[] = { describe ? "-G" : NULL,	  url->port ? "-p" : NULL,
-				      url->port ? port : NULL,	  url->user ? "-l" : NULL,
-				      url->user,		  url->host,
-				      describe ? NULL : "braid", describe ? NULL : "remote" };
+	const char *const added[] = { describe ? "-G" : NULL,
+				      url->port ? "-p" : NULL,
+				      url->port ? port : NULL,
+				      url->user ? "-l" : NULL,
+				      url->user,
+				      url->host,
+				      describe ? NULL : "braid",
+				      describe ? NULL : "remote" };
 
 	for (size_t i = 0; i < sizeof(added) / sizeof(*added); i++)
 		if (added[i])
@@ -124,13 +128,15 @@ int ssh_failure(struct ssh *ssh, struct braid_error *err)
 		usleep(1000);
 	}
 	if (WEXITSTATUS(status) == NOT_FOUND)
-		return braid_advise(err,
-				    braid_fail(err, BRAID_FAULT_NETWORK, EPROTO,
-					       "braid was not found there, or ssh here"),
-				    "install braid on that host, in the PATH that ssh commands get");
+		return braid_advise(
+			err,
+			braid_fail(err, BRAID_FAULT_NETWORK, EPROTO,
+				   "braid was not found there, or ssh here"),
+			"install braid on that host, in the PATH that ssh commands get");
 	return braid_advise(err,
 			    braid_fail(err, BRAID_FAULT_NETWORK, ECONNREFUSED,
-				       "ssh ended with status %d before braid answered", WEXITSTATUS(status)),
+				       "ssh ended with status %d before braid answered",
+				       WEXITSTATUS(status)),
 			    "check that 'ssh HOST braid --version' works");
 }
 

@@ -43,9 +43,10 @@ static int admit(void *arg, const struct hello *hello, struct braid_link_config 
 	if (hello->clear && server->options.encrypt_data)
 		return braid_advise(err,
 				    braid_fail(err, BRAID_FAULT_CREDENTIALS, EACCES,
-					       "the server requires encryption"),
+					       "the server says: Encryption is required"),
 				    "leave out --clear");
-	config->security = (struct braid_security){ .context = server->tls, .key = native->join.key };
+	config->security =
+		(struct braid_security){ .context = server->tls, .key = native->join.key };
 	config->listener = MAX(native->handovers, -1);
 	config->handed_over = true;
 	return 0;
@@ -59,10 +60,10 @@ static int expand(void *arg, const char *text, char path[PATH_MAX], struct braid
 static void log_outcome(void *arg, bool sent, const struct outcome *outcome)
 {
 	const struct session *session = ((struct native *)arg)->session;
-	const char *verb = sent				       ? "RETR"
+	const char *verb = sent				      ? "RETR"
 			   : outcome->change == CHANGE_DELETE ? "DELE"
-			   : S_ISDIR(outcome->type)	       ? "MKD"
-							       : "STOR";
+			   : S_ISDIR(outcome->type)	      ? "MKD"
+							      : "STOR";
 
 	log_line(outcome->err ? LOG_WARN : LOG_TRANSFER, "%s %s by %s at %s: %s, %ju bytes", verb,
 		 sent ? outcome->source : outcome->target, session->login.user, session->peer_text,

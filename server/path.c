@@ -10,8 +10,9 @@ int path_expand(const struct session *session, const char *arg, char path[PATH_M
 {
 	const char *home = session->login.home;
 
-	return braid_file_error(err, braid_path_expand(path, arg, home, session->cwd ? session->cwd : home),
-				"use the path");
+	return braid_file_error(
+		err, braid_path_expand(path, arg, home, session->cwd ? session->cwd : home),
+		"use the path");
 }
 
 bool path_from_arg(struct session *session, const char *arg, char path[PATH_MAX])

@@ -9,7 +9,9 @@ pytest.register_assert_rewrite("harness")
 from harness.ftp import Control  # noqa: E402
 from harness.pki import Site  # noqa: E402
 from harness.programs import BRAID, IS_ROOT, Client, tool  # noqa: E402
+from harness.routes import ROUTES, Route  # noqa: E402
 from harness.servers import braid_server, globus_server  # noqa: E402
+from harness.ssh import sshd  # noqa: E402
 
 
 def pytest_runtest_setup(item):
@@ -47,14 +49,39 @@ def theirs(site):
         yield server
 
 
-@pytest.fixture(params=["ours", "theirs"])
-def either(request):
-    return request.getfixturevalue(request.param)
-
-
 @pytest.fixture(scope="session")
-def braid(site):
-    return Client([BRAID], site.client_env())
+def ssh(tmp_path_factory):
+    with sshd(tmp_path_factory.mktemp("ssh")) as server:
+        yield server
+
+
+@pytest.fixture(params=["ours", "ours-gridftp", "theirs"])
+def either(request):
+    return request.getfixturevalue(request.param.partition("-")[0])
+
+
+@pytest.fixture
+def protocol(request):
+    """A test may be parametrized by this name."""
+    chosen = getattr(request.node, "callspec", None)
+    return "gridftp" if chosen and chosen.params.get("either") == "ours-gridftp" else "auto"
+
+
+@pytest.fixture
+def braid(site, protocol):
+    return Client([BRAID], site.client_env(), [f"--protocol={protocol}"] * (protocol != "auto"))
+
+
+@pytest.fixture(params=ROUTES)
+def copy(request, braid):
+    name = request.param.partition("-")[2]
+    if not name:
+        return Route(request.param, braid, str)
+    server = request.getfixturevalue(name if name in ("ssh", "theirs") else "ours")
+    flags = ["--protocol=gridftp"] if name == "gridftp" else []
+    return Route(
+        request.param, braid, server.url, *(["-e", server.command] if name == "ssh" else flags)
+    )
 
 
 @pytest.fixture(scope="session")

@@ -13,6 +13,7 @@ import pytest
 
 from harness.files import MIB, assert_same, hidden_files, sample, snapshot
 from harness.programs import FILES, USAGE, WITHOUT_PRIVILEGE
+from harness.routes import BOTH_PROTOCOLS
 from harness.servers import braid_server
 
 ODD_NAMES = [
@@ -27,23 +28,6 @@ ODD_NAMES = [
     "\udcff\udcfe",
     "n" * 255,
 ]
-
-
-@pytest.fixture(params=["up-ours", "down-ours", "up-theirs", "down-theirs", "local"])
-def copy(request, braid):
-    """Runs braid cp on local paths, making one side of it remote."""
-    direction, _, name = request.param.partition("-")
-    url = request.getfixturevalue(name).url if name else str
-
-    def run(*arguments, client=braid, **options):
-        *sources, target = (word for word in arguments if not str(word).startswith("-"))
-        flags = [word for word in arguments if str(word).startswith("-")]
-        if direction == "up":
-            return client("cp", *flags, *sources, url(target), **options)
-        return client("cp", *flags, *map(url, sources), target, **options)
-
-    run.route = request.param
-    return run
 
 
 @pytest.fixture
@@ -158,9 +142,9 @@ def test_what_cannot_be_copied_is_named_and_the_rest_arrives(copy, braid, tmp_pa
     arrived = set(os.listdir(tmp_path / "to/tree"))
     assert "good" in arrived
     assert "/fifo: source: not a regular file" in result.errors
-    if copy.route != "down-theirs":  # as root, that server reads anything
+    if copy.route not in ("down-theirs", "down-ssh"):  # as root, those read anything
         assert re.search("/unreadable: source: .*Permission denied", result.errors)
-    if copy.route != "local":
+    if not copy.faithful:
         assert re.search(r"/line\\x0aend: .*line end", result.errors)
     assert len(arrived) + len(result.errors.splitlines()) == 4
 
@@ -187,6 +171,7 @@ def test_pipes(braid, either, tmp_path, flags):
     assert braid("cp", *flags, either.url(tmp_path / "f"), "-").stdout == data
 
 
+@BOTH_PROTOCOLS
 def test_devices_and_open_files_are_written_in_place(braid, ours, tmp_path):
     source = sample(tmp_path / "source", MIB)
     braid("cp", source, ours.url("/dev/null"))
@@ -201,6 +186,7 @@ def test_devices_and_open_files_are_written_in_place(braid, ours, tmp_path):
 
 
 @pytest.mark.parametrize("upload", [True, False])
+@BOTH_PROTOCOLS
 def test_a_pipe_in_the_target_is_never_replaced(braid, ours, tmp_path, upload):
     def ends(source, target):
         return (source, ours.url(target)) if upload else (ours.url(source), target)
@@ -216,13 +202,16 @@ def test_a_pipe_in_the_target_is_never_replaced(braid, ours, tmp_path, upload):
     assert [path.is_fifo() for path in (tmp_path / "to").iterdir()] == [True]
 
 
+@BOTH_PROTOCOLS
 def test_names_that_cannot_be_examined_are_reported(braid, ours, tmp_path):
     (root := tmp_path / "tree").mkdir()
     (root / "f").touch()
     root.chmod(0o600)
-    assert "/tree/f: source:" in braid.fails(FILES, "cp", "-r", ours.url(root), tmp_path / "to")
+    error = braid.fails(FILES, "cp", "-r", ours.url(root), tmp_path / "to")
+    assert re.search("/tree(/f)?: source:", error)
 
 
+@BOTH_PROTOCOLS
 def test_many_files_with_few_logins_or_descriptors(braid, site, tmp_path):
     """More than the client queues in memory."""
     (root := tmp_path / "tree").mkdir()
@@ -236,6 +225,7 @@ def test_many_files_with_few_logins_or_descriptors(braid, site, tmp_path):
     assert snapshot(tmp_path / "down/tree") == snapshot(root)
 
 
+@BOTH_PROTOCOLS
 def test_urls(braid, site, tmp_path):
     (tmp_path / "a b").write_text("home")
     with braid_server(site.server_env(), "-home-dir", tmp_path) as server:
@@ -282,9 +272,10 @@ def test_every_command_has_help_with_an_example(braid):
     commands = re.findall(r"^  ((?:cred )?\w+)  +\w", braid("--help").stdout.decode(), re.M)
     assert len(commands) == 13
     for command in commands:
-        assert f"\n  braid {command} " in braid(*command.split(), "--help").stdout.decode()
+        assert f"\n  braid {command}" in braid(*command.split(), "--help").stdout.decode()
 
 
+@BOTH_PROTOCOLS
 def test_json_events(braid, ours, tmp_path):
     (root := tmp_path / "tree").mkdir()
     for name in ('say "hi"\x1b', "\udcff"):

@@ -16,6 +16,7 @@ from harness import pki
 from harness.files import MIB, assert_same, hidden_files, sample
 from harness.mock import Login, Mock
 from harness.programs import CREDENTIALS, FILES, INTEGRITY, NETWORK, tool
+from harness.routes import BOTH_PROTOCOLS
 from harness.servers import braid_server, globus_server, wait_until
 
 DATA = random.Random(4).randbytes(100_000)
@@ -62,6 +63,7 @@ def test_an_expired_proxy(braid, ours, site, old, tmp_path):
 @pytest.mark.needs_root("mount a small file system")
 @pytest.mark.parametrize("flags", [[], ["--clear", "--no-verify"], ["-p", "0"]], ids=str)
 @pytest.mark.parametrize("start", [braid_server, globus_server])
+@BOTH_PROTOCOLS
 def test_a_full_disk_at_the_server(braid, site, small_disk, tmp_path, start, flags):
     source = sample(tmp_path / "source", 20 * MIB)
     (old := small_disk.seen_from_here / "old").write_bytes(b"precious")
@@ -88,6 +90,7 @@ def test_a_full_disk_under_globus_url_copy(guc, site, small_disk, tmp_path):
 
 @pytest.mark.needs_root("mount a small file system")
 @pytest.mark.parametrize("flags", [[], ["--clear", "--no-verify"]], ids=str)
+@BOTH_PROTOCOLS
 def test_a_full_disk_at_the_client(braid, ours, small_disk, tmp_path, flags):
     """The size is known in the first case, so it fails early; a device has none."""
     (old := small_disk.seen_from_here / "old").write_bytes(b"precious")
@@ -98,6 +101,7 @@ def test_a_full_disk_at_the_client(braid, ours, small_disk, tmp_path, flags):
     assert_untouched(old)
 
 
+@BOTH_PROTOCOLS
 def test_a_read_error(braid, ours, old):
     """Reading unmapped memory gives EIO."""
     with open("/proc/self/mem", "rb") as unreadable:
@@ -106,6 +110,7 @@ def test_a_read_error(braid, ours, old):
     assert_untouched(old)
 
 
+@BOTH_PROTOCOLS
 def test_a_file_that_understates_its_size_is_not_cut_short(braid, ours, old):
     assert "more than its size says" in braid.fails(INTEGRITY, "cp", "/proc/version", ours.url(old))
     braid("cp", ours.url("/proc/version"), old, status=INTEGRITY)
@@ -132,6 +137,7 @@ def test_an_interrupted_copy_cleans_up(braid, either, old, signal_number):
         job.send_signal(signal_number)
         assert job.wait() == -signal_number
         assert job.stderr.read().count(b"\n") == 1
+    wait_until(lambda: not hidden_files(old.parent))
     assert_untouched(old)
 
 
@@ -149,6 +155,7 @@ def test_a_private_file_is_never_exposed(braid, either, old):
 
 @pytest.mark.parametrize("victim", ["client", "server"])
 @pytest.mark.parametrize("direction", ["up", "down"])
+@pytest.mark.parametrize("protocol", ["gridftp"])
 def test_killing_an_end_leaves_old_or_new(braid, site, old, tmp_path, direction, victim):
     source = sample(tmp_path / "source", 48 * MIB)
     new, generator = source.read_bytes(), random.Random(5)
@@ -159,7 +166,9 @@ def test_killing_an_end_leaves_old_or_new(braid, site, old, tmp_path, direction,
                 braid("cp", *ends)
                 break
             old.write_bytes(b"precious")
-            with braid.start("cp", "--retry=0", "-p", attempt % 3, *ends, stderr=subprocess.DEVNULL) as job:
+            with braid.start(
+                "cp", "--retry=0", "-p", attempt % 3, *ends, stderr=subprocess.DEVNULL
+            ) as job:
                 time.sleep(generator.uniform(0.02, 0.15))
                 (job if victim == "client" else server).kill()
             assert old.read_bytes() in ((new,) if job.returncode == 0 else (b"precious", new))
@@ -168,6 +177,7 @@ def test_killing_an_end_leaves_old_or_new(braid, site, old, tmp_path, direction,
 
 
 @pytest.mark.parametrize("direction", ["up", "down"])
+@BOTH_PROTOCOLS
 def test_a_source_that_keeps_changing_is_reported(braid, ours, old, tmp_path, direction):
     (root := tmp_path / "tree").mkdir()
     sample(root / "steady", 1000)
@@ -204,7 +214,9 @@ def test_a_lost_server_stops_a_tree_and_says_so(braid, tmp_path):
 
     listing = [f"Type=file;Size=1; f{n}".encode() for n in range(5)]
     with Mock(Dies, listings={"/d": listing}) as mock:
-        lines = braid("cp", "-r", "--retry=0", mock.url("/d"), tmp_path, status=NETWORK).errors.splitlines()
+        lines = braid(
+            "cp", "-r", "--retry=0", mock.url("/d"), tmp_path, status=NETWORK
+        ).errors.splitlines()
     assert len(lines) == 2, lines
     assert "/d: not all of it was copied" in lines[-1]
 
@@ -405,6 +417,7 @@ def test_a_server_that_cannot_call_back(braid, old, reply):
 
 
 @pytest.mark.needs_root("trace a process that is not dumpable")
+@BOTH_PROTOCOLS
 def test_data_is_flushed_in_groups_before_it_is_named(braid, site, tmp_path):
     (root := tmp_path / "tree").mkdir()
     for number in range(600):

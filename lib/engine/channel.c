@@ -96,7 +96,8 @@ int braid_channel_recall(struct braid_channel *channel, struct braid_ranges *kep
 	uint8_t *buffer = malloc(BRAID_CHUNK);
 	int rc = buffer ? 0 : braid_no_memory(err);
 
-	for (size_t done = 0; rc == 0 && kept->count > 0 && done < RECALL_STEP; done += BRAID_CHUNK) {
+	for (size_t done = 0; rc == 0 && kept->count > 0 && done < RECALL_STEP;
+	     done += BRAID_CHUNK) {
 		struct braid_range piece = braid_ranges_take(kept, BRAID_CHUNK);
 
 		rc = braid_channel_read(channel, piece.start, buffer, piece.end - piece.start, err);
@@ -143,12 +144,12 @@ static int claim(struct braid_channel *channel, struct braid_range *range, bool 
 	return bookkeeping_error(err, rc);
 }
 
-typedef int fresh_fn(struct braid_channel *channel, uint64_t offset, const uint8_t *data, size_t len,
-		     struct braid_error *err);
+typedef int fresh_fn(struct braid_channel *channel, uint64_t offset, const uint8_t *data,
+		     size_t len, struct braid_error *err);
 
 /* Claims each stretch of the bytes that nobody has, and acts on it. */
-static int each_fresh(struct braid_channel *channel, uint64_t offset, const uint8_t *data, size_t len,
-		      fresh_fn *act, struct braid_error *err)
+static int each_fresh(struct braid_channel *channel, uint64_t offset, const uint8_t *data,
+		      size_t len, fresh_fn *act, struct braid_error *err)
 {
 	int rc = 0;
 

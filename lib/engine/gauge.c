@@ -55,7 +55,8 @@ struct braid_load braid_load_now(void)
 	struct braid_load load = { .cpu_us = braid_clock_us(CLOCK_PROCESS_CPUTIME_ID) };
 
 	pthread_mutex_lock(&storage.lock);
-	load.storage_us = storage.total_us + (storage.inside ? braid_now_us() - storage.since_us : 0);
+	load.storage_us =
+		storage.total_us + (storage.inside ? braid_now_us() - storage.since_us : 0);
 	pthread_mutex_unlock(&storage.lock);
 	return load;
 }

@@ -39,8 +39,8 @@ void braid_mux_expect_bulk(struct braid_link *link);
 void braid_mux_abort(struct braid_link *link, const struct braid_error *err);
 
 struct braid_mux_state {
-	unsigned streams, joined; /* open now; ever opened besides the first */
-	uint32_t rtt_us;	  /* the least seen, or 0 */
+	unsigned streams, joined;   /* open now; ever opened besides the first */
+	uint32_t rtt_us;	    /* the least seen, or 0 */
 	struct braid_error refusal; /* why the last join failed, if one did */
 };
 
@@ -61,6 +61,7 @@ int braid_pipe_receive(struct braid_link *link, enum braid_pipe_id id, struct br
 int braid_mux_open(struct braid_link *link, struct braid_channel *channel, bool sending,
 		   struct braid_error *err);
 /* The channel's error or the link's, or 0. */
-int braid_mux_check(struct braid_link *link, struct braid_channel *channel, struct braid_error *err);
+int braid_mux_check(struct braid_link *link, struct braid_channel *channel,
+		    struct braid_error *err);
 /* The channel is the caller's again, and its blocks that still come are dropped. */
 void braid_mux_close(struct braid_link *link, struct braid_channel *channel);

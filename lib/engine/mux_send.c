@@ -39,15 +39,16 @@ static int send_signals(struct braid_stream *stream, uint64_t now_ms, struct bra
 		credits = duplex->secure ? ~0U : 0;
 		duplex->signalled_ms = now_ms;
 	}
-	framing->encode(&(struct braid_frame){ .kind = BRAID_FRAME_CONFIRM,
-					       .offset = duplex->received },
-			at);
+	framing->encode(
+		&(struct braid_frame){ .kind = BRAID_FRAME_CONFIRM, .offset = duplex->received },
+		at);
 	for (unsigned id = 0; id < BRAID_PIPES; id++)
 		if (credits & 1U << id)
-			framing->encode(&(struct braid_frame){ .kind = BRAID_FRAME_CREDIT,
-							       .channel = id,
-							       .offset = braid_pipe_head(&mux->in[id]) },
-					at += framing->header_len);
+			framing->encode(
+				&(struct braid_frame){ .kind = BRAID_FRAME_CREDIT,
+						       .channel = id,
+						       .offset = braid_pipe_head(&mux->in[id]) },
+				at += framing->header_len);
 	duplex->reported = duplex->received;
 	duplex->unreported_bytes = 0;
 	int rc = braid_transport_write(&stream->transport, frames,
@@ -71,7 +72,8 @@ static bool relieve_others(struct braid_stream *stream, uint64_t now_ms)
 		for (uint64_t i = slow->sent; i > slow->confirmed; i--) {
 			struct braid_sent *block = braid_sent_at(slow, i - 1);
 
-			if (block->len == 0 || !braid_mux_carries(stream, braid_rank_of(block->channel)))
+			if (block->len == 0 ||
+			    !braid_mux_carries(stream, braid_rank_of(block->channel)))
 				continue;
 			outstanding = true;
 			if (block->sent_ms + patience_ms > now_ms ||
@@ -105,8 +107,8 @@ static struct braid_channel *take(struct braid_stream *stream, struct braid_stri
 {
 	struct braid_duplex *duplex = &stream->duplex;
 	bool of_file = stripe == &stream->link->mux->stripes[BRAID_RANK_FILES];
-	struct braid_channel *file = of_file ? BRAID_OWNER(stripe->turn, struct braid_channel, flow)
-					     : NULL;
+	struct braid_channel *file =
+		of_file ? BRAID_OWNER(stripe->turn, struct braid_channel, flow) : NULL;
 	uint32_t number = file ? file->number : ((struct braid_pipe *)stripe->turn)->id;
 	bool direct = file && !file->copies && braid_transport_is_clear(&stream->transport);
 	struct braid_block block;
@@ -145,7 +147,8 @@ static int continue_file(struct braid_stream *stream, struct braid_error *err)
 	struct braid_link *link = stream->link;
 
 	pthread_mutex_lock(&link->lock);
-	struct braid_channel *file = braid_mux_find(link->mux, stream->turn.out.frame.channel, true);
+	struct braid_channel *file =
+		braid_mux_find(link->mux, stream->turn.out.frame.channel, true);
 
 	if (file)
 		file->busy++;
@@ -160,7 +163,8 @@ static int send_block(struct braid_stream *stream, struct braid_channel *file,
 	struct braid_frame frame = stream->turn.out.frame;
 
 	if (!file)
-		braid_pipe_fetch(&link->mux->out[frame.channel], &frame, stream->task.worker->chunk);
+		braid_pipe_fetch(&link->mux->out[frame.channel], &frame,
+				 stream->task.worker->chunk);
 	link->mux->moved += frame.len;
 	braid_stream_begin_frame(stream, frame);
 	if (file)

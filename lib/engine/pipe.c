@@ -118,7 +118,8 @@ static int append(struct braid_link *link, struct braid_pipe *pipe,
 	while (rc == 0 && !pipe->dead && braid_reorder_room(&pipe->ring, tail) < size)
 		pthread_cond_wait(&pipe->changed, &pipe->lock);
 	if (rc == 0)
-		rc = pipe->dead ? -EPIPE : braid_reorder_put(&pipe->ring, tail, &header, sizeof(header));
+		rc = pipe->dead ? -EPIPE
+				: braid_reorder_put(&pipe->ring, tail, &header, sizeof(header));
 	if (rc == 0)
 		rc = braid_reorder_put(&pipe->ring, tail + sizeof(header), message->bytes,
 				       message->len);

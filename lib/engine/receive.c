@@ -168,5 +168,5 @@ int braid_stream_receive(struct braid_stream *stream, struct braid_channel *chan
 			 struct braid_error *err)
 {
 	return stream->turn.in.frame.len > 0 ? read_payload(stream, channel, err)
-					  : read_header(stream, err);
+					     : read_header(stream, err);
 }

@@ -40,8 +40,8 @@ int braid_stream_write(struct braid_stream *stream, size_t len, bool more, struc
 	return rc < 0 ? braid_stream_lost(stream, rc, err) : BRAID_WANT_AGAIN;
 }
 
-static int count_sent(struct braid_stream *stream, struct braid_channel *channel, const uint8_t *data,
-		      size_t len, struct braid_error *err)
+static int count_sent(struct braid_stream *stream, struct braid_channel *channel,
+		      const uint8_t *data, size_t len, struct braid_error *err)
 {
 	struct braid_frame *frame = &stream->turn.out.frame;
 	int rc = braid_channel_count_sent(channel, channel->base + frame->offset, data, len, err);
@@ -72,7 +72,7 @@ static int send_copy(struct braid_stream *stream, struct braid_channel *channel,
 }
 
 int braid_stream_send_payload(struct braid_stream *stream, struct braid_channel *channel,
-			struct braid_error *err)
+			      struct braid_error *err)
 {
 	if (channel->copies || !braid_transport_is_clear(&stream->transport))
 		return send_copy(stream, channel, err);
@@ -81,7 +81,8 @@ int braid_stream_send_payload(struct braid_stream *stream, struct braid_channel 
 	off_t offset = (off_t)(channel->base + stream->turn.out.frame.offset);
 
 	braid_storage_enter();
-	ssize_t sent = sendfile(stream->transport.fd, channel->fd, &offset, stream->turn.out.frame.len);
+	ssize_t sent =
+		sendfile(stream->transport.fd, channel->fd, &offset, stream->turn.out.frame.len);
 
 	braid_storage_leave();
 	if (sent < 0 && errno == EAGAIN)
@@ -109,9 +110,10 @@ static void begin_end(struct braid_stream *stream)
 	struct braid_tally *tally = &stream->link->tally;
 
 	stream->turn.joined = true;
-	braid_stream_begin_frame(stream, (struct braid_frame){ .ends_stream = true,
-						  .has_count = ++tally->joined == tally->expected,
-						  .stream_count = tally->expected });
+	braid_stream_begin_frame(
+		stream, (struct braid_frame){ .ends_stream = true,
+					      .has_count = ++tally->joined == tally->expected,
+					      .stream_count = tally->expected });
 }
 
 static int take_block(struct braid_stream *stream, struct braid_channel *channel,
@@ -120,7 +122,8 @@ static int take_block(struct braid_stream *stream, struct braid_channel *channel
 	struct braid_link *link = stream->link;
 	uint8_t *chunk = stream->task.worker->chunk;
 	uint64_t paced = braid_pace_allowance(link->config.pace);
-	uint64_t most = MIN(MIN(stream->turn.allowance, paced), channel->fill ? BRAID_CHUNK : BRAID_BLOCK_MAX);
+	uint64_t most = MIN(MIN(stream->turn.allowance, paced),
+			    channel->fill ? BRAID_CHUNK : BRAID_BLOCK_MAX);
 	struct braid_block block = { 0 };
 	int want = BRAID_WANT_AGAIN;
 
@@ -138,11 +141,13 @@ static int take_block(struct braid_stream *stream, struct braid_channel *channel
 	if (stream->turn.joined || want != BRAID_WANT_AGAIN)
 		return want;
 	if (block.len == 0)
-		return paced ? braid_stream_ask_policy(stream, link->config.policy) : BRAID_WANT_TICK;
+		return paced ? braid_stream_ask_policy(stream, link->config.policy)
+			     : BRAID_WANT_TICK;
 	braid_pace_spend(link->config.pace, block.len);
 	stream->turn.allowance -= block.len;
-	braid_stream_begin_frame(stream, (struct braid_frame){ .offset = block.offset - channel->base,
-						  .len = block.len });
+	braid_stream_begin_frame(
+		stream,
+		(struct braid_frame){ .offset = block.offset - channel->base, .len = block.len });
 	if (!channel->fill)
 		return braid_stream_send_payload(stream, channel, err);
 	braid_link_notify(link); /* the ring has room again */

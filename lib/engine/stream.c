@@ -18,11 +18,13 @@ int braid_stream_lost(const struct braid_stream *stream, int rc, struct braid_er
 	const char *refusal = braid_transport_refusal(&stream->transport);
 
 	if (refusal)
-		return braid_fail(err, strncmp(refusal, "530", 3) == 0 ? BRAID_FAULT_CREDENTIALS
-								       : BRAID_FAULT_NETWORK,
+		return braid_fail(err,
+				  strncmp(refusal, "530", 3) == 0 ? BRAID_FAULT_CREDENTIALS
+								  : BRAID_FAULT_NETWORK,
 				  EACCES, "the server says: %s", refusal);
 	if (stream->link->mux)
-		return braid_fail(err, BRAID_FAULT_NETWORK, ECONNRESET, "the connection was lost: %s",
+		return braid_fail(err, BRAID_FAULT_NETWORK, ECONNRESET,
+				  "the connection was lost: %s",
 				  rc == -EBADMSG ? "a record was damaged" : strerror(-rc));
 	if (rc == -EBADMSG)
 		return braid_fail(err, BRAID_FAULT_INTEGRITY, EBADMSG,
@@ -103,9 +105,9 @@ static int accept_streams(struct braid_stream *listener, struct braid_error *err
 	uint8_t *chunk = listener->task.worker->chunk;
 	struct braid_blob early = { chunk, 0 };
 	union braid_address peer = { 0 };
-	int fd = link->config.handed_over
-			 ? braid_net_take_over(listener->transport.fd, chunk, BRAID_CHUNK, &early.len)
-			 : braid_net_accept(listener->transport.fd, &peer);
+	int fd = link->config.handed_over ? braid_net_take_over(listener->transport.fd, chunk,
+								BRAID_CHUNK, &early.len)
+					  : braid_net_accept(listener->transport.fd, &peer);
 
 	if (fd == -EMFILE || fd == -ENFILE || fd == -ENOMEM || fd == -ENOBUFS)
 		return braid_net_error(err, fd, "accept a data connection");
@@ -178,7 +180,9 @@ static int shake_hands(struct braid_stream *stream, struct braid_error *err)
 		return braid_transport_is_blocked(&stream->transport) ? BRAID_WANT_WRITE
 								      : BRAID_WANT_READ;
 	if (rc < 0)
-		return braid_transport_refusal(&stream->transport) ? braid_stream_lost(stream, rc, err) : rc;
+		return braid_transport_refusal(&stream->transport)
+			       ? braid_stream_lost(stream, rc, err)
+			       : rc;
 	pthread_mutex_lock(&link->lock);
 	bool surplus = bare && link->connected;
 

@@ -10,7 +10,7 @@ enum { BRAID_UNCONFIRMED_MAX = 512 };
 struct braid_link {
 	struct braid_engine *engine;
 	struct braid_link_config config;
-	int event_fd; /* wakes the owner */
+	int event_fd;	       /* wakes the owner */
 	struct braid_mux *mux; /* NULL under GridFTP's framings */
 
 	/* The owner's: */

@@ -56,7 +56,8 @@ int braid_transport_preface(struct braid_transport *transport, const char *text)
 
 const char *braid_transport_refusal(const struct braid_transport *transport)
 {
-	return transport->greeting && transport->greeting->refused ? transport->greeting->line : NULL;
+	return transport->greeting && transport->greeting->refused ? transport->greeting->line
+								   : NULL;
 }
 
 /* Reads a byte at a time, so as to take nothing of what follows. Returns as a read does. */
@@ -201,7 +202,8 @@ static void take_over(struct braid_transport *transport)
 
 	if (transport->protection == BRAID_PROTECT_PRIVATE) {
 		transport->sealer = braid_records_new(&transport->tls, true, BRAID_RECORDS_PER_KEY);
-		transport->opener = braid_records_new(&transport->tls, false, BRAID_RECORDS_PER_KEY);
+		transport->opener =
+			braid_records_new(&transport->tls, false, BRAID_RECORDS_PER_KEY);
 	}
 	if (transport->protection == BRAID_PROTECT_IDENTITY ||
 	    (transport->sealer && transport->opener)) {

@@ -22,9 +22,9 @@ struct braid_transport {
 	/* The bytes are clear unless one of these two is in use: */
 	struct braid_tls tls;
 	struct braid_records *sealer, *opener; /* both or neither */
-	bool finished; /* the TLS handshake proper */
-	bool at_end; /* of the socket's input */
-	bool closed;   /* by a close_notify */
+	bool finished;			       /* the TLS handshake proper */
+	bool at_end;			       /* of the socket's input */
+	bool closed;			       /* by a close_notify */
 
 	struct braid_bytes out; /* accepted and not yet written */
 	struct braid_bytes in;	/* read from the socket, and not yet opened */

@@ -16,8 +16,8 @@ struct braid_gss {
 		BRAID_GSS_DELEGATION,
 		BRAID_GSS_ESTABLISHED,
 	} state;
-	bool delegate;		     /* initiator: give the acceptor a limited proxy */
-	struct braid_cred delegated; /* acceptor: that proxy; its chain is NULL if there is none */
+	bool delegate;		      /* initiator: give the acceptor a limited proxy */
+	struct braid_cred delegated;  /* acceptor: that proxy; its chain is NULL if there is none */
 	char account[LOGIN_NAME_MAX]; /* braid/1: the one asked for; empty for the mapped one */
 };
 

@@ -18,7 +18,8 @@ enum {
 struct braid_records;
 
 /* Takes over from a connection whose handshake has just finished, with no more records since than
- * its traffic counts. NULL unless it uses TLS_AES_128_GCM_SHA256 and this machine has the instructions. */
+ * its traffic counts. NULL unless it uses TLS_AES_128_GCM_SHA256 and this machine has the
+ * instructions. */
 struct braid_records *braid_records_new(const struct braid_tls *tls, bool sending,
 					uint64_t records_per_key);
 void braid_records_free(struct braid_records *records); /* takes NULL */

@@ -72,9 +72,10 @@ static void keep_secret(const SSL *ssl, const char *line)
 static int choose_protocol(SSL *ssl, const uint8_t **chosen, uint8_t *len, const uint8_t *offered,
 			   unsigned offered_len, void *unused)
 {
-	bool common = SSL_version(ssl) == TLS1_3_VERSION &&
-		      SSL_select_next_proto((uint8_t **)chosen, len, protocols, sizeof(protocols) - 1,
-					    offered, offered_len) == OPENSSL_NPN_NEGOTIATED;
+	bool common =
+		SSL_version(ssl) == TLS1_3_VERSION &&
+		SSL_select_next_proto((uint8_t **)chosen, len, protocols, sizeof(protocols) - 1,
+				      offered, offered_len) == OPENSSL_NPN_NEGOTIATED;
 
 	return common ? SSL_TLSEXT_ERR_OK : SSL_TLSEXT_ERR_NOACK;
 }
@@ -162,7 +163,8 @@ int braid_tls_init(struct braid_tls *tls, const struct braid_security *security,
 		   struct braid_error *err)
 {
 	*tls = (struct braid_tls){ .ssl = SSL_new(security->context), .security = *security };
-	if (!tls->ssl || !(security->key ? use_key(tls->ssl, initiator) : use_cred(tls->ssl, security->cred))) {
+	if (!tls->ssl ||
+	    !(security->key ? use_key(tls->ssl, initiator) : use_cred(tls->ssl, security->cred))) {
 		braid_tls_dispose(tls);
 		return braid_fail(err, BRAID_FAULT_CREDENTIALS, EKEYREJECTED,
 				  "cannot use our certificate: %s", braid_openssl_reason());

@@ -18,7 +18,8 @@ struct braid_security {
 	struct braid_trust *trust;
 	const char *subject; /* the identity that the peer must have, or NULL */
 	const char *host;    /* the host that the peer must be, or NULL */
-	/* If not NULL, BRAID_TLS_SECRET bytes that both ends prove to know, in place of all that. */
+	/* If not NULL, BRAID_TLS_SECRET bytes that both ends prove to know, in place of all that.
+	 */
 	const uint8_t *key;
 };
 

@@ -60,7 +60,7 @@ bool braid_file_same(const struct stat *a, const struct stat *b)
 
 uint64_t braid_file_stamp(const struct stat *st)
 {
-	const int64_t facts[] = { (int64_t)st->st_ino, st->st_size,	    st->st_mtim.tv_sec,
+	const int64_t facts[] = { (int64_t)st->st_ino, st->st_size,	   st->st_mtim.tv_sec,
 				  st->st_mtim.tv_nsec, st->st_ctim.tv_sec, st->st_ctim.tv_nsec };
 	uint64_t stamp = crc64_ecma_refl(0, (const uint8_t *)facts, sizeof(facts));
 
@@ -148,7 +148,8 @@ static int find_extents(int fd, uint64_t size, uint64_t least_hole, struct braid
 		off_t hole = lseek(fd, data, SEEK_HOLE);
 		uint64_t end = hole > data ? MIN((uint64_t)hole, size) : size;
 
-		rc = braid_ranges_add(set, (uint64_t)data - at < least_hole ? at : (uint64_t)data, end);
+		rc = braid_ranges_add(set, (uint64_t)data - at < least_hole ? at : (uint64_t)data,
+				      end);
 		if (set->count > EXTENTS_MAX + 1)
 			return -E2BIG;
 		at = end;
@@ -176,9 +177,11 @@ int braid_file_missing(int fd, const struct stat *st, const struct braid_ranges 
 		rc = find_extents(fd, size, size / EXTENTS_MAX + 1, &data);
 	}
 	for (size_t i = 0; i < data.count && rc == 0; i++)
-		rc = braid_ranges_add_missing(missing, held, data.items[i].start, data.items[i].end);
+		rc = braid_ranges_add_missing(missing, held, data.items[i].start,
+					      data.items[i].end);
 	for (size_t i = 0; kept && i < data.count && rc == 0; i++)
-		rc = braid_ranges_add_missing(kept, missing, data.items[i].start, data.items[i].end);
+		rc = braid_ranges_add_missing(kept, missing, data.items[i].start,
+					      data.items[i].end);
 	braid_ranges_dispose(&data);
 	return rc;
 }

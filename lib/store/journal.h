@@ -3,7 +3,7 @@
 #include "sched/ranges.h"
 
 struct braid_journal {
-	uint64_t size; /* that the sender announced for the whole file, or 0 */
+	uint64_t size;	/* that the sender announced for the whole file, or 0 */
 	uint64_t stamp; /* of the source, or 0 if the sender did not tell */
 	struct braid_ranges held;
 };

@@ -133,8 +133,8 @@ static int opened(struct braid_partial *partial, struct braid_dir *dir, int fd,
 	return 0;
 }
 
-int braid_partial_create_unjournalled(struct braid_partial *partial, struct braid_dir *dir, const char *name,
-			 struct braid_error *err)
+int braid_partial_create_unjournalled(struct braid_partial *partial, struct braid_dir *dir,
+				      const char *name, struct braid_error *err)
 {
 	const int flags = O_RDWR | O_CREAT | O_EXCL;
 	struct stat st = { 0 };

@@ -30,8 +30,8 @@ bool braid_partial_is_name(const char *name);
 int braid_partial_create(struct braid_partial *partial, struct braid_dir *dir, const char *name,
 			 struct braid_error *err);
 /* The same, a look-up cheaper, for one that is written in one go. */
-int braid_partial_create_unjournalled(struct braid_partial *partial, struct braid_dir *dir, const char *name,
-			 struct braid_error *err);
+int braid_partial_create_unjournalled(struct braid_partial *partial, struct braid_dir *dir,
+				      const char *name, struct braid_error *err);
 /* Takes up the partial file of name and reads its journal. -ENOENT if there is none. One that is
  * stale or not ours is started afresh, with an empty journal. */
 int braid_partial_resume(struct braid_partial *partial, struct braid_dir *dir, const char *name,

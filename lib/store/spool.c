@@ -38,7 +38,8 @@ static int make_room(struct braid_spool *spool, size_t len)
 		int rc = spool->size >= SPOOL_MAX ? -EFBIG : spool->fd ? 0 : create(spool);
 
 		if (rc == 0)
-			rc = braid_file_write(spool->fd, spool->tail, held, (int64_t)spool->written);
+			rc = braid_file_write(spool->fd, spool->tail, held,
+					      (int64_t)spool->written);
 		if (rc < 0)
 			return rc;
 		spool->written = spool->size;

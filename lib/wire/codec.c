@@ -115,7 +115,8 @@ void braid_code_text(struct braid_codec *codec, const char **text, size_t size)
 	braid_code_blob(codec, &blob, size);
 	if (!codec->reading)
 		return;
-	codec->failed |= blob.len == 0 || strnlen((const char *)blob.bytes, blob.len) != blob.len - 1;
+	codec->failed |=
+		blob.len == 0 || strnlen((const char *)blob.bytes, blob.len) != blob.len - 1;
 	*text = codec->failed ? "" : (const char *)blob.bytes;
 }
 
@@ -125,7 +126,8 @@ void braid_code_ranges(struct braid_codec *codec, struct braid_ranges *set)
 	uint64_t end = 0;
 
 	for (size_t i = 0; i < count && !codec->failed; i++) {
-		struct braid_range range = codec->reading ? (struct braid_range){ 0 } : set->items[i];
+		struct braid_range range =
+			codec->reading ? (struct braid_range){ 0 } : set->items[i];
 		uint64_t start = end + braid_code_number(codec, range.start - end, INT64_MAX - end);
 
 		end = start + braid_code_number(codec, range.end - start, INT64_MAX - start);

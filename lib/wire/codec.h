@@ -1,7 +1,8 @@
 /* The fields of braid/1 messages. One function describes a message for both directions: each call
  * writes the value that it is given, or reads one in its place. No I/O.
  *
- * A number is LEB128. Bytes are their count and then themselves; text is bytes that end in a NUL. */
+ * A number is LEB128. Bytes are their count and then themselves; text is bytes that end in a NUL.
+ */
 #pragma once
 #include <stdbool.h>
 #include <stddef.h>
@@ -29,7 +30,9 @@ struct braid_blob {
 /* Reads bytes that are someone else's, and so is not disposed of. */
 static inline struct braid_codec braid_codec_over(struct braid_blob blob)
 {
-	return (struct braid_codec){ .bytes = (uint8_t *)blob.bytes, .len = blob.len, .reading = true };
+	return (struct braid_codec){ .bytes = (uint8_t *)blob.bytes,
+				     .len = blob.len,
+				     .reading = true };
 }
 
 void braid_codec_dispose(struct braid_codec *codec);

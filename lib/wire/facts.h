@@ -33,7 +33,7 @@ struct braid_entry {
 	uint64_t stamp;		  /* see braid_file_stamp */
 	time_t changed;		  /* its ctime */
 	struct braid_blob xattrs; /* see store/xattrs.h */
-	int access; /* R_OK, W_OK and X_OK for the reader of the listing */
+	int access;		  /* R_OK, W_OK and X_OK for the reader of the listing */
 };
 
 static inline bool braid_entry_is_link(const struct braid_entry *entry)

@@ -56,7 +56,8 @@ enum { FIELDS_LEN = 16, LENGTH_MASK = 0xffffff };
 
 static void encode_braid(const struct braid_frame *frame, uint8_t *header)
 {
-	uint64_t fields[] = { htobe64((uint64_t)frame->kind << 56 | frame->len << 32 | frame->channel),
+	uint64_t fields[] = { htobe64((uint64_t)frame->kind << 56 | frame->len << 32 |
+				      frame->channel),
 			      htobe64(frame->offset) };
 
 	memcpy(header, fields, FIELDS_LEN);

@@ -20,9 +20,10 @@ static const struct scheme {
 
 static int refuse(struct braid_error *err, const char *cause)
 {
-	return braid_advise(err, braid_fail(err, BRAID_FAULT_USAGE, EINVAL, "%s", cause),
-			    "write gsiftp://HOST[:PORT]/PATH, ftp://HOST[:PORT]/PATH, HOST:PATH, or a local "
-			    "path (with ./ in front if its first name has a colon)");
+	return braid_advise(
+		err, braid_fail(err, BRAID_FAULT_USAGE, EINVAL, "%s", cause),
+		"write gsiftp://HOST[:PORT]/PATH, ftp://HOST[:PORT]/PATH, HOST:PATH, or a local "
+		"path (with ./ in front if its first name has a colon)");
 }
 
 static int parse_host(struct braid_url *url, char *host, struct braid_error *err)

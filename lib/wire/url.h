@@ -20,7 +20,8 @@ struct braid_url {
 	const char *host;	     /* an IPv6 address has no brackets here */
 	uint16_t port;
 	const char *path;   /* decoded; "/~/a" has become "~/a" */
-	const char *origin; /* "gsiftp://host:port" or "host:" as typed, without any password; "" if local */
+	const char *origin; /* "gsiftp://host:port" or "host:" as typed, without any password; "" if
+			       local */
 	char *storage;
 };
 

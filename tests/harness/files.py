@@ -40,8 +40,8 @@ def roomy_directory(size):
     return tempfile.TemporaryDirectory(prefix="braid-", dir="/dev/shm" if in_memory else None)
 
 
-def snapshot(root):
-    """Everything that a copy keeps, for each name below root."""
+def snapshot(root, exact=False):
+    """What any copy keeps of each name below root; with exact, also times to the nanosecond."""
     found = {}
     for directory, subdirectories, files in os.walk(root):
         for path in (Path(directory, name) for name in subdirectories + files):
@@ -51,7 +51,7 @@ def snapshot(root):
             else:
                 content = path.read_bytes() if path.is_file() else None
                 facts = (stat.filemode(status.st_mode), int(status.st_mtime), content)
-            found[str(path.relative_to(root))] = facts
+            found[str(path.relative_to(root))] = (*facts, status.st_mtime_ns) if exact else facts
     return found
 
 

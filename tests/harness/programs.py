@@ -57,19 +57,23 @@ def run(*command, env, status=0, timeout=120, **options):
 class Client:
     """One program, with one user's environment."""
 
-    def __init__(self, command, env):
+    def __init__(self, command, env, flags=()):
         self.command = command
         self.env = env
+        self.flags = flags  # put after the first argument
+
+    def line(self, arguments):
+        return [*self.command, *arguments[:1], *self.flags, *arguments[1:]]
 
     def __call__(self, *arguments, **options):
-        return run(*self.command, *arguments, env=self.env, **options)
+        return run(*self.line(arguments), env=self.env, **options)
 
     def using(self, *prefix, **variables):
         """The same client behind a wrapper command, or with other variables."""
-        return Client([*prefix, *self.command], self.env | environment(**variables))
+        return Client([*prefix, *self.command], self.env | environment(**variables), self.flags)
 
     def start(self, *arguments, **options):
-        return subprocess.Popen(words(*self.command, *arguments), env=self.env, **options)
+        return subprocess.Popen(words(*self.line(arguments)), env=self.env, **options)
 
     def fails(self, status, *arguments, **options):
         """Returns the error, which must be one line."""

@@ -68,10 +68,12 @@ class Daemon:
 
 
 class Server(Daemon):
-    def __init__(self, command, env, address):
-        super().__init__([*command, "-p", "0", "-control-interface", address], env)
+    """Given a port, it may not be listening yet when this returns."""
+
+    def __init__(self, command, env, address, port):
+        super().__init__([*command, "-p", port, "-control-interface", address], env)
         self.address = address
-        self.port = int(self.await_log(r"listening at \S+:(\d+)")[1])
+        self.port = port or int(self.await_log(r"listening at \S+:(\d+)")[1])
 
     def url(self, path, scheme="gsiftp", host=None):
         host = host or ("[::1]" if self.address == "::1" else "localhost")
@@ -82,10 +84,10 @@ class Server(Daemon):
 AS_OURSELVES = ["-allow-root", "-anonymous-user", "root"] if IS_ROOT else []
 
 
-def braid_server(env, *flags, address="127.0.0.1", prefix=()):
-    return Server([*prefix, SERVER, *AS_OURSELVES, *flags], env, address)
+def braid_server(env, *flags, address="127.0.0.1", prefix=(), port=0):
+    return Server([*prefix, SERVER, *AS_OURSELVES, *flags], env, address, port)
 
 
-def globus_server(env, *flags, address="127.0.0.1", prefix=()):
+def globus_server(env, *flags, address="127.0.0.1", prefix=(), port=0):
     command = [tool("globus-gridftp-server"), "-c", "/dev/null", "-allow-disabled-login"]
-    return Server([*prefix, *command, *AS_OURSELVES, *flags], env, address)
+    return Server([*prefix, *command, *AS_OURSELVES, *flags], env, address, port)

@@ -25,7 +25,9 @@ static bool connect_pair(struct pair *pair, bool sending, size_t tickets)
 
 	CHECK(braid_tls_context_new(&pair->context, &err) == 0);
 	CHECK(braid_cred_find(&pair->cred, &err) == 0 && braid_trust_init(&pair->trust, &err) == 0);
-	const struct braid_security security = { .context = pair->context, .cred = &pair->cred, .trust = &pair->trust };
+	const struct braid_security security = { .context = pair->context,
+						 .cred = &pair->cred,
+						 .trust = &pair->trust };
 
 	CHECK(braid_tls_init(&pair->client, &security, true, &err) == 0);
 	CHECK(braid_tls_init(&pair->server, &security, false, &err) == 0);

@@ -41,7 +41,8 @@ static size_t ranges_in(const char *bytes, size_t len)
 	braid_journal_read(AT_FDCWD, "journal", &journal);
 	size_t count = journal.held.count;
 
-	CHECK(count == 0 || (journal.size == 10 && journal.stamp == 7 && braid_ranges_has(&journal.held, 6, 8)));
+	CHECK(count == 0 ||
+	      (journal.size == 10 && journal.stamp == 7 && braid_ranges_has(&journal.held, 6, 8)));
 	braid_ranges_dispose(&journal.held);
 	return count;
 }

@@ -108,7 +108,9 @@ void test_parsers_on_noise(void)
 		if (braid_ftp_parse_ranges(noise, &set) == 0)
 			CHECK(braid_ranges_end(&set) <= INT64_MAX);
 		if (braid_url_parse(&url, noise, &err) == 0 && url.host)
-			CHECK(*url.host && url.port > 0 && strchr("/~", *url.path));
+			CHECK(*url.host && *url.host != '-' && *url.path &&
+			      (url.scheme == BRAID_SCHEME_SSH ||
+			       (url.port > 0 && strchr("/~", *url.path))));
 		if (braid_facts_parse(noise, &entry))
 			CHECK(*entry.name);
 		braid_url_dispose(&url);

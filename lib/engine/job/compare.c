@@ -33,7 +33,8 @@ void compare_item(struct item *item, const struct braid_entry *old, const struct
 	if (!S_ISREG(item->mode) || !S_ISREG(old->mode) || braid_entry_is_link(old) ||
 	    item->size != old->size || item->size == BRAID_SIZE_UNKNOWN)
 		return;
-	bool same_second = item->has_mtime && old->has_mtime && item->mtime.tv_sec == old->mtime.tv_sec;
+	bool same_second =
+		item->has_mtime && old->has_mtime && item->mtime.tv_sec == old->mtime.tv_sec;
 	bool same_time = same_second && (coarse || item->mtime.tv_nsec == old->mtime.tv_nsec);
 	/* Some file systems drop the fraction, and then only the content can tell. */
 	bool maybe = same_time || (same_second && old->mtime.tv_nsec == 0);
@@ -43,7 +44,8 @@ void compare_item(struct item *item, const struct braid_entry *old, const struct
 	if (!maybe && !order->checksum)
 		return;
 	item->in_doubt = order->checksum || !same_time || !trusted;
-	item->change = !maybe || attributes_differ(item, old, target) ? CHANGE_ATTRIBUTES : CHANGE_NONE;
+	item->change =
+		!maybe || attributes_differ(item, old, target) ? CHANGE_ATTRIBUTES : CHANGE_NONE;
 }
 
 uint64_t name_hash(const char *name)
@@ -58,7 +60,7 @@ int name_hash_order(const void *a, const void *b)
 	return (first > second) - (first < second);
 }
 
-int name_set_add(struct name_set *set, const char *name)
+int name_set_add(struct name_set *set, uint64_t hash)
 {
 	if (set->count == NAME_SET_MAX)
 		return -E2BIG;
@@ -71,19 +73,33 @@ int name_set_add(struct name_set *set, const char *name)
 		set->hashes = hashes;
 		set->capacity = capacity;
 	}
-	set->hashes[set->count++] = name_hash(name);
+	set->hashes[set->count++] = hash;
 	set->sorted = false;
 	return 0;
+}
+
+size_t name_set_rank(struct name_set *set, uint64_t hash)
+{
+	size_t low = 0, high = set->count;
+
+	if (!set->sorted && set->count > 0)
+		qsort(set->hashes, set->count, sizeof(hash), name_hash_order);
+	set->sorted = true;
+	while (low < high) {
+		size_t middle = low + (high - low) / 2;
+
+		if (set->hashes[middle] < hash)
+			low = middle + 1;
+		else
+			high = middle;
+	}
+	return low;
 }
 
 bool name_set_has(struct name_set *set, const char *name)
 {
 	uint64_t hash = name_hash(name);
+	size_t rank = name_set_rank(set, hash);
 
-	if (set->count == 0)
-		return false;
-	if (!set->sorted)
-		qsort(set->hashes, set->count, sizeof(hash), name_hash_order);
-	set->sorted = true;
-	return bsearch(&hash, set->hashes, set->count, sizeof(hash), name_hash_order);
+	return rank < set->count && set->hashes[rank] == hash;
 }

@@ -42,6 +42,7 @@ struct outcome {
 	enum change change;
 	uint64_t bytes;
 	const struct braid_error *err; /* NULL unless it failed */
+	bool cut_off; /* it failed only because the job stopped, which is told once */
 };
 
 struct context {

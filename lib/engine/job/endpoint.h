@@ -8,8 +8,8 @@
 struct sink {
 	/* If not NULL, it takes them in order. */
 	int (*put)(struct sink *self, const void *data, size_t len, struct braid_error *err);
-	/* Otherwise they go to any offset of fd. The source sends only what held lacks, and adds to it
-	 * what it has stored, before each tick and before it fails. */
+	/* Otherwise they go to any offset of fd. The source sends only what held lacks, and adds to
+	 * it what it has stored, before each tick and before it fails. */
 	int fd;
 	struct braid_ranges held;
 	bool is_paced; /* it is a link, which keeps the pace, and whose far end counts */

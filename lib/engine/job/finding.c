@@ -59,10 +59,12 @@ void finding_code(struct braid_codec *codec, struct finding *finding, size_t roo
 	const struct braid_entry *entry = &finding->entry;
 	bool top = !*finding->path, regular = S_ISREG(entry->mode);
 
-	codec->failed |= (top ? finding->step == STEP_NAME
-			      : finding->step == STEP_ROOT || !braid_path_is_beneath(finding->path)) ||
-			 (finding->step == STEP_ENTER && !S_ISDIR(entry->mode)) ||
-			 (S_ISLNK(entry->mode) && (top || !entry->link)) ||
-			 (regular ? entry->size > INT64_MAX && entry->size != BRAID_SIZE_UNKNOWN : finding->enclosure) ||
-			 (finding->enclosure == ENCLOSE_CONTENT && finding->content.len != entry->size);
+	codec->failed |=
+		(top ? finding->step == STEP_NAME
+		     : finding->step == STEP_ROOT || !braid_path_is_beneath(finding->path)) ||
+		(finding->step == STEP_ENTER && !S_ISDIR(entry->mode)) ||
+		(S_ISLNK(entry->mode) && (top || !entry->link)) ||
+		(regular ? entry->size > INT64_MAX && entry->size != BRAID_SIZE_UNKNOWN
+			 : finding->enclosure) ||
+		(finding->enclosure == ENCLOSE_CONTENT && finding->content.len != entry->size);
 }

@@ -37,9 +37,10 @@ static struct item *as_alias(struct lane *lane, struct item *item)
 	struct braid_error ignored;
 	struct item *alias = NULL;
 
-	if (original && item_new(&alias, item_source(item), item_target(item),
-				 &(struct braid_entry){ .link = original->path, .xattrs = item_xattrs(item) },
-				 &ignored) == 0) {
+	if (original &&
+	    item_new(&alias, item_source(item), item_target(item),
+		     &(struct braid_entry){ .link = original->path, .xattrs = item_xattrs(item) },
+		     &ignored) == 0) {
 		struct item sizes = *alias;
 
 		*alias = *item;
@@ -48,7 +49,8 @@ static struct item *as_alias(struct lane *lane, struct item *item)
 		alias->link_trusted = original->trusted;
 		alias->is_alias = true;
 		alias->in_doubt = false;
-		if (!original->changes && are_one_file(lane->target, item_original(alias), item_target(alias)))
+		if (!original->changes &&
+		    are_one_file(lane->target, item_original(alias), item_target(alias)))
 			alias->change = CHANGE_NONE;
 		else if (alias->change != CHANGE_NEW)
 			alias->change = CHANGE_CONTENT;
@@ -110,7 +112,8 @@ static void finish_directories(struct intake *intake)
 	uint64_t position = intake->entered.size;
 	struct braid_error err;
 
-	for (struct item *item; (item = unspool(&intake->job, &intake->entered, &position, false));) {
+	for (struct item *item;
+	     (item = unspool(&intake->job, &intake->entered, &position, false));) {
 		if (lane->target->ops->adjust(lane->target, item, &err) < 0)
 			lane_report(lane, item, err);
 		item_free(item);

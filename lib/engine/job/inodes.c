@@ -20,7 +20,8 @@ static uint64_t *bucket_of(const struct inodes *inodes, const struct item *item)
 {
 	const uint64_t golden = UINT64_C(0x9e3779b97f4a7c15);
 
-	return &inodes->newest[(item->inode + item->device * golden) * golden >> (64 - BUCKET_BITS)];
+	return &inodes->newest[(item->inode + item->device * golden) * golden >>
+			       (64 - BUCKET_BITS)];
 }
 
 struct original *inodes_find(struct inodes *inodes, const struct item *item)

@@ -26,7 +26,8 @@ static void report_finding(struct lane *lane, const struct finding *finding, str
 		       err);
 }
 
-static void report_at_source(struct lane *lane, const struct finding *finding, struct braid_error err)
+static void report_at_source(struct lane *lane, const struct finding *finding,
+			     struct braid_error err)
 {
 	err.side = BRAID_SIDE_SOURCE;
 	report_finding(lane, finding, err);
@@ -95,7 +96,9 @@ static void tell_removed(void *arg, const struct item *item, const struct braid_
 
 static struct removal removal_for(struct intake *intake)
 {
-	return (struct removal){ .endpoint = lane_of(intake)->target, .tell = tell_removed, .arg = intake };
+	return (struct removal){ .endpoint = lane_of(intake)->target,
+				 .tell = tell_removed,
+				 .arg = intake };
 }
 
 /* With --delete, what is of the wrong kind makes way. Returns whether that was tried. */
@@ -132,14 +135,17 @@ static int judge(struct intake *intake, struct item *item, struct braid_error *e
 	if (item->in_place || !find_old(intake, item, &old))
 		return 0;
 	if (braid_entry_is_link(&old) || S_ISREG(old.mode) || !(old.mode & S_IFMT)) {
-		compare_item(item, &old, lane->target, lane->source->is_ftp || lane->target->is_ftp);
+		compare_item(item, &old, lane->target,
+			     lane->source->is_ftp || lane->target->is_ftp);
 		return 0;
 	}
 	if (!S_ISDIR(old.mode))
-		return braid_fail(err, BRAID_FAULT_FILES, EEXIST, "a device or a pipe has that name");
+		return braid_fail(err, BRAID_FAULT_FILES, EEXIST,
+				  "a device or a pipe has that name");
 	if (make_way(intake, item, &old))
 		return 0;
-	return braid_advise(err, braid_fail(err, BRAID_FAULT_FILES, EISDIR, "a directory has that name"),
+	return braid_advise(err,
+			    braid_fail(err, BRAID_FAULT_FILES, EISDIR, "a directory has that name"),
 			    "remove it, or use 'braid sync --delete'");
 }
 
@@ -168,7 +174,8 @@ static void consider(struct intake *intake, struct item *item)
 
 	if (rc == 0 && (link ? !settled : is_further_name(intake, item))) {
 		rc = item_spool(&intake->links, item, &err);
-	} else if (rc == 0 && (link || !source->ops->foresee || !source->ops->foresee(source, item))) {
+	} else if (rc == 0 &&
+		   (link || !source->ops->foresee || !source->ops->foresee(source, item))) {
 		if (!settled) {
 			lane_offer(lane, item);
 			return;
@@ -183,13 +190,20 @@ static void consider(struct intake *intake, struct item *item)
 static int take_root(struct intake *intake, const struct finding *finding)
 {
 	struct lane *lane = lane_of(intake);
-	const struct root *root = &intake->job.context->order.roots[finding->root];
+	const struct order *order = &intake->job.context->order;
+	const struct root *root = &order->roots[finding->root];
 	bool directory = S_ISDIR(finding->entry.mode);
 	struct placing placing = { 0 };
 	struct braid_error err;
 
 	if (intake->targets[finding->root])
 		return SKIP;
+	if (directory && !order->recursive && !order->selects) {
+		braid_error_set(&err, BRAID_FAULT_FILES, EISDIR, "it is a directory");
+		err.remedy = "give -r to copy it";
+		report_at_source(lane, finding, err);
+		return SKIP;
+	}
 	int rc = plan_place(&intake->plan, lane->target, root, directory, &placing, &err);
 
 	if (rc == 0 && directory && !(intake->targets[finding->root] = strdup(placing.path)))
@@ -197,8 +211,9 @@ static int take_root(struct intake *intake, const struct finding *finding)
 	if (rc < 0)
 		report_finding(lane, finding, err);
 	intake->borrowed = placing.borrowed;
-	struct item *item =
-		rc < 0 || directory ? NULL : item_for(lane, &intake->accounts, finding, placing.path);
+	struct item *item = rc < 0 || directory
+				    ? NULL
+				    : item_for(lane, &intake->accounts, finding, placing.path);
 
 	if (!item)
 		return rc == 0 && directory ? 0 : SKIP;
@@ -210,9 +225,10 @@ static int take_root(struct intake *intake, const struct finding *finding)
 		item->uid = (uid_t)-1;
 		item->gid = (gid_t)-1;
 	}
-	if (intake->job.context->order.began && (item->in_place || !S_ISREG(item->mode))) {
-		braid_error_set(&err, BRAID_FAULT_NETWORK, EPROTO,
-				"the connection was lost, and a pipe or a device cannot be resumed");
+	if (order->began && (item->in_place || !S_ISREG(item->mode))) {
+		braid_error_set(
+			&err, BRAID_FAULT_NETWORK, EPROTO,
+			"the connection was lost, and a pipe or a device cannot be resumed");
 		lane_report(lane, item, err);
 		item_free(item);
 		return SKIP;
@@ -241,7 +257,8 @@ static int open_directory(struct intake *intake, const struct item *item, struct
 		return 0;
 	if (make_way(intake, item, &old))
 		return dry ? 1 : target->ops->begin_dir(target, item, err);
-	return braid_fail(err, BRAID_FAULT_FILES, EEXIST, "a file or a link has the directory's name");
+	return braid_fail(err, BRAID_FAULT_FILES, EEXIST,
+			  "a file or a link has the directory's name");
 }
 
 static int enter(struct intake *intake, struct item *item, bool whole)
@@ -289,7 +306,8 @@ static int doom_if_extra(void *arg, const struct braid_entry *entry,
 	if (!entry)
 		lane_report(lane_of(intake), directory, *problem);
 	/* A hidden name may be one that this very job is uploading to. */
-	if (!entry || braid_name_is_hidden(entry->name) || name_set_has(&intake->names, entry->name))
+	if (!entry || braid_name_is_hidden(entry->name) ||
+	    name_set_has(&intake->names, entry->name))
 		return 0;
 	int rc = place_join(&place, path, item_target(directory), entry->name, err);
 
@@ -308,7 +326,8 @@ static void leave(struct intake *intake, bool listed)
 	struct braid_error err;
 
 	if (listed && prunes(intake) &&
-	    target->ops->list(target, item_target(intake->directory), doom_if_extra, intake, &err) < 0)
+	    target->ops->list(target, item_target(intake->directory), doom_if_extra, intake, &err) <
+		    0)
 		lane_report(lane_of(intake), intake->directory, err);
 	item_free(intake->directory);
 	intake->directory = NULL;
@@ -337,9 +356,10 @@ static void take_name(struct intake *intake, struct item *item)
 	braid_error_set(&err, BRAID_FAULT_FILES, ENOTSUP,
 			item->mode & S_IFMT ? "not a regular file, a directory or a link"
 					    : "the server cannot tell what it is");
-	err.remedy = item->mode & S_IFMT
-			     ? "leave it out with --exclude, or name it by itself to copy what it gives"
-			     : "check the permissions of its directory";
+	err.remedy =
+		item->mode & S_IFMT
+			? "leave it out with --exclude, or name it by itself to copy what it gives"
+			: "check the permissions of its directory";
 	endpoint_blame(lane->source, -1, &err);
 	lane_report(lane, item, err);
 	item_free(item);
@@ -356,7 +376,7 @@ static int take_below(struct intake *intake, const struct finding *finding)
 	    order_excludes(&intake->job.context->order, finding->root, finding->path, directory))
 		return SKIP;
 	if (prunes(intake) &&
-	    braid_file_error(&err, name_set_add(&intake->names, basename(finding->path)),
+	    braid_file_error(&err, name_set_add(&intake->names, name_hash(basename(finding->path))),
 			     "keep all the directory's names in mind, for --delete") < 0) {
 		endpoint_blame(lane->source, -1, &err);
 		lane_report(lane, intake->directory, err);
@@ -380,7 +400,8 @@ int intake_take(void *arg, struct finding *finding)
 	if (job_is_over(&intake->job) || intake->plan.kind == PLAN_UNUSABLE)
 		return -ECANCELED;
 	/* An FTP server gives up on a listing that is not read. */
-	if ((finding->step == STEP_ENTER || !lane->source->is_ftp) && queue_is_long(&intake->job.queue)) {
+	if ((finding->step == STEP_ENTER || !lane->source->is_ftp) &&
+	    queue_is_long(&intake->job.queue)) {
 		lane_commit(lane);
 		queue_pause(&intake->job.queue);
 	}
@@ -391,8 +412,9 @@ int intake_take(void *arg, struct finding *finding)
 		report_at_source(lane, finding, *finding->problem);
 	if (finding->step == STEP_ROOT)
 		return take_root(intake, finding);
-	return finding->step == STEP_ENTER || finding->step == STEP_NAME ? take_below(intake, finding)
-									 : 0;
+	return finding->step == STEP_ENTER || finding->step == STEP_NAME
+		       ? take_below(intake, finding)
+		       : 0;
 }
 
 void intake_take_again(struct intake *intake, struct lane *lane, struct braid_accounts *accounts,

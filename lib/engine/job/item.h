@@ -46,7 +46,7 @@ struct item {
 	bool in_place;	 /* the target is a device, a pipe or standard output */
 	bool is_alias;	 /* it becomes a hard link to the copy at item_original */
 	bool retried;	 /* its connection has been lost time and again */
-	unsigned gains; /* checkpoints of its partial file */
+	unsigned gains;	 /* checkpoints of its partial file */
 	unsigned rounds; /* that a link has waited for what it leads to */
 
 	enum enclosure enclosure;
@@ -79,7 +79,8 @@ static inline struct place item_source(const struct item *item)
 
 static inline struct place item_target(const struct item *item)
 {
-	return (struct place){ .path = item->text + item->target_at, .trusted = item->target_trusted };
+	return (struct place){ .path = item->text + item->target_at,
+			       .trusted = item->target_trusted };
 }
 
 static inline const char *item_link(const struct item *item)

@@ -119,8 +119,8 @@ static bool is_behind(const struct job *job, struct backlog backlog)
 	/* The first lane is not free while braid/1 findings come, and a lane is only a thread. */
 	if (job->lanes[0].source->ops->foresee)
 		return backlog.files > backlog.idle;
-	return backlog.files > lanes &&
-	       (backlog.files >= lanes * FILES_PER_LOGIN || backlog.bytes >= lanes * BYTES_PER_LOGIN);
+	return backlog.files > lanes && (backlog.files >= lanes * FILES_PER_LOGIN ||
+					 backlog.bytes >= lanes * BYTES_PER_LOGIN);
 }
 
 static void add_lane(struct job *job)
@@ -164,7 +164,8 @@ static bool shares_out(struct lane *lane, const struct item *item)
 
 	if (++lane->small_count > SHARE_AFTER &&
 	    (lane->small_count % RUN_MAX == 0 || directory != lane->run_directory))
-		lane->shares_run = queue_length(&lane->job->queue) < RUN_MAX * quick_helpers(lane->job);
+		lane->shares_run =
+			queue_length(&lane->job->queue) < RUN_MAX * quick_helpers(lane->job);
 	lane->run_directory = directory;
 	return lane->shares_run;
 }
@@ -214,9 +215,10 @@ void job_init(struct job *job, struct endpoint *source, struct endpoint *target)
 			     .lock = PTHREAD_MUTEX_INITIALIZER,
 			     .staged_max = (unsigned)MIN(STAGED_MAX, files.rlim_cur / 4) };
 	job->lanes_started = 1;
-	job->lanes_allowed = job->context->order.to_stdout
-				     ? 1
-				     : (unsigned)MIN(MIN(source->lanes, target->lanes), files.rlim_cur / 32);
+	job->lanes_allowed =
+		job->context->order.to_stdout
+			? 1
+			: (unsigned)MIN(MIN(source->lanes, target->lanes), files.rlim_cur / 32);
 	queue_init(&job->queue);
 	inodes_init(&job->inodes);
 	lane_init(&job->lanes[0], job, source, target);

@@ -12,8 +12,8 @@ enum {
 	GROUP_FILES = 2048,
 	GROUP_MS = 500, /* so that a kill loses little */
 	ATTEMPTS = 3,
-	PAUSE_MS = 200,		 /* after a lost connection; it doubles */
-	BUSY_MS = 3000,		 /* for another writer of the file, such as a killed one, to let go */
+	PAUSE_MS = 200, /* after a lost connection; it doubles */
+	BUSY_MS = 3000, /* for another writer of the file, such as a killed one, to let go */
 	BUSY_AFTER_LOSS_MS = 90000, /* and for our own last login to notice that it is cut off */
 };
 
@@ -24,10 +24,12 @@ void lane_report_at(struct lane *lane, struct outcome outcome, struct braid_erro
 	endpoint_blame(lane->target, -1, &err);
 	job->source_failed |= err.side == BRAID_SIDE_SOURCE;
 	outcome.err = &err;
-	if (lane->source->unreachable || lane->target->unreachable || error_is_loss(&err))
+	outcome.cut_off =
+		lane->source->unreachable || lane->target->unreachable || error_is_loss(&err);
+	if (outcome.cut_off)
 		job_stop(job, &err);
-	else if (!job_is_over(job) || err.code != ECANCELED)
-		job->context->tell(job->context, &outcome);
+	outcome.cut_off |= job_is_over(job) && err.code == ECANCELED;
+	job->context->tell(job->context, &outcome);
 }
 
 void lane_report(struct lane *lane, const struct item *item, struct braid_error err)
@@ -68,9 +70,10 @@ void lane_commit(struct lane *lane)
 	struct braid_error err;
 
 	if (lane->target->ops->commit(lane->target, &lane->group, settle, lane, &err) < 0)
-		lane_report_at(lane,
-			       (struct outcome){ .target = lane->job->context->order.target, .name = "." },
-			       err);
+		lane_report_at(
+			lane,
+			(struct outcome){ .target = lane->job->context->order.target, .name = "." },
+			err);
 	lane->group_count = 0;
 	lane->group_bytes = 0;
 }
@@ -81,7 +84,8 @@ void lane_commit_if_due(struct lane *lane)
 
 	if (lane->group_count > 0 &&
 	    (lane->group_count >= MIN(GROUP_FILES, job->staged_max / (job->lanes_started + 1)) ||
-	     lane->group_bytes >= GROUP_BYTES || braid_now_ms() - lane->group_started_ms >= GROUP_MS))
+	     lane->group_bytes >= GROUP_BYTES ||
+	     braid_now_ms() - lane->group_started_ms >= GROUP_MS))
 		lane_commit(lane);
 }
 
@@ -146,8 +150,9 @@ static bool may_retry(struct lane *lane, struct item *item, const struct braid_e
 			usleep(PAUSE_MS * 500 << attempts->failed);
 		return !item->retried;
 	}
-	return err->fault == BRAID_FAULT_INTEGRITY && (err->code == ESTALE || err->code == EBADMSG) &&
-	       repeatable && ++attempts->failed < ATTEMPTS && refresh(lane, item);
+	return err->fault == BRAID_FAULT_INTEGRITY &&
+	       (err->code == ESTALE || err->code == EBADMSG) && repeatable &&
+	       ++attempts->failed < ATTEMPTS && refresh(lane, item);
 }
 
 static int stage(struct lane *lane, struct item *item, struct braid_error *err)
@@ -169,7 +174,8 @@ int lane_copy(struct lane *lane, struct item *item, struct braid_error *err)
 	struct context *context = lane->job->context;
 
 	/* Small files must not wait under their hidden names for a large one. */
-	if (lane->group_count > 0 && S_ISREG(item->mode) && !item->is_alias && item->size >= GROUP_BYTES)
+	if (lane->group_count > 0 && S_ISREG(item->mode) && !item->is_alias &&
+	    item->size >= GROUP_BYTES)
 		lane_commit(lane);
 	if (item->in_doubt && !has_same_content(lane, item)) {
 		item->change = CHANGE_CONTENT;

@@ -44,7 +44,8 @@ int local_locate(struct local *local, struct place place, const char **name)
 	local->dir_trusted = trusted;
 	if (snprintf(local->dir_path, PATH_MAX, "%.*s", (int)len, place.path) >= PATH_MAX)
 		return -ENAMETOOLONG;
-	return local_open_dir((struct place){ .path = local->dir_path, .trusted = trusted }, &local->dir);
+	return local_open_dir((struct place){ .path = local->dir_path, .trusted = trusted },
+			      &local->dir);
 }
 
 static struct endpoint *clone_local(const struct endpoint *self)
@@ -68,7 +69,8 @@ static int add_xattrs(struct local *local, const char *path, const char *name,
 {
 	char joined[PATH_MAX + NAME_MAX + 1];
 
-	if (!local->endpoint.context->order.xattrs || (!S_ISREG(entry->mode) && !S_ISDIR(entry->mode)))
+	if (!local->endpoint.context->order.xattrs ||
+	    (!S_ISREG(entry->mode) && !S_ISDIR(entry->mode)))
 		return 0;
 	snprintf(joined, sizeof(joined), "%s%s%s", path, name ? "/" : "", name ? name : "");
 	int rc = braid_xattrs_read(joined, &local->xattrs, &entry->xattrs);
@@ -125,7 +127,8 @@ static int scan_next(struct local *local, struct braid_scan *scan, const char *d
 	int more = braid_scan_next(scan), rc = more > 0 ? scan->error : 0;
 
 	if (more > 0 && rc == 0)
-		rc = braid_describe(&local->describer, entry, dirfd(scan->stream), scan->name, &scan->st);
+		rc = braid_describe(&local->describer, entry, dirfd(scan->stream), scan->name,
+				    &scan->st);
 	if (more > 0 && rc == 0)
 		rc = add_xattrs(local, directory, scan->name, entry);
 	braid_storage_leave();
@@ -201,8 +204,8 @@ static int sum_local(struct endpoint *self, struct place place, enum braid_algor
 
 	file.fd = local_locate(local, place, &name);
 	if (file.fd == 0)
-		file.fd = braid_file_open(local->dir->fd, name, place_is_named(place) ? 0 : O_NOFOLLOW,
-					  &file.st);
+		file.fd = braid_file_open(local->dir->fd, name,
+					  place_is_named(place) ? 0 : O_NOFOLLOW, &file.st);
 	if (file.fd < 0)
 		return braid_file_error(err, file.fd, "open the file");
 	braid_storage_enter();
@@ -234,9 +237,12 @@ struct endpoint *local_new(struct context *context, enum braid_side side, bool s
 
 	if (!local)
 		return NULL;
-	local->endpoint = (struct endpoint){
-		.ops = &ops, .context = context, .side = side, .check = BRAID_CRC64, .lanes = side == BRAID_SIDE_SOURCE ? SOURCE_LANES : LANES
-	};
+	local->endpoint =
+		(struct endpoint){ .ops = &ops,
+				   .context = context,
+				   .side = side,
+				   .check = BRAID_CRC64,
+				   .lanes = side == BRAID_SIDE_SOURCE ? SOURCE_LANES : LANES };
 	local->standard = standard;
 	local->describer.brief = side != BRAID_SIDE_UNKNOWN && !context->order.owners;
 	return &local->endpoint;

@@ -32,11 +32,21 @@ static int take_over(struct braid_dir *dir, mode_t mode)
 	return 0;
 }
 
+static int take_over_at(struct place place, mode_t mode)
+{
+	struct braid_dir *dir = NULL;
+	int rc = local_open_dir(place, &dir);
+
+	if (rc == 0)
+		rc = take_over(dir, mode);
+	braid_dir_release(dir);
+	return rc;
+}
+
 int local_begin_dir(struct endpoint *self, const struct item *item, struct braid_error *err)
 {
 	struct local *local = (struct local *)self;
 	mode_t mode = item->has_permissions ? (item->mode & ACCESSPERMS) | S_IRWXU : ACCESSPERMS;
-	struct braid_dir *dir = NULL;
 	const char *name;
 	int rc = local_locate(local, item_target(item), &name);
 
@@ -44,11 +54,13 @@ int local_begin_dir(struct endpoint *self, const struct item *item, struct braid
 		braid_flush_add_dir(&local->pending, local->dir->fd, ".");
 		return 1;
 	}
-	if (rc == 0)
-		rc = errno == EEXIST ? local_open_dir(item_target(item), &dir) : braid_errno();
-	if (rc == 0)
-		rc = take_over(dir, mode);
-	braid_dir_release(dir);
+	if (rc < 0 || errno != EEXIST)
+		return braid_file_error(err, rc < 0 ? rc : braid_errno(), "make the directory");
+	rc = take_over_at(item_target(item), mode);
+	/* One that its owner may not even search can only be changed from outside. */
+	if (rc == -EACCES && item->has_permissions &&
+	    fchmodat(local->dir->fd, name, mode, AT_SYMLINK_NOFOLLOW) == 0)
+		rc = take_over_at(item_target(item), mode);
 	return braid_file_error(err, rc == -ELOOP || rc == -ENOTDIR ? -EEXIST : rc,
 				"make the directory");
 }
@@ -130,8 +142,9 @@ int local_adjust(struct endpoint *self, const struct item *item, struct braid_er
 		mode_t mode = (endpoint_mode_for(self, item) & (mode_t)allowed) |
 			      (S_ISDIR(st.st_mode) ? st.st_mode & S_ISGID : 0);
 
-		rc = braid_file_error(err, unless_refused(self, checked(fchmod(fd, mode)), LOSS_ATTRIBUTES),
-				      "set its mode");
+		rc = braid_file_error(
+			err, unless_refused(self, checked(fchmod(fd, mode)), LOSS_ATTRIBUTES),
+			"set its mode");
 	}
 	braid_flush_add(&local->pending, fd);
 	close(fd);
@@ -147,7 +160,8 @@ static int make_symbolic(struct local *local, const struct item *item, const cha
 		return braid_errno();
 	times_of(item, times);
 	utimensat(dir_fd, hidden, times, AT_SYMLINK_NOFOLLOW);
-	if (has_owners(item) && fchownat(dir_fd, hidden, item->uid, item->gid, AT_SYMLINK_NOFOLLOW) < 0)
+	if (has_owners(item) &&
+	    fchownat(dir_fd, hidden, item->uid, item->gid, AT_SYMLINK_NOFOLLOW) < 0)
 		context_lose(local->endpoint.context, LOSS_OWNERS);
 	return 0;
 }

@@ -20,15 +20,17 @@ static int open_source(struct local *local, const struct item *item, struct stat
 
 	/* A pipe that the user named is read like standard input, once it has a writer. */
 	if (local->standard || !S_ISREG(item->mode)) {
-		int fd = local->standard ? dup(STDIN_FILENO)
-					 : open(place.path, O_RDONLY | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
+		int fd = local->standard
+				 ? dup(STDIN_FILENO)
+				 : open(place.path, O_RDONLY | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
 
 		return fd < 0 ? braid_errno() : fd;
 	}
 	int rc = local_locate(local, place, &name);
 
 	return rc < 0 ? rc
-		      : braid_file_open(local->dir->fd, name, place_is_named(place) ? 0 : O_NOFOLLOW, st);
+		      : braid_file_open(local->dir->fd, name,
+					place_is_named(place) ? 0 : O_NOFOLLOW, st);
 }
 
 int local_open(struct endpoint *self, const struct item *item, struct local_file *file,
@@ -38,7 +40,8 @@ int local_open(struct endpoint *self, const struct item *item, struct local_file
 	file->fd = open_source((struct local *)self, item, &file->st);
 	if (file->fd < 0)
 		return endpoint_blame(self, braid_file_error(err, file->fd, "open the file"), err);
-	if (file->in_order || (S_ISREG(file->st.st_mode) && braid_file_stamp(&file->st) == item->stamp))
+	if (file->in_order ||
+	    (S_ISREG(file->st.st_mode) && braid_file_stamp(&file->st) == item->stamp))
 		return 0;
 	close(file->fd);
 	return endpoint_blame(self, braid_file_changed(err), err);
@@ -88,7 +91,8 @@ struct copy {
 /* Returns how much may be read now, after waiting a little if that is nothing. */
 static size_t allowance(struct copy *copy)
 {
-	uint64_t paced = copy->to->is_paced ? UINT64_MAX : braid_pace_allowance(&copy->self->context->pace);
+	uint64_t paced =
+		copy->to->is_paced ? UINT64_MAX : braid_pace_allowance(&copy->self->context->pace);
 
 	if (paced == 0)
 		usleep(1000);
@@ -118,7 +122,8 @@ static int copy_in_order(struct copy *copy, struct braid_error *err)
 
 		braid_storage_leave();
 		if (got < 0 && errno != EAGAIN)
-			return endpoint_blame(copy->self, braid_file_error(err, braid_errno(), "read it"), err);
+			return endpoint_blame(copy->self,
+					      braid_file_error(err, braid_errno(), "read it"), err);
 		if (got == 0 && ready)
 			break;
 		if (got > 0)
@@ -133,7 +138,8 @@ static int copy_piece(struct copy *copy, struct braid_range piece, struct braid_
 {
 	size_t len = piece.end - piece.start;
 	int rc = endpoint_blame(copy->self,
-				braid_file_read(copy->from.fd, copy->buffer, len, piece.start, err), err);
+				braid_file_read(copy->from.fd, copy->buffer, len, piece.start, err),
+				err);
 
 	if (rc < 0)
 		return rc;
@@ -161,7 +167,8 @@ static int check_held(struct copy *copy, struct braid_error *err)
 		if (rc == 0)
 			rc = braid_file_read(copy->to->fd, kept, len, piece.start, err);
 		if (rc == 0 && memcmp(copy->buffer, kept, len) != 0)
-			rc = braid_fail(err, BRAID_FAULT_INTEGRITY, EBADMSG, "the partial file is damaged");
+			rc = braid_fail(err, BRAID_FAULT_INTEGRITY, EBADMSG,
+					"the partial file is damaged");
 		if (rc == 0)
 			rc = copy->to->tick(copy->to, err);
 	}
@@ -175,9 +182,10 @@ static int copy_ranges(struct copy *copy, struct braid_error *err)
 	int rc = copy->self->context->order.no_verify ? 0 : check_held(copy, err);
 
 	if (rc == 0)
-		rc = braid_file_error(
-			err, braid_file_missing(copy->from.fd, &copy->from.st, &copy->to->held, &missing, NULL),
-			"find the file's holes");
+		rc = braid_file_error(err,
+				      braid_file_missing(copy->from.fd, &copy->from.st,
+							 &copy->to->held, &missing, NULL),
+				      "find the file's holes");
 	while (rc == 0 && missing.count > 0) {
 		size_t most = allowance(copy);
 
@@ -196,7 +204,8 @@ int local_fetch(struct endpoint *self, struct item *item, struct sink *to, struc
 	if (rc < 0)
 		return rc;
 	copy.buffer = malloc(COPY_SIZE);
-	rc = !copy.buffer ? braid_no_memory(err) : (to->put ? copy_in_order : copy_ranges)(&copy, err);
+	rc = !copy.buffer ? braid_no_memory(err)
+			  : (to->put ? copy_in_order : copy_ranges)(&copy, err);
 	free(copy.buffer);
 	return local_close(self, &copy.from, rc, err);
 }

@@ -38,7 +38,8 @@ static int checkpoint(struct landing *landing, struct braid_error *err)
 	struct item *item = landing->item;
 	const struct braid_journal journal = { item->size, item->stamp, landing->sink.held };
 	uint64_t held = braid_ranges_bytes(&journal.held);
-	int rc = held > landing->journalled ? braid_partial_checkpoint(landing->partial, &journal) : 0;
+	int rc = held > landing->journalled ? braid_partial_checkpoint(landing->partial, &journal)
+					    : 0;
 
 	if (rc == 0 && held > landing->journalled) {
 		landing->journalled = held;
@@ -70,7 +71,8 @@ static int fill(struct landing *landing, struct endpoint *source, struct braid_e
 		return source->ops->fetch(source, item, &landing->sink, err);
 	if (!landing->self->context->order.no_verify &&
 	    crc64_ecma_refl(0, item->content, item->size) != item->sum)
-		return braid_fail(err, BRAID_FAULT_INTEGRITY, EBADMSG, "the CRC64 checksums differ");
+		return braid_fail(err, BRAID_FAULT_INTEGRITY, EBADMSG,
+				  "the CRC64 checksums differ");
 	item_count(landing->self->context, item, item->size);
 	return put_in_order(&landing->sink, item->content, item->size, err);
 }
@@ -78,8 +80,9 @@ static int fill(struct landing *landing, struct endpoint *source, struct braid_e
 static int write_in_place(struct local *local, struct landing *landing, struct endpoint *source,
 			  struct braid_error *err)
 {
-	int fd = local->standard ? dup(STDOUT_FILENO)
-				 : open(item_target(landing->item).path, O_WRONLY | O_NOCTTY | O_CLOEXEC);
+	int fd = local->standard
+			 ? dup(STDOUT_FILENO)
+			 : open(item_target(landing->item).path, O_WRONLY | O_NOCTTY | O_CLOEXEC);
 	struct stat st;
 
 	if (fd < 0)
@@ -108,7 +111,8 @@ static int open_partial(struct local *local, struct landing *landing, struct bra
 	if (item->content)
 		return braid_partial_create_unjournalled(partial, local->dir, name, err);
 	bool resumable = S_ISREG(item->mode) && item->stamp && item->size > SMALL_MAX;
-	int rc = resumable ? braid_partial_resume(partial, local->dir, name, &journal, err) : -ENOENT;
+	int rc = resumable ? braid_partial_resume(partial, local->dir, name, &journal, err)
+			   : -ENOENT;
 
 	landing->partial = resumable ? partial : NULL;
 	if (rc == 0 && journal.stamp == item->stamp && journal.size == item->size &&
@@ -128,7 +132,9 @@ static int fill_partial(struct landing *landing, struct staged *staged, struct e
 	struct item *item = landing->item;
 	int fd = landing->sink.fd = staged->partial.fd;
 	uint64_t lacking = item_size(item) - MIN(item_size(item), landing->journalled);
-	int rc = item->content ? 0 : braid_file_error(err, braid_file_check_space(fd, lacking), "fit the file");
+	int rc = item->content ? 0
+			       : braid_file_error(err, braid_file_check_space(fd, lacking),
+						  "fit the file");
 
 	item_expect(landing->self->context, item, lacking);
 	if (!S_ISREG(item->mode))
@@ -136,7 +142,8 @@ static int fill_partial(struct landing *landing, struct staged *staged, struct e
 	if (rc == 0)
 		rc = fill(landing, source, err);
 	/* The file may end in a hole. */
-	if (rc == 0 && !item->content && item->size != BRAID_SIZE_UNKNOWN && ftruncate(fd, (off_t)item->size) < 0)
+	if (rc == 0 && !item->content && item->size != BRAID_SIZE_UNKNOWN &&
+	    ftruncate(fd, (off_t)item->size) < 0)
 		rc = braid_file_error(err, braid_errno(), "write the file");
 	if (rc == 0)
 		rc = local_set_attributes(landing->self, item, fd, err);
@@ -211,7 +218,8 @@ static mode_t final_mode(const struct endpoint *self, const struct item *item)
 
 	if (item->has_permissions)
 		return endpoint_mode_for(self, item) & staged->allowed;
-	if (fstatat(staged->partial.dir->fd, staged->partial.name, &old, AT_SYMLINK_NOFOLLOW) == 0 &&
+	if (fstatat(staged->partial.dir->fd, staged->partial.name, &old, AT_SYMLINK_NOFOLLOW) ==
+		    0 &&
 	    S_ISREG(old.st_mode))
 		return old.st_mode & ACCESSPERMS;
 	return self->context->file_mode;
@@ -227,7 +235,8 @@ static int publish(struct local *local, struct item *item, int rc, struct braid_
 		return rc;
 	if (rc == 0)
 		rc = braid_file_error(
-			err, braid_partial_publish(&staged->partial, final_mode(&local->endpoint, item)),
+			err,
+			braid_partial_publish(&staged->partial, final_mode(&local->endpoint, item)),
 			"give the file its name");
 	if (rc == 0 && staged->partial.dir != *last_dir) {
 		braid_dir_release(*last_dir);

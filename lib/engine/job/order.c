@@ -22,10 +22,10 @@ static void *code_array(struct braid_codec *codec, void *array, size_t *count, s
 
 void order_code(struct braid_codec *codec, struct order *order)
 {
-	bool *const flags[] = { &order->recursive, &order->sync,       &order->checksum,
-				&order->deletes,   &order->dry_run,    &order->no_verify,
-				&order->owners,	   &order->xattrs,     &order->set_id,
-				&order->selects,   &order->itemises,   &order->alone,
+	bool *const flags[] = { &order->recursive,  &order->sync,     &order->checksum,
+				&order->deletes,    &order->dry_run,  &order->no_verify,
+				&order->owners,	    &order->xattrs,   &order->set_id,
+				&order->selects,    &order->itemises, &order->alone,
 				&order->from_stdin, &order->to_stdout };
 
 	for (size_t i = 0; i < BRAID_COUNT(flags); i++)
@@ -80,7 +80,8 @@ bool order_excludes(const struct order *order, unsigned root, const char *path, 
 	if (order->rule_count == 0 || (!*name && !*path))
 		return false;
 	snprintf(whole, sizeof(whole), "%s%s%s", name, *name && *path ? "/" : "", path);
-	for (const struct rule *rule = order->rules; rule < order->rules + order->rule_count; rule++)
+	for (const struct rule *rule = order->rules; rule < order->rules + order->rule_count;
+	     rule++)
 		if (matches(rule->pattern, whole, directory))
 			return !rule->includes;
 	return false;

@@ -9,7 +9,8 @@ enum { ORDER_ROOTS_MAX = 200000, ORDER_RULES_MAX = 4096 };
 /* A source that the user named. */
 struct root {
 	const char *path;
-	const char *name; /* that it keeps inside a directory; empty if it stands for its contents */
+	const char
+		*name; /* that it keeps inside a directory; empty if it stands for its contents */
 };
 
 struct rule {

@@ -48,9 +48,9 @@ static int prepare_target(struct plan *plan, struct endpoint *target, bool direc
 	if (rc < 0 || !needs_directory || plan->kind == PLAN_DIRECTORY)
 		return rc;
 	if (plan->kind != PLAN_ABSENT)
-		return braid_advise(err,
-				    braid_fail(err, BRAID_FAULT_FILES, ENOTDIR, "it is not a directory"),
-				    "name a directory as the target of a tree or of several files");
+		return braid_advise(
+			err, braid_fail(err, BRAID_FAULT_FILES, ENOTDIR, "it is not a directory"),
+			"name a directory as the target of a tree or of several files");
 	if (contents && order->alone && directory)
 		return 0;
 	plan->kind = PLAN_DIRECTORY;
@@ -87,10 +87,11 @@ int plan_place(struct plan *plan, struct endpoint *target, const struct root *ro
 		return braid_advise(err,
 				    braid_fail(err, BRAID_FAULT_FILES, EISDIR, "it is a directory"),
 				    "add a file name to the target");
-	rc = place_join(&place, placing->path, place_of(plan->resolved), inside ? root->name : "", err);
-	placing->in_place = plan->kind == PLAN_SPECIAL ||
-			    (rc == 0 && inside && !directory && order->alone &&
-			     is_special(target, placing->path));
+	rc = place_join(&place, placing->path, place_of(plan->resolved), inside ? root->name : "",
+			err);
+	placing->in_place =
+		plan->kind == PLAN_SPECIAL || (rc == 0 && inside && !directory && order->alone &&
+					       is_special(target, placing->path));
 	placing->borrowed = inside && unnamed;
 	placing->mode = plan->kind == PLAN_FILE && plan->old_mode ? plan->old_mode & ACCESSPERMS
 								  : target->context->file_mode;

@@ -4,7 +4,14 @@
 
 struct plan {
 	/* The target, examined once a source is known to exist: */
-	enum { PLAN_UNSEEN, PLAN_ABSENT, PLAN_DIRECTORY, PLAN_FILE, PLAN_SPECIAL, PLAN_UNUSABLE } kind;
+	enum {
+		PLAN_UNSEEN,
+		PLAN_ABSENT,
+		PLAN_DIRECTORY,
+		PLAN_FILE,
+		PLAN_SPECIAL,
+		PLAN_UNUSABLE
+	} kind;
 	mode_t old_mode;
 	char resolved[PATH_MAX]; /* where a file is written, past any link */
 };

@@ -29,7 +29,8 @@ int removal_add(struct removal *removal, struct place place, unsigned root,
 				    .has_permissions = entry->has_permissions };
 	struct item *item = NULL;
 
-	if (order->rule_count && order_excludes(order, root, place_below(place), S_ISDIR(bare.mode))) {
+	if (order->rule_count &&
+	    order_excludes(order, root, place_below(place), S_ISDIR(bare.mode))) {
 		keep_parent(removal, place.path);
 		return 0;
 	}

@@ -14,7 +14,7 @@ struct walk {
 	int stopped; /* what take failed with */
 
 	unsigned root;
-	char real_root[PATH_MAX];  /* as the source resolves it */
+	char real_root[PATH_MAX];   /* as the source resolves it */
 	struct braid_spool waiting; /* directories, as ENTER messages */
 	struct braid_codec message;
 	const char *directory; /* that is being listed */
@@ -141,8 +141,10 @@ static void enter_waiting(struct walk *walk)
 	int len = 0;
 
 	while (!walk->stopped && (len = braid_spool_pop(&walk->waiting, &record, &err)) > 0) {
-		struct braid_codec message = braid_codec_over((struct braid_blob){ record, (size_t)len });
-		struct finding directory = { .step = (enum step)braid_code_number(&message, 0, STEP_END) };
+		struct braid_codec message =
+			braid_codec_over((struct braid_blob){ record, (size_t)len });
+		struct finding directory = { .step = (enum step)braid_code_number(&message, 0,
+										  STEP_END) };
 
 		finding_code(&message, &directory, walk->order->root_count);
 		enter(walk, &directory);
@@ -177,8 +179,10 @@ static bool enter_parents(struct walk *walk, const char *name)
 		snprintf(parent, sizeof(parent), "%.*s", (int)len, name);
 		int rc = look(walk, parent, &directory.entry, &err);
 
-		if (rc == 0 && (!S_ISDIR(directory.entry.mode) || braid_entry_is_link(&directory.entry)))
-			rc = braid_fail(&err, BRAID_FAULT_FILES, ENOTDIR, "%s is not a directory", parent);
+		if (rc == 0 &&
+		    (!S_ISDIR(directory.entry.mode) || braid_entry_is_link(&directory.entry)))
+			rc = braid_fail(&err, BRAID_FAULT_FILES, ENOTDIR, "%s is not a directory",
+					parent);
 		if (rc < 0)
 			complain(walk, name, err);
 		if (rc < 0 || order_excludes(walk->order, walk->root, parent, true) ||
@@ -204,7 +208,8 @@ static void select_name(struct walk *walk, char *name)
 		braid_path_tidy(name);
 	}
 	if (!braid_path_is_beneath(name)) {
-		braid_error_set(&err, BRAID_FAULT_USAGE, EINVAL, "it is no name beneath the source");
+		braid_error_set(&err, BRAID_FAULT_USAGE, EINVAL,
+				"it is no name beneath the source");
 		complain(walk, name, err);
 	} else if (enter_parents(walk, name)) {
 		if (look(walk, name, &entry, &err) < 0)
@@ -222,11 +227,8 @@ static int examine_root(struct walk *walk, struct braid_entry *entry, struct bra
 	if (rc < 0)
 		return rc;
 	if (S_ISLNK(entry->mode))
-		return braid_fail(err, BRAID_FAULT_FILES, ENOENT, "it is a link that leads nowhere");
-	if (S_ISDIR(entry->mode) && !walk->order->recursive && !walk->order->selects)
-		return braid_advise(err,
-				    braid_fail(err, BRAID_FAULT_FILES, EISDIR, "it is a directory"),
-				    "give -r to copy it");
+		return braid_fail(err, BRAID_FAULT_FILES, ENOENT,
+				  "it is a link that leads nowhere");
 	size_t len = (size_t)snprintf(walk->real_root, PATH_MAX, "%s",
 				      entry->resolved ? entry->resolved
 				      : *path == '/'  ? path
@@ -277,8 +279,7 @@ static void walk_selection(struct walk *walk, names_fn *names, void *arg)
 		complain(walk, "", err);
 }
 
-int walk_run(struct endpoint *source, finding_fn *take, void *arg, names_fn *names,
-	     void *names_arg)
+int walk_run(struct endpoint *source, finding_fn *take, void *arg, names_fn *names, void *names_arg)
 {
 	struct walk walk = {
 		.source = source, .order = &source->context->order, .take = take, .arg = arg
@@ -286,7 +287,8 @@ int walk_run(struct endpoint *source, finding_fn *take, void *arg, names_fn *nam
 
 	if (walk.order->selects)
 		walk_selection(&walk, names, names_arg);
-	for (; !walk.order->selects && walk.root < walk.order->root_count && !walk.stopped; walk.root++)
+	for (; !walk.order->selects && walk.root < walk.order->root_count && !walk.stopped;
+	     walk.root++)
 		walk_root(&walk, true);
 	braid_spool_dispose(&walk.waiting);
 	braid_codec_dispose(&walk.message);

@@ -6,7 +6,15 @@
 #include "store/dir.h"
 
 struct call {
-	enum { CALL_STAT, CALL_LIST, CALL_MAKE_DIR, CALL_REMOVE, CALL_REMOVE_DIR, CALL_RENAME, CALL_SUM } kind;
+	enum {
+		CALL_STAT,
+		CALL_LIST,
+		CALL_MAKE_DIR,
+		CALL_REMOVE,
+		CALL_REMOVE_DIR,
+		CALL_RENAME,
+		CALL_SUM
+	} kind;
 	const char *named; /* by the user */
 	const char *other; /* the path beneath that, or the new name */
 	enum braid_algorithm algorithm;
@@ -37,7 +45,8 @@ static int reply_code(struct braid_codec *codec, struct reply *reply)
 	return rc;
 }
 
-static int send_reply(struct peer *peer, unsigned type, struct reply *reply, struct braid_error *err)
+static int send_reply(struct peer *peer, unsigned type, struct reply *reply,
+		      struct braid_error *err)
 {
 	struct braid_codec message = { 0 };
 
@@ -128,7 +137,8 @@ static int take_reply(struct caller *caller, bool lists, struct braid_error *err
 	reply->entry = (struct braid_entry){ 0 };
 	bool named = reply_code(&caller->message, reply) == 0;
 
-	if (caller->message.failed || (type != MESSAGE_REPLY && (type != MESSAGE_ENTRY || !lists)) ||
+	if (caller->message.failed ||
+	    (type != MESSAGE_REPLY && (type != MESSAGE_ENTRY || !lists)) ||
 	    (type == MESSAGE_ENTRY && named && !braid_name_is_plain(reply->entry.name)))
 		return peer_violation(caller->peer, err);
 	return type;
@@ -152,7 +162,8 @@ static int call(struct endpoint *self, struct call call, visit_fn *visit, void *
 
 	while (type >= 0 && (type = take_reply(caller, visit, err)) == MESSAGE_ENTRY)
 		if (visit && visited == 0)
-			visited = visit(arg, reply->err.fault ? NULL : &reply->entry, &reply->err, err);
+			visited = visit(arg, reply->err.fault ? NULL : &reply->entry, &reply->err,
+					err);
 	self->unreachable = type < 0;
 	if (type < 0 || visited < 0)
 		return type < 0 ? type : visited;
@@ -194,23 +205,23 @@ static int make_dir_there(struct endpoint *self, struct place place, struct brai
 static int remove_there(struct endpoint *self, struct place place, bool directory,
 			struct braid_error *err)
 {
-	return call_at(self, (struct call){ .kind = directory ? CALL_REMOVE_DIR : CALL_REMOVE }, place,
-		       NULL, NULL, err);
+	return call_at(self, (struct call){ .kind = directory ? CALL_REMOVE_DIR : CALL_REMOVE },
+		       place, NULL, NULL, err);
 }
 
 static int rename_there(struct endpoint *self, const char *from, const char *to,
 			struct braid_error *err)
 {
-	return call(self, (struct call){ .kind = CALL_RENAME, .named = from, .other = to }, NULL, NULL,
-		    err);
+	return call(self, (struct call){ .kind = CALL_RENAME, .named = from, .other = to }, NULL,
+		    NULL, err);
 }
 
 static int sum_there(struct endpoint *self, struct place place, enum braid_algorithm algorithm,
 		     char text[BRAID_SUM_TEXT], struct braid_error *err)
 {
 	struct caller *caller = (struct caller *)self;
-	int rc = call_at(self, (struct call){ .kind = CALL_SUM, .algorithm = algorithm }, place, NULL,
-			 NULL, err);
+	int rc = call_at(self, (struct call){ .kind = CALL_SUM, .algorithm = algorithm }, place,
+			 NULL, NULL, err);
 
 	if (rc == 0 && !braid_checksum_normalize(algorithm, caller->reply.entry.name, text))
 		return peer_violation(caller->peer, err);

@@ -65,7 +65,8 @@ static void begin(struct question *question, struct endpoint *self)
 	pthread_mutex_unlock(&receiver->lock);
 }
 
-static int ask(struct question *question, struct ask what, struct place place, struct braid_error *err)
+static int ask(struct question *question, struct ask what, struct place place,
+	       struct braid_error *err)
 {
 	struct peer *peer = question->source->receiver->peer;
 	struct braid_codec message = { 0 };
@@ -80,7 +81,8 @@ static int ask(struct question *question, struct ask what, struct place place, s
 }
 
 /* Returns 1 with the answer, 0 if there is none yet, or the sender's error. */
-static int look_for_answer(struct question *question, struct answer *answer, struct braid_error *err)
+static int look_for_answer(struct question *question, struct answer *answer,
+			   struct braid_error *err)
 {
 	struct receiver *receiver = question->source->receiver;
 
@@ -130,8 +132,8 @@ static int end(struct question *question, int rc, struct braid_error *err)
 	return rc;
 }
 
-static int inquire(struct endpoint *self, struct ask what, struct place place, struct answer *answer,
-		   struct braid_error *err)
+static int inquire(struct endpoint *self, struct ask what, struct place place,
+		   struct answer *answer, struct braid_error *err)
 {
 	struct question question;
 
@@ -161,14 +163,15 @@ static int sum_there(struct endpoint *self, struct place place, enum braid_algor
 	return rc;
 }
 
-static int compare(const struct endpoint *self, const struct answer *answer, bool whole, uint64_t sum,
-		   struct braid_error *err)
+static int compare(const struct endpoint *self, const struct answer *answer, bool whole,
+		   uint64_t sum, struct braid_error *err)
 {
 	if (!whole)
 		return braid_fail(err, BRAID_FAULT_INTEGRITY, EBADMSG,
 				  "what arrived is not as long as what was sent");
 	if (!self->context->order.no_verify && sum != answer->sum)
-		return braid_fail(err, BRAID_FAULT_INTEGRITY, EBADMSG, "the CRC64 checksums differ");
+		return braid_fail(err, BRAID_FAULT_INTEGRITY, EBADMSG,
+				  "the CRC64 checksums differ");
 	return 0;
 }
 
@@ -182,7 +185,8 @@ static int next_bytes(struct peer *peer, struct braid_codec *message, struct bra
 	if (type < 0)
 		return type == -EAGAIN ? 1 : type;
 	braid_code_blob(message, bytes, SMALL_MAX);
-	return type != MESSAGE_BYTES || message->failed ? peer_violation(peer, err) : bytes->len > 0;
+	return type != MESSAGE_BYTES || message->failed ? peer_violation(peer, err)
+							: bytes->len > 0;
 }
 
 static int fetch_flow(struct question *question, struct item *item, struct sink *to,
@@ -194,7 +198,8 @@ static int fetch_flow(struct question *question, struct item *item, struct sink 
 	struct braid_blob bytes;
 	struct answer answer = { 0 };
 	uint64_t sum = 0;
-	int rc = ask(question, (struct ask){ .kind = ASK_FLOW, .stamp = item->stamp }, item_source(item), err);
+	int rc = ask(question, (struct ask){ .kind = ASK_FLOW, .stamp = item->stamp },
+		     item_source(item), err);
 	int more = rc < 0 ? rc : 1;
 
 	/* After a failure here, what is on its way is still taken out of the pipe. */
@@ -203,7 +208,8 @@ static int fetch_flow(struct question *question, struct item *item, struct sink 
 			continue;
 		sum = crc64_ecma_refl(sum, bytes.bytes, bytes.len);
 		item_count(peer->context, item, item->moved + bytes.len);
-		if ((rc = to->put(to, bytes.bytes, bytes.len, err)) < 0 || (rc = to->tick(to, err)) < 0)
+		if ((rc = to->put(to, bytes.bytes, bytes.len, err)) < 0 ||
+		    (rc = to->tick(to, err)) < 0)
 			close_question(question);
 	}
 	braid_codec_dispose(&message);
@@ -221,7 +227,8 @@ static int follow(struct question *question, struct braid_channel *channel, stru
 {
 	struct peer *peer = question->source->receiver->peer;
 	struct braid_ranges kept = { 0 };
-	int rc = braid_file_error(err, channel->digest ? braid_ranges_merge(&kept, &to->held) : 0, "go on");
+	int rc = braid_file_error(err, channel->digest ? braid_ranges_merge(&kept, &to->held) : 0,
+				  "go on");
 
 	while (rc == 0) {
 		int answered = look_for_answer(question, answer, err);
@@ -265,7 +272,8 @@ static int fetch_blocks(struct question *question, struct item *item, struct sin
 	if (rc == 0)
 		rc = braid_file_error(err, copied, "go on");
 	if (rc == 0)
-		rc = ask(question, (struct ask){ .kind = ASK_DATA, .stamp = item->stamp, .held = to->held },
+		rc = ask(question,
+			 (struct ask){ .kind = ASK_DATA, .stamp = item->stamp, .held = to->held },
 			 item_source(item), err);
 	if (rc == 0)
 		rc = follow(question, &channel, item, to, &answer, err);
@@ -283,7 +291,8 @@ static int fetch_blocks(struct question *question, struct item *item, struct sin
 	return rc;
 }
 
-static int take_off(struct receiver *receiver, uint64_t bytes, struct sink *to, struct braid_error *err)
+static int take_off(struct receiver *receiver, uint64_t bytes, struct sink *to,
+		    struct braid_error *err)
 {
 	int rc = 0;
 
@@ -292,7 +301,8 @@ static int take_off(struct receiver *receiver, uint64_t bytes, struct sink *to, 
 	       receiver->bytes_in_flight >= BYTES_IN_FLIGHT) {
 		struct timespec deadline = braid_deadline(TICK_MS);
 
-		pthread_cond_clockwait(&receiver->landed, &receiver->lock, CLOCK_MONOTONIC, &deadline);
+		pthread_cond_clockwait(&receiver->landed, &receiver->lock, CLOCK_MONOTONIC,
+				       &deadline);
 		pthread_mutex_unlock(&receiver->lock);
 		rc = to->tick(to, err);
 		pthread_mutex_lock(&receiver->lock);
@@ -361,7 +371,8 @@ struct endpoint *receiver_source(struct receiver *receiver)
 				     .context = receiver->peer->context,
 				     .side = BRAID_SIDE_SOURCE,
 				     .check = BRAID_CRC64,
-				     .lanes = state.rtt_us ? NEAR_LANES + state.rtt_us / LANE_US : LANES_MAX / 2 },
+				     .lanes = state.rtt_us ? NEAR_LANES + state.rtt_us / LANE_US
+							   : LANES_MAX / 2 },
 				   receiver };
 	return &source->endpoint;
 }

@@ -71,14 +71,16 @@ int peer_copy(struct peer *peer, struct endpoint *local, names_fn *names, void *
 	order_code(&message, order);
 	int rc = peer_say(peer, &message, err);
 
-	/* Over a long path, streams take too long to join to wait and see whether they are needed. */
+	/* Over a long path, streams take too long to join to wait and see whether they are needed.
+	 */
 	braid_mux_describe(peer->link, &state);
 	if (state.rtt_us >= FAR_US && !order->dry_run && (order->recursive || !uploads))
 		braid_mux_expect_bulk(peer->link);
 	braid_mux_tend(peer->link);
 	if (rc == 0)
 		rc = uploads ? peer_send(peer, local, names, names_arg, err)
-			     : download(peer, local, &(struct selection){ peer, names, names_arg }, err);
+			     : download(peer, local, &(struct selection){ peer, names, names_arg },
+					err);
 	if (rc < 0 && (err->fault != BRAID_FAULT_FILES || !err->side))
 		err->side = uploads ? BRAID_SIDE_TARGET : BRAID_SIDE_SOURCE;
 	return rc;

@@ -7,7 +7,8 @@ enum { MISFITS_MAX = 32 };
 
 /* Returns the step of the next finding on a pipe, having read it. */
 static int next_finding(struct receiver *receiver, struct lane *lane, enum braid_pipe_id pipe,
-			struct braid_codec *message, struct finding *finding, struct braid_error *err)
+			struct braid_codec *message, struct finding *finding,
+			struct braid_error *err)
 {
 	struct peer *peer = receiver->peer;
 	int type;
@@ -37,10 +38,12 @@ static void *collect(void *arg)
 
 	while (rc >= 0 && rc != STEP_END) {
 		rc = next_finding(receiver, &lane, BRAID_PIPE_SMALL, &message, &finding, &err);
-		bool answers = rc == STEP_PROBLEM || (rc == STEP_NAME && S_ISREG(finding.entry.mode));
+		bool answers =
+			rc == STEP_PROBLEM || (rc == STEP_NAME && S_ISREG(finding.entry.mode));
 
 		/* Each file that was wanted comes once. */
-		if (rc >= 0 && (answers ? receiver->wanted-- == 0 : rc != STEP_END || receiver->wanted))
+		if (rc >= 0 &&
+		    (answers ? receiver->wanted-- == 0 : rc != STEP_END || receiver->wanted))
 			rc = peer_violation(receiver->peer, &err);
 		else if (answers)
 			intake_take_again(intake, &lane, &accounts, &finding);
@@ -84,7 +87,8 @@ bool receiver_foresee(struct receiver *receiver, const struct item *item)
 	advise(receiver, needed ? ENCLOSE_CONTENT : item->in_doubt ? ENCLOSE_SUM : ENCLOSE_NOTHING);
 	if (!needed || item->content || !*ask.path)
 		return false;
-	if (!receiver->collecting && pthread_create(&receiver->collector, NULL, collect, receiver) != 0)
+	if (!receiver->collecting &&
+	    pthread_create(&receiver->collector, NULL, collect, receiver) != 0)
 		return false;
 	receiver->collecting = true;
 	receiver->wanted++;
@@ -125,7 +129,8 @@ static void *take_answers(void *arg)
 	struct braid_error err;
 	int type;
 
-	while ((type = peer_hear(receiver->peer, &message, 0, &err)) == MESSAGE_ANSWER && !message.failed)
+	while ((type = peer_hear(receiver->peer, &message, 0, &err)) == MESSAGE_ANSWER &&
+	       !message.failed)
 		receiver_take_answer(receiver, &message);
 	if (type >= 0)
 		peer_violation(receiver->peer, &err);

@@ -60,7 +60,8 @@ static int put_bytes(struct sink *sink, const void *data, size_t len, struct bra
 	request->answer.sum = crc64_ecma_refl(request->answer.sum, data, len);
 	braid_codec_begin(&request->bytes, MESSAGE_BYTES);
 	braid_code_blob(&request->bytes, &(struct braid_blob){ data, len }, SMALL_MAX);
-	return braid_pipe_send(request->sender->peer->link, BRAID_PIPE_FLOW, &request->bytes, false, err);
+	return braid_pipe_send(request->sender->peer->link, BRAID_PIPE_FLOW, &request->bytes, false,
+			       err);
 }
 
 /* Returns once every block has been read. kept is what the receiver has, which is only summed. */
@@ -192,7 +193,8 @@ static void *serve(void *arg)
 	return NULL;
 }
 
-int sender_start_request(struct sender *sender, struct braid_codec *message, struct braid_error *err)
+int sender_start_request(struct sender *sender, struct braid_codec *message,
+			 struct braid_error *err)
 {
 	struct request *request = calloc(1, sizeof(*request));
 	pthread_t thread;
@@ -219,7 +221,8 @@ int sender_start_request(struct sender *sender, struct braid_codec *message, str
 	pthread_mutex_unlock(&sender->lock);
 	if (rc < 0)
 		free_request(request);
-	return allowed ? braid_file_error(err, rc, "start a thread") : peer_violation(sender->peer, err);
+	return allowed ? braid_file_error(err, rc, "start a thread")
+		       : peer_violation(sender->peer, err);
 }
 
 void sender_close_request(struct sender *sender, struct braid_codec *message)

@@ -22,7 +22,8 @@ struct courier {
 static uint64_t ticket_for(const struct sender *sender, unsigned root, const char *path)
 {
 	uint8_t text[sizeof(sender->key) + sizeof(root) + PATH_MAX], hash[BRAID_SHA256_SIZE];
-	uint8_t *end = mempcpy(mempcpy(text, sender->key, sizeof(sender->key)), &root, sizeof(root));
+	uint8_t *end =
+		mempcpy(mempcpy(text, sender->key, sizeof(sender->key)), &root, sizeof(root));
 	uint64_t ticket;
 
 	end = mempcpy(end, path, strnlen(path, PATH_MAX));
@@ -54,7 +55,8 @@ void sender_log(const struct sender *sender, const char *path, uint64_t bytes,
 
 	if (host && host->log)
 		host->log(host->arg, true,
-			  &(struct outcome){ .source = path, .type = S_IFREG, .bytes = bytes, .err = err });
+			  &(struct outcome){
+				  .source = path, .type = S_IFREG, .bytes = bytes, .err = err });
 }
 
 /* A file that cannot be read in one go is sent bare, and the receiver's request finds out why. */
@@ -81,7 +83,8 @@ static int dispatch(struct courier *courier, struct finding *finding, enum enclo
 	struct sender *sender = courier->sender;
 	struct braid_error ignored;
 
-	if (finding->step == STEP_ROOT || (finding->step == STEP_NAME && S_ISREG(finding->entry.mode))) {
+	if (finding->step == STEP_ROOT ||
+	    (finding->step == STEP_NAME && S_ISREG(finding->entry.mode))) {
 		finding->ticket = ticket_for(sender, finding->root, finding->path);
 		enclose(courier, finding, enclosure);
 	}
@@ -114,7 +117,8 @@ static void *walk(void *arg)
 	return NULL;
 }
 
-static int send_wanted(struct courier *courier, struct braid_codec *message, struct braid_error *err)
+static int send_wanted(struct courier *courier, struct braid_codec *message,
+		       struct braid_error *err)
 {
 	struct sender *sender = courier->sender;
 	struct braid_error problem;
@@ -126,9 +130,11 @@ static int send_wanted(struct courier *courier, struct braid_codec *message, str
 	braid_ranges_dispose(&ask.held);
 	if (message->failed || !*ask.path || !sender_locate(sender, &ask, &place, path))
 		return peer_violation(sender->peer, err);
-	struct finding finding = {
-		.step = STEP_NAME, .root = ask.root, .path = ask.path, .change = ask.change, .problem = &problem
-	};
+	struct finding finding = { .step = STEP_NAME,
+				   .root = ask.root,
+				   .path = ask.path,
+				   .change = ask.change,
+				   .problem = &problem };
 	int rc = courier->source->ops->look(courier->source, place, &finding.entry, &problem);
 
 	if (rc < 0 || (!S_ISREG(finding.entry.mode) && braid_file_changed(&problem) < 0))
@@ -171,7 +177,8 @@ static int listen_to_receiver(struct sender *sender, struct braid_error *err)
 		} else if (type == MESSAGE_CLOSE) {
 			sender_close_request(sender, &message);
 		} else if (type == MESSAGE_ENCLOSE) {
-			sender->enclosure = (enum enclosure)braid_code_number(&message, 0, ENCLOSE_CONTENT);
+			sender->enclosure =
+				(enum enclosure)braid_code_number(&message, 0, ENCLOSE_CONTENT);
 		} else if (type == MESSAGE_RESULT && !peer->host) {
 			news_code(&message, peer);
 			rc = braid_code_error(&message, err);
@@ -201,7 +208,8 @@ int peer_send(struct peer *peer, struct endpoint *source, names_fn *names, void 
 	pthread_t threads[BRAID_COUNT(duties)];
 	struct braid_error over;
 	size_t started = 0;
-	int rc = couriers && second && RAND_bytes(sender.key, sizeof(sender.key)) == 1 ? 0 : -ENOMEM;
+	int rc =
+		couriers && second && RAND_bytes(sender.key, sizeof(sender.key)) == 1 ? 0 : -ENOMEM;
 
 	while (rc == 0 && started < BRAID_COUNT(duties)) {
 		struct courier *courier = &couriers[started];
@@ -212,7 +220,8 @@ int peer_send(struct peer *peer, struct endpoint *source, names_fn *names, void 
 		rc = -pthread_create(&threads[started], NULL, duties[started], courier);
 		started += rc == 0;
 	}
-	rc = rc < 0 ? braid_file_error(err, rc, "start the copy") : listen_to_receiver(&sender, err);
+	rc = rc < 0 ? braid_file_error(err, rc, "start the copy")
+		    : listen_to_receiver(&sender, err);
 	braid_file_error(&over, -ECANCELED, "go on");
 	braid_mux_abort(peer->link, &over);
 	for (size_t i = 0; i < started; i++) {

@@ -25,7 +25,8 @@ void sender_log(const struct sender *sender, const char *path, uint64_t bytes,
 		const struct braid_error *err);
 
 /* request.c. Each takes a message of TALK; the first keeps its memory. */
-int sender_start_request(struct sender *sender, struct braid_codec *message, struct braid_error *err);
+int sender_start_request(struct sender *sender, struct braid_codec *message,
+			 struct braid_error *err);
 void sender_close_request(struct sender *sender, struct braid_codec *message);
 /* After the link has ended. */
 void sender_await_requests(struct sender *sender);

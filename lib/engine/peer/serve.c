@@ -22,7 +22,7 @@ static void tell_client(struct context *context, const struct outcome *outcome)
 
 	if (peer->host->log && !context->order.dry_run)
 		peer->host->log(peer->host->arg, false, outcome);
-	if (!outcome->err && !context->order.itemises)
+	if (outcome->err ? outcome->cut_off : !context->order.itemises)
 		return;
 	braid_codec_begin(&message, MESSAGE_OUTCOME);
 	outcome_code(&message, &told, &cause);
@@ -36,7 +36,8 @@ static int next_selected(void *arg, char name[PATH_MAX], struct braid_error *err
 	int type;
 
 	do
-		type = braid_pipe_receive(end->peer.link, BRAID_PIPE_TREE, &end->selection, TICK_MS, err);
+		type = braid_pipe_receive(end->peer.link, BRAID_PIPE_TREE, &end->selection, TICK_MS,
+					  err);
 	while (type == -EAGAIN);
 	if (type < 0)
 		return type;
@@ -97,7 +98,8 @@ static int take_order(struct server_end *end, struct braid_error *err)
 	return rc;
 }
 
-static int welcome(struct server_end *end, struct braid_link_config *config, struct braid_error *err)
+static int welcome(struct server_end *end, struct braid_link_config *config,
+		   struct braid_error *err)
 {
 	struct welcome welcome = { .now = time(NULL), .limits = braid_net_buffer_limits() };
 	struct peer *peer = &end->peer;
@@ -131,8 +133,8 @@ static int serve_requests(struct server_end *end, struct braid_error *err)
 
 	while (rc == 0 && type == MESSAGE_CALL) {
 		type = peer_hear(&end->peer, &end->request, end->peer.host->idle_seconds, err);
-		rc = type < 0		     ? type
-		     : type == MESSAGE_CALL  ? peer_serve_call(&end->peer, local, &end->request, err)
+		rc = type < 0		    ? type
+		     : type == MESSAGE_CALL ? peer_serve_call(&end->peer, local, &end->request, err)
 		     : type == MESSAGE_ORDER ? take_order(end, err)
 					     : peer_violation(&end->peer, err);
 	}
@@ -158,7 +160,9 @@ int peer_serve(const struct host *host, const struct braid_first_stream *first,
 	       struct braid_error *err)
 {
 	struct server_end end = {
-		.context = { .engine = braid_engine_new(), .file_mode = host->file_mode, .tell = tell_client },
+		.context = { .engine = braid_engine_new(),
+			     .file_mode = host->file_mode,
+			     .tell = tell_client },
 		.peer = { .context = &end.context, .host = host },
 	};
 	struct braid_link_config config = { .framing = &braid_framing_braid,

@@ -12,10 +12,10 @@ struct strain strain_since(struct braid_load load, uint64_t started_us, unsigned
 	struct braid_load now = braid_load_now();
 	uint64_t elapsed_us = braid_now_us() - started_us + 1;
 
-	return (struct strain){
-		(unsigned)MIN(WHOLE, (now.storage_us - load.storage_us) * WHOLE / elapsed_us),
-		(unsigned)MIN(WHOLE, (now.cpu_us - load.cpu_us) * WHOLE / elapsed_us / MAX(cores, 1))
-	};
+	return (struct strain){ (unsigned)MIN(WHOLE, (now.storage_us - load.storage_us) * WHOLE /
+							     elapsed_us),
+				(unsigned)MIN(WHOLE, (now.cpu_us - load.cpu_us) * WHOLE /
+							     elapsed_us / MAX(cores, 1)) };
 }
 
 void hello_code(struct braid_codec *codec, struct hello *hello)

@@ -72,8 +72,8 @@ int peer_say(struct peer *peer, struct braid_codec *message, struct braid_error 
 /* The same for one that is only a number, on any pipe. */
 int peer_say_number(struct peer *peer, enum braid_pipe_id pipe, unsigned type, uint64_t number,
 		    struct braid_error *err);
-/* Returns the type of the next message of TALK that needs a role. Meanwhile it looks after the link,
- * and gives or takes the server's news. seconds is a limit, unless it is 0. */
+/* Returns the type of the next message of TALK that needs a role. Meanwhile it looks after the
+ * link, and gives or takes the server's news. seconds is a limit, unless it is 0. */
 int peer_hear(struct peer *peer, struct braid_codec *message, unsigned seconds,
 	      struct braid_error *err);
 /* Reads another pipe. Before it waits, which it does for a tick at most, it sends what has been

@@ -1,0 +1,86 @@
+"""HOST:PATH, through a real sshd, with no certificates anywhere."""
+
+import os
+import subprocess
+
+import pytest
+
+from harness.files import MIB, assert_same, sample
+from harness.programs import ACCOUNT, BRAID, NETWORK, Client, environment
+from harness.servers import wait_until
+from harness.ssh import free_port, sshd
+
+
+@pytest.fixture
+def bare():
+    return Client([BRAID], environment())
+
+
+def counting(ssh, directory):
+    """A command like ssh's, and a file that gets all that it is sent."""
+    (script := directory / "counting").write_text(
+        f'tee {directory}/sent | {ssh.command} "$@" | cat\n'
+    )
+    return f"sh {script}", directory / "sent"
+
+
+@pytest.mark.parametrize(("flags", "on_ssh"), [([], False), (["--clear"], False), (["-p0"], True)])
+def test_data_takes_its_own_streams(bare, ssh, tmp_path, flags, on_ssh):
+    source = sample(tmp_path / "source", 16 * MIB)
+    shell, sent = counting(ssh, tmp_path)
+    bare("cp", "-e", shell, "--bwlimit=16M", *flags, source, ssh.url(tmp_path / "copy"))
+    assert (sent.stat().st_size > 12 * MIB) == on_ssh
+    assert_same(source, tmp_path / "copy")
+
+
+def test_paths_are_text_and_never_part_of_the_command(bare, ssh, tmp_path):
+    name = f"$(touch {tmp_path.name}); 'a' \"b\" *%41\n"
+    (script := tmp_path / "spy").write_text(f'echo "$@" >{tmp_path}/words; {ssh.command} "$@"\n')
+    bare("cp", "-e", f"sh {script}", sample(tmp_path / "source", 10), ssh.url(tmp_path / name))
+    assert (tmp_path / "words").read_text() == f"-l {ACCOUNT} 127.0.0.1 braid remote\n"
+    assert_same(tmp_path / "source", tmp_path / name)
+
+
+def test_homes_pipes_and_the_other_commands(bare, tmp_path):
+    with sshd(tmp_path) as ssh:
+
+        def braid(command, *words, **options):
+            return bare(command, "-e", ssh.command, *words, **options).stdout
+
+        data = sample(tmp_path / "source", 20 * MIB).read_bytes()
+        braid("mkdir", "-p", ssh.url("~/a/b"))
+        braid("cp", "-", ssh.url("~/a/b/f"), input=data)
+        braid("mv", ssh.url("~/a/b/f"), ssh.url("~/a"))
+        assert braid("ls", ssh.url("~/a")) == b"b\nf\n"
+        assert braid("cp", "sshftp://127.0.0.1/~/a/%66", "-") == data
+        assert braid("sum", ssh.url("~/a/f"))[:32] == braid("sum", tmp_path / "source")[:32]
+        braid("rm", "-r", ssh.url("~/a"))
+    assert not (tmp_path / "a").exists()
+
+
+def test_a_shell_that_talks_at_login(bare, ssh, tmp_path):
+    (script := tmp_path / "noisy").write_text(f'printf "Hi\\n200 jobs"; {ssh.command} "$@"\n')
+    bare("cp", "-e", f"sh {script}", sample(tmp_path / "source", 10), ssh.url(tmp_path / "copy"))
+    assert_same(tmp_path / "source", tmp_path / "copy")
+
+
+def test_what_keeps_braid_from_answering_is_named(bare, tmp_path):
+    source = sample(tmp_path / "source", 10)
+    with sshd(tmp_path, path=tmp_path) as ssh:
+        words = ["cp", "-e", ssh.command, source, ssh.url(tmp_path / "copy")]
+        assert "target: braid was not found" in bare(*words, status=NETWORK).errors
+    assert "ssh ended with status 255" in bare(*words, status=NETWORK).errors
+
+
+def test_the_port_is_in_the_range_and_closes_with_ssh(bare, ssh, tmp_path):
+    port = free_port()
+
+    def listening():
+        return subprocess.check_output(["ss", "-Hltn", f"sport = {port}"]).split()[3:4]
+
+    client = bare.using(GLOBUS_TCP_PORT_RANGE=f"{port},{port}")
+    with client.start("cp", "-e", ssh.command, "-", ssh.url(tmp_path / "f"), stdin=-1) as job:
+        assert wait_until(listening) == [f"127.0.0.1:{port}".encode()]
+        job.kill()
+    wait_until(lambda: not listening())
+    wait_until(lambda: not os.listdir(tmp_path))
