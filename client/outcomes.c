@@ -72,8 +72,7 @@ void copy_tell_losses(const struct copy *copy)
 {
 	static const char *const warnings[LOSSES] = {
 		[LOSS_ATTRIBUTES] = "some modes or times could not be set on the target",
-		[LOSS_OWNERS] = "some owners could not be kept; that needs root at the target, and "
-				"braid at both ends",
+		[LOSS_OWNERS] = "some owners could not be kept; that needs braid/1, and root",
 		[LOSS_XATTRS] = "some extended attributes could not be kept",
 		[LOSS_HARD_LINKS] = "some hard links could not be kept, and became separate files",
 		[LOSS_HOLES] = "holes cannot be kept over GridFTP, and were filled with zeros",

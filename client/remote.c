@@ -42,7 +42,7 @@ static int connect_to_ssh(void)
 {
 	static const char greeting[] = "\n220 braid/1 follows.\n";
 	static struct relay ways[2];
-	int pair[2], null = open("/dev/null", O_RDWR | O_CLOEXEC);
+	int pair[2] = { -1, -1 }, null = open("/dev/null", O_RDWR | O_CLOEXEC);
 	int rc = braid_file_write(STDOUT_FILENO, greeting, strlen(greeting), -1);
 
 	if (rc == 0 && (null < 0 || socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, pair) < 0))

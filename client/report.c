@@ -115,7 +115,7 @@ void report_error(const char *origin, const char *path, const struct braid_error
 	json_t *event = report_event("error");
 
 	origin = path ? origin : "";
-	const char *slash = braid_url_separator(origin, path);
+	const char *slash = path ? braid_url_separator(origin, path) : "";
 
 	say(err->fault,
 	    (const char *[]){ origin, slash, path ? path : "", path ? ": " : "", side,

@@ -3,7 +3,7 @@ executable(
   'unit-tests',
   files(
     '../server/privilege.c',
-    'unit/main.c',
+    'unit/main.c', 'unit/messages.c',
     'unit/privilege.c',
     'unit/records.c',
     'unit/sched.c',

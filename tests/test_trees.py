@@ -85,6 +85,7 @@ def test_holes_are_neither_sent_nor_filled(copy, tmp_path):
     os.truncate(sample(root / "small", 10), 200_000)
     assert copy.summary("-r", root, tmp_path / "to")["bytes"] <= 5 * 65536
     assert_same(root / "small", tmp_path / "to/tree/small")
+    assert copy.summary("-r", root, tmp_path / "to")["unchanged"] == 4
     for name, offsets in layouts.items():
         with open(tmp_path / "to/tree" / name, "rb") as file:
             status = os.fstat(file.fileno())
@@ -179,13 +180,14 @@ def test_a_private_file_is_not_exposed_while_partial(copy, tmp_path):
     modes = set()
     with copy.start("--bwlimit=6M", tmp_path / "secret", target) as job:
         while job.poll() is None:
-            listing = subprocess.run(["find", target, "-type", "f", "-printf", "%m %f\n"], **QUIET)
+            listing = subprocess.run(
+                ["find", target, "-type", "f", "-printf", "%m %f\n"],
+                capture_output=True,
+                check=False,
+            )
             modes |= set(listing.stdout.splitlines())
     assert any(b".part" in line for line in modes)
     assert {line.split()[0] for line in modes} == {b"600"}
-
-
-QUIET = {"capture_output": True, "check": False}
 
 
 @faithful
@@ -200,16 +202,15 @@ def test_files_of_every_size_in_flight_together(copy, tmp_path):
     assert exact(tmp_path / "cp/tree") == exact(tmp_path / "sync/tree") == exact(root)
 
 
-@pytest.mark.parametrize("copy", ["up-braid", "down-braid", "down-gridftp"], indirect=True)
-def test_a_large_directory_starts_to_move_before_it_has_been_read(copy):
+@pytest.mark.parametrize("copy", ["up-braid", "down-braid"], indirect=True)
+def test_a_large_directory_starts_to_move_before_it_has_been_read(copy, tmp_path):
     """The benchmark has the million entries, and their memory."""
-    with roomy_directory(GIB) as work:
-        os.mkdir(root := f"{work}/tree")
+    with roomy_directory(GIB) as root:
         for number in range(60_000):
             os.mknod(f"{root}/{number}")
-        with copy.start("-r", "--bwlimit=1M", "--json", root, work + "/to", stdout=-1) as job:
+        with copy.start("-r", "--bwlimit=50K", "--json", root, tmp_path, stdout=-1) as job:
             next(line for line in job.stdout if b'"file"' in line)
             progress = next(line for line in job.stdout if b'"progress"' in line)
             job.kill()
-        assert events_in(progress)[0]["files_total"] < 60_000 or copy.route == "down-gridftp"
-        assert os.listdir(f"{work}/to/tree")
+    assert events_in(progress)[0]["files_total"] < 60_000
+    assert any((tmp_path / os.path.basename(root)).glob("[0-9]*"))

@@ -150,19 +150,26 @@ void braid_mux_lose(struct braid_stream *stream, const struct braid_error *err)
 		braid_mux_abort(link, err);
 }
 
+/* Until the first byte comes through ssh, its user may be typing a password. */
+static bool is_silent(const struct braid_stream *stream, uint64_t now_ms)
+{
+	return now_ms - stream->duplex.heard_ms > SILENCE_MS &&
+	       (stream->heard || stream->transport.protection != BRAID_PROTECT_NONE);
+}
+
 int braid_mux_step(struct braid_stream *stream, struct braid_error *err)
 {
 	uint64_t now_ms = braid_now_ms();
 
 	/* This end may have been the one that stood still, so look once more. */
-	if (now_ms - stream->duplex.heard_ms > SILENCE_MS)
+	if (is_silent(stream, now_ms))
 		stream->ready |= UV_READABLE;
 	int in = stream->ready & UV_READABLE ? braid_mux_receive(stream, now_ms, err)
 					     : BRAID_WANT_READ;
 
 	if (in < 0)
 		return in;
-	if (now_ms - stream->duplex.heard_ms > SILENCE_MS)
+	if (is_silent(stream, now_ms))
 		return braid_stream_lost(stream, -ETIMEDOUT, err);
 	int out = braid_mux_send(stream, now_ms, err);
 

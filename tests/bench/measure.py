@@ -122,4 +122,8 @@ def judge(row):
         if verdict == "MISSED" and ours <= FLOOR_MARGIN * min(medians["floor"]):
             verdict = "reached, by being within 10% of the floor"
     print(f"  {summary}: {verdict}", flush=True)
+    if len(medians["braid"]) == 2:
+        print(
+            f"  The upload takes {medians['braid'][1] / medians['braid'][0]:.2f}x the download's time"
+        )
     return verdict != "MISSED"

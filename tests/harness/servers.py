@@ -70,7 +70,7 @@ class Daemon:
 class Server(Daemon):
     """Given a port, it may not be listening yet when this returns."""
 
-    def __init__(self, command, env, address, port):
+    def __init__(self, command, env, address, port=0):
         super().__init__([*command, "-p", port, "-control-interface", address], env)
         self.address = address
         self.port = port or int(self.await_log(r"listening at \S+:(\d+)")[1])

@@ -1,6 +1,7 @@
 #include <errno.h>
 #include <string.h>
 
+#include "sched/growth.h"
 #include "sched/policy.h"
 #include "sched/reorder.h"
 #include "sched/stripe.h"
@@ -128,4 +129,27 @@ void test_delivery(void)
 	CHECK(memcmp(source, sink, SIZE) == 0);
 	braid_stripe_withdraw(&stripe, &flow);
 	braid_reorder_dispose(&buffer);
+}
+
+/* The streams after a minute on a path where each carries so much, up to the link's rate. */
+static unsigned grown(uint32_t rtt_us, uint64_t stream_rate, uint64_t link_rate)
+{
+	struct braid_growth growth = { 0 };
+	uint64_t bytes = 0;
+	unsigned streams = 0;
+
+	for (uint64_t now_us = 1000000; now_us < 60000000; now_us += 100000) {
+		streams = braid_growth_step(&growth, 2, rtt_us, now_us, bytes);
+		bytes += MIN(streams * stream_rate, link_rate) / 10;
+	}
+	return streams;
+}
+
+void test_growth(void)
+{
+	CHECK(grown(50, 1000000000, 2000000000) == 1);
+	CHECK(grown(50000, 50000000, 125000000) == 12);
+	CHECK(grown(50000, 7000000, 125000000) == 27);
+	CHECK(grown(50000, 500000, 125000000) == BRAID_GROWTH_MAX);
+	CHECK(grown(50000, 0, 125000000) == 8);
 }

@@ -1,9 +1,11 @@
 #include <fcntl.h>
 #include <isa-l/crc64.h>
+#include <string.h>
 #include <unistd.h>
 
 #include "store/crc64.h"
 #include "store/journal.h"
+#include "store/spool.h"
 #include "unit.h"
 
 void test_crc64(void)
@@ -64,4 +66,41 @@ void test_journal(void)
 		CHECK(ranges_in(version_2, len) == 0);
 		version_2[i] ^= 4;
 	}
+}
+
+static void check_record(int len, void *record, uint8_t expected)
+{
+	CHECK(len == 1 + expected * 40 && ((uint8_t *)record)[len - 1] == expected);
+	free(record);
+}
+
+/* As a stack that keeps crossing between memory and the file, and then from end to end. */
+void test_spool(void)
+{
+	static uint8_t model[4000], bytes[1 + 255 * 40];
+	struct braid_spool spool = { 0 };
+	struct braid_error err;
+	uint64_t position = 0;
+	size_t count = 0;
+	void *record;
+
+	for (size_t step = 0; step < sizeof(model); step++) {
+		if (count > 0 && step % 300 > 200) {
+			int len = braid_spool_pop(&spool, &record, &err);
+
+			check_record(len, record, model[--count]);
+			continue;
+		}
+		uint8_t value = model[count++] = (uint8_t)random_below(256);
+
+		memset(bytes, value, sizeof(bytes));
+		CHECK(braid_spool_append(&spool, bytes, 1 + value * 40U, &err) == 0);
+	}
+	for (size_t i = 0; i < count; i++) {
+		int len = braid_spool_next(&spool, &position, &record, &err);
+
+		check_record(len, record, model[i]);
+	}
+	CHECK(spool.fd > 0 && braid_spool_next(&spool, &position, &record, &err) == 0);
+	braid_spool_dispose(&spool);
 }

@@ -22,5 +22,6 @@ void random_fill(uint8_t *data, size_t len);
 typedef void test_fn(void);
 test_fn test_ranges, test_ranges_limit, test_urr, test_wrr, test_stripe_shares, test_delivery;
 test_fn test_crc64, test_journal, test_records_sent, test_records_received;
-test_fn test_confinement;
+test_fn test_confinement, test_growth, test_spool;
+test_fn test_codec, test_braid_frames, test_paths_beneath;
 test_fn test_lines, test_facts, test_ascii, test_parsers_on_noise;

@@ -205,8 +205,10 @@ static int take_root(struct intake *intake, const struct finding *finding)
 		return SKIP;
 	}
 	int rc = plan_place(&intake->plan, lane->target, root, directory, &placing, &err);
+	char *top = rc == 0 && directory ? strdup(placing.path) : NULL;
 
-	if (rc == 0 && directory && !(intake->targets[finding->root] = strdup(placing.path)))
+	intake->targets[finding->root] = top;
+	if (rc == 0 && directory && !top)
 		rc = braid_no_memory(&err);
 	if (rc < 0)
 		report_finding(lane, finding, err);

@@ -164,8 +164,8 @@ static bool shares_out(struct lane *lane, const struct item *item)
 
 	if (++lane->small_count > SHARE_AFTER &&
 	    (lane->small_count % RUN_MAX == 0 || directory != lane->run_directory))
-		lane->shares_run =
-			queue_length(&lane->job->queue) < RUN_MAX * quick_helpers(lane->job);
+		lane->shares_run = queue_length(&lane->job->queue) <
+				   (size_t)RUN_MAX * quick_helpers(lane->job);
 	lane->run_directory = directory;
 	return lane->shares_run;
 }

@@ -10,7 +10,8 @@
 
 enum {
 	GROUP_FILES = 2048,
-	GROUP_MS = 500, /* so that a kill loses little */
+	GROUP_MS = 500,	    /* so that a kill loses little */
+	MEMORY_WEIGHT = 32, /* so that long paths and attributes keep a group within 2 MiB */
 	ATTEMPTS = 3,
 	PAUSE_MS = 200, /* after a lost connection; it doubles */
 	BUSY_MS = 3000, /* for another writer of the file, such as a killed one, to let go */
@@ -147,7 +148,7 @@ static bool may_retry(struct lane *lane, struct item *item, const struct braid_e
 		attempts->gains = item->gains;
 		item->retried = ++attempts->failed >= ATTEMPTS;
 		if (!item->retried)
-			usleep(PAUSE_MS * 500 << attempts->failed);
+			usleep(PAUSE_MS * 500U << attempts->failed);
 		return !item->retried;
 	}
 	return err->fault == BRAID_FAULT_INTEGRITY &&
@@ -193,7 +194,7 @@ int lane_copy(struct lane *lane, struct item *item, struct braid_error *err)
 		return rc;
 	if (lane->group_count++ == 0)
 		lane->group_started_ms = braid_now_ms();
-	lane->group_bytes += item->moved;
+	lane->group_bytes += item->moved + item->bytes * MEMORY_WEIGHT;
 	STAILQ_INSERT_TAIL(&lane->group, item, entry);
 	lane_commit_if_due(lane);
 	return 0;

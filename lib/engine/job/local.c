@@ -6,6 +6,8 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "engine/channel.h"
+#include "store/crc64.h"
 #include "store/file.h"
 #include "store/scan.h"
 #include "store/xattrs.h"
@@ -144,7 +146,7 @@ static int list_local(struct endpoint *self, struct place place, visit_fn *visit
 {
 	struct braid_scan scan = { 0 };
 	struct braid_dir *dir = NULL;
-	struct braid_error problem;
+	struct braid_error problem = { 0 };
 	struct braid_entry entry;
 	int rc = local_open_dir(place, &dir), visited = 0;
 
@@ -194,6 +196,23 @@ static int rename_local(struct endpoint *self, const char *from, const char *to,
 	return braid_file_error(err, rename(from, to) < 0 ? braid_errno() : 0, "rename it");
 }
 
+/* CRC-64 can step over holes without reading them. */
+static int sum_extents(const struct context *context, const struct local_file *file,
+		       char text[BRAID_SUM_TEXT], struct braid_error *err)
+{
+	struct braid_channel channel = { .fd = file->fd, .digest = true };
+	struct braid_ranges data = { 0 };
+	int rc = braid_file_missing(file->fd, &file->st, &channel.ranges, &data, NULL);
+
+	braid_file_error(err, rc, "find the file's holes");
+	while (rc == 0 && data.count > 0 && (rc = context_check(context, err)) == 0)
+		rc = braid_channel_recall(&channel, &data, err);
+	braid_checksum_format_crc64(braid_crc64_finish(channel.terms, (uint64_t)file->st.st_size),
+				    text);
+	braid_ranges_dispose(&data);
+	return rc;
+}
+
 static int sum_local(struct endpoint *self, struct place place, enum braid_algorithm algorithm,
 		     char text[BRAID_SUM_TEXT], struct braid_error *err)
 {
@@ -208,6 +227,8 @@ static int sum_local(struct endpoint *self, struct place place, enum braid_algor
 					  place_is_named(place) ? 0 : O_NOFOLLOW, &file.st);
 	if (file.fd < 0)
 		return braid_file_error(err, file.fd, "open the file");
+	if (algorithm == BRAID_CRC64 && braid_file_holes(&file.st))
+		return local_close(self, &file, sum_extents(self->context, &file, text, err), err);
 	braid_storage_enter();
 	int rc = braid_checksum_file(file.fd, algorithm, 0, INT64_MAX, &watch, text);
 

@@ -75,7 +75,7 @@ static int perform(struct peer *peer, struct endpoint *local, const struct call 
 {
 	const struct host *host = peer->host;
 	struct braid_error *err = &reply->err;
-	struct place place;
+	struct place place = place_of(call->named);
 	char other[PATH_MAX];
 	int rc = host->expand(host->arg, call->named, named, err);
 
