@@ -37,7 +37,7 @@ static void send_answer(struct request *request, int rc)
 	request->answer.err.side = BRAID_SIDE_SOURCE;
 	request->answered = rc == 0;
 	braid_codec_begin(&message, MESSAGE_ANSWER);
-	BRAID_CODE(&message, request->ask.number, UINT32_MAX);
+	braid_code_number(&message, request->ask.number, UINT32_MAX);
 	answer_code(&message, &request->answer);
 	peer_say(request->sender->peer, &message, &ignored);
 }
