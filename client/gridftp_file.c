@@ -268,6 +268,8 @@ int gridftp_put(struct gridftp *remote, struct item *item, struct endpoint *sour
 		item_expect(source->context, item, item->size - start.end);
 	}
 	rc = move(&check, item->in_place, err);
+	if (gridftp_can_resume(remote, item) && channel->moved >= 2 * RESUME_PIECE)
+		source->context->counts[COUNT_GAINS]++;
 	if (rc == 0 && !item->in_place && !size_is_checked)
 		rc = ask_size(&check, &size, err);
 	if (rc == 0)

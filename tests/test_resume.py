@@ -220,7 +220,7 @@ def test_a_lost_stream_is_survived(braid, ours, source, tmp_path, way, how, vict
         return data
 
     with Relay(ours, meddle) as relay:
-        copy = Route(way, braid, relay.url, "--retry=0", "-p4")
+        copy = Route(way, braid, relay.url, "--retry=0", "-p4", "--bwlimit=40M")
         assert copy("-r", root, tmp_path / "to", timeout=50).errors == ""
     assert struck
     assert snapshot(tmp_path / "to/tree") == snapshot(root)

@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <string.h>
 #include <sys/file.h>
+#include <sys/param.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -66,9 +67,10 @@ static int remove_both(int dir_fd, const char *hidden)
 	return unlinkat(dir_fd, hidden, 0) < 0 ? braid_errno() : 0;
 }
 
+/* A file gets its source's mtime before its last flush, which can be long. */
 static bool is_stale(const struct stat *st)
 {
-	return time(NULL) - st->st_mtime > STALE_SECONDS;
+	return time(NULL) - MAX(st->st_mtime, st->st_atime) > STALE_SECONDS;
 }
 
 /* Opens and locks the file that now has the hidden name. Returns its descriptor, or -EBUSY. */

@@ -19,14 +19,46 @@ static struct item *unspool(struct job *job, struct braid_spool *spool, uint64_t
 	return rc > 0 ? item : NULL;
 }
 
-static bool are_one_file(struct endpoint *target, struct place first, struct place second)
+/* Whether the first name's copy is there, as this job left it, and so can be linked to. */
+static bool is_sound(struct endpoint *target, const struct item *alias, struct braid_entry *copy)
 {
-	struct braid_entry one, other;
 	struct braid_error ignored;
 
-	return target->ops->look(target, first, &one, &ignored) == 0 &&
-	       target->ops->look(target, second, &other, &ignored) == 0 &&
-	       one.device == other.device && one.inode == other.inode;
+	return target->ops->look(target, item_original(alias), copy, &ignored) == 0 &&
+	       S_ISREG(copy->mode) && copy->size == alias->size &&
+	       copy->mtime.tv_sec == alias->mtime.tv_sec;
+}
+
+/* Returns NULL if there is nothing to link to. */
+static struct item *alias_for(struct endpoint *target, const struct item *item,
+			      const struct original *original)
+{
+	struct braid_entry facts = { .link = original->path, .xattrs = item_xattrs(item) }, old;
+	struct braid_error ignored;
+	struct item *alias;
+
+	if (item_new(&alias, item_source(item), item_target(item), &facts, &ignored) < 0)
+		return NULL;
+	struct item sizes = *alias;
+
+	*alias = *item;
+	alias->bytes = sizes.bytes;
+	alias->xattrs_at = sizes.xattrs_at;
+	alias->link_trusted = original->trusted;
+	alias->is_alias = true;
+	alias->in_doubt = false;
+	alias->change = item->change == CHANGE_NEW ? CHANGE_NEW : CHANGE_CONTENT;
+	bool sound = is_sound(target, alias, &facts);
+
+	if (sound && !original->changes &&
+	    target->ops->look(target, item_target(alias), &old, &ignored) == 0 &&
+	    old.device == facts.device && old.inode == facts.inode)
+		alias->change = CHANGE_NONE;
+	if (sound || target->context->order.dry_run)
+		return alias;
+	context_lose(target->context, LOSS_HARD_LINKS);
+	item_free(alias);
+	return NULL;
 }
 
 /* Makes a further name of a file into a link to its first. If the first has no good copy, this one
@@ -34,32 +66,13 @@ static bool are_one_file(struct endpoint *target, struct place first, struct pla
 static struct item *as_alias(struct lane *lane, struct item *item)
 {
 	struct original *original = inodes_find(&lane->job->inodes, item);
-	struct braid_error ignored;
-	struct item *alias = NULL;
+	struct item *alias = original ? alias_for(lane->target, item, original) : NULL;
 
-	if (original &&
-	    item_new(&alias, item_source(item), item_target(item),
-		     &(struct braid_entry){ .link = original->path, .xattrs = item_xattrs(item) },
-		     &ignored) == 0) {
-		struct item sizes = *alias;
-
-		*alias = *item;
-		alias->bytes = sizes.bytes;
-		alias->xattrs_at = sizes.xattrs_at;
-		alias->link_trusted = original->trusted;
-		alias->is_alias = true;
-		alias->in_doubt = false;
-		if (!original->changes &&
-		    are_one_file(lane->target, item_original(alias), item_target(alias)))
-			alias->change = CHANGE_NONE;
-		else if (alias->change != CHANGE_NEW)
-			alias->change = CHANGE_CONTENT;
-		item_free(item);
-	} else {
-		lane_commit(lane);
-		inodes_add(&lane->job->inodes, item);
-	}
 	free(original);
+	if (alias)
+		item_free(item);
+	else
+		inodes_add(&lane->job->inodes, item);
 	return alias ? alias : item;
 }
 

@@ -15,7 +15,8 @@ static int next_finding(struct receiver *receiver, struct lane *lane, enum braid
 
 	while ((type = peer_next(peer, pipe, message, err)) == -EAGAIN) {
 		lane_commit_if_due(lane);
-		if (job_is_over(lane->job))
+		/* SMALL is read to its end, or the intake could be left waiting to send a WANT. */
+		if (pipe == BRAID_PIPE_TREE && job_is_over(lane->job))
 			return braid_file_error(err, -ECANCELED, "go on");
 	}
 	if (type < 0 || type > STEP_END)

@@ -103,8 +103,11 @@ static int send_found(void *arg, struct finding *finding)
 	if (finding->step == STEP_ROOT && !S_ISDIR(entry->mode) &&
 	    (!S_ISREG(entry->mode) || entry->size >= BULK_FILE))
 		braid_mux_expect_bulk(sender->peer->link);
+	enum enclosure enclosure = sender->enclosure;
+
 	/* Only one of a file's names needs its content. */
-	return dispatch(courier, finding, entry->links > 1 ? ENCLOSE_NOTHING : sender->enclosure);
+	return dispatch(courier, finding,
+			entry->links > 1 ? MIN(enclosure, ENCLOSE_SUM) : enclosure);
 }
 
 static void *walk(void *arg)
