@@ -76,11 +76,20 @@ int gridftp_fetch(struct endpoint *self, struct item *item, struct sink *to,
 /* Uploads the item's source to path, and checks it. */
 int gridftp_put(struct gridftp *remote, struct item *item, struct endpoint *source,
 		const char *path, struct braid_error *err);
-/* Whether an upload that was cut off is worth keeping under its hidden name. */
-bool gridftp_can_resume(const struct gridftp *remote, const struct item *item);
+int gridftp_ask_size(struct gridftp *remote, const char *path, uint64_t *size,
+		     struct braid_error *err);
 /* Reads the reply to a CKSM. */
 int gridftp_read_sum(struct gridftp *remote, enum braid_algorithm algorithm,
 		     char text[BRAID_SUM_TEXT], struct braid_error *err);
+
+/* gridftp_resume.c */
+enum { RESUMABLE_SIZE = 8 << 20 };
+
+/* Whether an upload that is cut off is worth keeping under its hidden name. */
+bool gridftp_can_resume(const struct gridftp *remote, const struct item *item);
+/* Adds what need not be sent again, of the item that is open as fd, to *held. */
+void gridftp_find_held(struct gridftp *remote, struct item *item, int fd, const char *path,
+		       struct braid_ranges *held);
 
 /* gridftp_target.c */
 int gridftp_begin_dir(struct endpoint *self, const struct item *item, struct braid_error *err);

@@ -16,7 +16,6 @@ enum {
 	CALL_BACK_MS = 5000,	/* for the server to connect, before we conclude that it cannot */
 	AFTER_REPLY_MS = 30000, /* without data, once the server has said that it sent all */
 	WIND_UP_MS = 3000,	/* for the server's side of a failure */
-	RESTART_RANGES = 64,	/* what a receiver has beyond these comes again */
 };
 
 static unsigned streams_for(struct gridftp *remote, const struct exchange *exchange)
@@ -147,7 +146,7 @@ static int prepare_link(struct course *course, struct braid_error *err)
 static int send_restart(struct gridftp *remote, const struct braid_ranges *held, size_t count,
 			struct braid_error *err)
 {
-	char text[RESTART_RANGES * 42];
+	char text[BRAID_FTP_RANGES * 42];
 	FILE *out = fmemopen(text, sizeof(text), "w");
 
 	if (!out)
@@ -170,7 +169,7 @@ static int place_channel(struct course *course, struct braid_error *err)
 	struct exchange *exchange = course->exchange;
 	struct braid_channel *channel = &exchange->channel;
 	const struct braid_ranges none = { 0 }, *held = exchange->held ? exchange->held : &none;
-	size_t count = remote->extended ? MIN(held->count, RESTART_RANGES)
+	size_t count = remote->extended ? MIN(held->count, BRAID_FTP_RANGES)
 					: held->count > 0 && held->items[0].start == 0;
 	int skips = count ? send_restart(remote, held, count, err) : 0, rc = 0;
 

@@ -9,10 +9,6 @@
 #include "util.h"
 #include "wire/text.h"
 
-/* How an upload to another server is resumed; see find_good_start. */
-#define RESUME_PIECE (4 * BRAID_MIB)
-#define RESUME_WINDOW (128 * BRAID_MIB)
-
 /* Our side of the check. CRC-64 comes from the engine, in flight. Other checksums need the bytes in
  * order: a pipe's are summed as they pass, and a file is read again while the server reads its. */
 struct check {
@@ -146,16 +142,16 @@ static int compare_sizes(struct check *check, uint64_t theirs, struct braid_erro
 			      err);
 }
 
-static int ask_size(struct check *check, uint64_t *size, struct braid_error *err)
+int gridftp_ask_size(struct gridftp *remote, const char *path, uint64_t *size,
+		     struct braid_error *err)
 {
-	struct control *control = &check->remote->control;
-	int rc = control_finish_all(
-		control, control_send(control, err, "SIZE %s", check->exchange.path), err);
+	struct control *control = &remote->control;
+	int rc = control_finish_all(control, control_send(control, err, "SIZE %s", path), err);
 	const char *digits = control->text + 4;
 
 	if (rc == 0 && (control->len <= 4 || !braid_scan_number(&digits, 10, INT64_MAX, size)))
 		rc = braid_fail(err, BRAID_FAULT_INTEGRITY, EPROTO, "the server gave no size");
-	return endpoint_blame(&check->remote->endpoint, rc, err);
+	return endpoint_blame(&remote->endpoint, rc, err);
 }
 
 int gridftp_fetch(struct endpoint *self, struct item *item, struct sink *to,
@@ -180,7 +176,7 @@ int gridftp_fetch(struct endpoint *self, struct item *item, struct sink *to,
 	if (rc == 0)
 		rc = gridftp_connect(self, err);
 	if (rc == 0 && regular && size == BRAID_SIZE_UNKNOWN)
-		rc = ask_size(&check, &size, err);
+		rc = gridftp_ask_size(check.remote, check.exchange.path, &size, err);
 	channel->drain = to->put ? drain : NULL;
 	channel->limit = size == BRAID_SIZE_UNKNOWN ? 0 : MAX(size, 1);
 	if (rc == 0)
@@ -195,47 +191,6 @@ int gridftp_fetch(struct endpoint *self, struct item *item, struct sink *to,
 		braid_ranges_merge(&to->held, &channel->ranges);
 	braid_channel_dispose(channel);
 	return rc;
-}
-
-bool gridftp_can_resume(const struct gridftp *remote, const struct item *item)
-{
-	return !remote->features.braid && !options_of(&remote->endpoint)->no_verify &&
-	       !item->in_place && item->size != BRAID_SIZE_UNKNOWN &&
-	       item->size >= 2 * RESUME_PIECE;
-}
-
-static bool piece_is_there(struct check *check, uint64_t offset)
-{
-	struct gridftp *remote = check->remote;
-	enum braid_algorithm algorithm = remote->features.check;
-	char ours[BRAID_SUM_TEXT], theirs[BRAID_SUM_TEXT];
-	struct braid_error ignored;
-
-	if (control_send(&remote->control, &ignored, "CKSM %s %" PRIu64 " %zu %s",
-			 braid_algorithm_name(algorithm), offset, RESUME_PIECE,
-			 check->exchange.path) < 0)
-		return false;
-	int rc = braid_checksum_file(check->file->fd, algorithm, offset, RESUME_PIECE, NULL, ours);
-
-	return gridftp_read_sum(remote, algorithm, theirs, &ignored) == 0 && rc == 0 &&
-	       strcmp(ours, theirs) == 0;
-}
-
-/* Other servers keep no record of what they have. Blocks that came out of order leave gaps only
- * near the end of the file, so that is compared; the final checksum covers the rest. */
-static uint64_t find_good_start(struct check *check)
-{
-	struct braid_error ignored;
-	uint64_t size = 0;
-
-	if (ask_size(check, &size, &ignored) < 0 || size > check->exchange.size)
-		return 0;
-	uint64_t first = (size - MIN(size, RESUME_WINDOW)) / RESUME_PIECE * RESUME_PIECE,
-		 good = first;
-
-	while (good + RESUME_PIECE < size && piece_is_there(check, good))
-		good += RESUME_PIECE;
-	return good > first ? good : 0;
 }
 
 int gridftp_put(struct gridftp *remote, struct item *item, struct endpoint *source,
@@ -257,21 +212,17 @@ int gridftp_put(struct gridftp *remote, struct item *item, struct endpoint *sour
 	/* braid-server has held the upload to its ALLO, and its checksum covers the size anyway. */
 	bool size_is_checked = remote->features.braid && !file.in_order;
 	uint64_t size = BRAID_SIZE_UNKNOWN;
-	struct braid_range start = { 0, gridftp_can_resume(remote, item) ? find_good_start(&check)
-									 : 0 };
-	const struct braid_ranges held = { .items = &start, .count = 1 };
+	struct braid_ranges held = { 0 };
 
 	channel->fill = file.in_order ? fill : NULL;
-	check.exchange.held = start.end ? &held : NULL;
-	if (start.end) {
-		item->gains = (unsigned)(start.end / RESUME_PIECE);
-		item_expect(source->context, item, item->size - start.end);
-	}
+	gridftp_find_held(remote, item, file.fd, path, &held);
+	check.exchange.held = held.count ? &held : NULL;
 	rc = move(&check, item->in_place, err);
-	if (gridftp_can_resume(remote, item) && channel->moved >= 2 * RESUME_PIECE)
+	if (gridftp_can_resume(remote, item) && channel->moved >= RESUMABLE_SIZE)
 		source->context->counts[COUNT_GAINS]++;
+	braid_ranges_dispose(&held);
 	if (rc == 0 && !item->in_place && !size_is_checked)
-		rc = ask_size(&check, &size, err);
+		rc = gridftp_ask_size(check.remote, check.exchange.path, &size, err);
 	if (rc == 0)
 		rc = compare_sizes(&check, size, err);
 	if (rc == 0)

@@ -148,6 +148,8 @@ static int agree_on_copying(struct gridftp *remote, struct braid_error *err)
 			 : control_send(control, err, "OPTS RETR Policy=%s;",
 					braid_policy_name(options->policy));
 
+	if (rc == 0 && remote->endpoint.side == BRAID_SIDE_TARGET)
+		rc = control_send(control, err, "TREV RESTART 1");
 	if (rc == 0 && !options->no_verify)
 		rc = control_send(control, err, "OPTS CKSM InFlight=CRC64;");
 	return control_finish_all(control, rc, err);

@@ -13,6 +13,7 @@ executable(
     'gridftp_file.c',
     'gridftp_login.c',
     'gridftp_look.c',
+    'gridftp_resume.c',
     'gridftp_target.c',
     'inspect.c',
     'lists.c',

@@ -42,4 +42,5 @@ command_fn command_list, command_nlst, command_mlsd, command_mlst, command_stat;
 /* files.c */
 command_fn command_pwd, command_cwd, command_cdup, command_size, command_mdtm, command_mfmt,
 	command_cksm, command_mkd, command_rmd, command_dele, command_rnfr, command_rnto,
-	command_chmod, command_chgrp, command_symlinkfrom, command_symlinkto, command_sync;
+	command_chmod, command_chgrp, command_symlinkfrom, command_symlinkto, command_sync,
+	command_held;

@@ -9,6 +9,7 @@
 #include "store/file.h"
 #include "store/partial.h"
 #include "store/scan.h"
+#include "util.h"
 #include "wire/ftp.h"
 #include "wire/text.h"
 
@@ -234,6 +235,38 @@ void command_dele(struct session *session, const char *arg)
 		rc = 0;
 	braid_dir_release(dir);
 	reply_errno(session, rc, "remove the file");
+}
+
+/* A client that has lost its 111 markers learns from this where to restart. */
+void command_held(struct session *session, const char *arg)
+{
+	struct braid_partial partial = { 0 };
+	struct braid_journal journal = { 0 };
+	struct braid_dir *dir = NULL;
+	struct braid_error err;
+	char path[PATH_MAX];
+	const char *parent;
+	struct reply reply;
+
+	if (!path_from_arg(session, arg, path))
+		return;
+	const char *name = braid_path_split(path, &parent);
+	int rc = braid_file_error(&err, braid_dir_open(&dir, parent), "open its directory");
+
+	if (rc == 0)
+		rc = braid_partial_resume(&partial, dir, name, &journal, &err);
+	braid_partial_close(&partial);
+	braid_dir_release(dir);
+	if (rc < 0) {
+		reply_error(session, &err);
+		return;
+	}
+	fputs("213 ", reply_begin(&reply));
+	braid_ftp_put_ranges(reply.out, journal.held.items,
+			     MIN(journal.held.count, BRAID_FTP_RANGES));
+	fputc('\n', reply.out);
+	reply_send(session, &reply);
+	braid_ranges_dispose(&journal.held);
 }
 
 static void keep_first_half(struct session *session, char **slot, const char *text,

@@ -12,7 +12,6 @@
 #include "wire/text.h"
 
 enum aim { REPLACE, AT_OFFSET, APPEND };
-enum { RANGES_PER_MARKER = 64 };
 
 struct upload {
 	struct transfer transfer;
@@ -60,12 +59,12 @@ static void report(struct upload *upload, const struct braid_ranges *safe)
 					 safe->items[i].end);
 	braid_ranges_merge(&upload->reported, &news);
 	braid_ranges_shift(&news, -(int64_t)transfer->channel.base);
-	for (size_t i = 0; i < news.count; i += RANGES_PER_MARKER) {
+	for (size_t i = 0; i < news.count; i += BRAID_FTP_RANGES) {
 		struct reply reply;
 
 		fputs("111 Range Marker ", reply_begin(&reply));
 		braid_ftp_put_ranges(reply.out, news.items + i,
-				     MIN(news.count - i, RANGES_PER_MARKER));
+				     MIN(news.count - i, BRAID_FTP_RANGES));
 		fputc('\n', reply.out);
 		reply_send(transfer->session, &reply);
 	}
@@ -192,7 +191,7 @@ static int choose_sink(struct upload *upload)
 			  channel->ranges.count == 0 && (upload->partial.dir || !S_ISREG(mode));
 	if (seekable && !data->ascii) {
 		channel->fd = upload->fd;
-		transfer->checkpoint = transfer->session->staged ? NULL : checkpoint;
+		transfer->checkpoint = checkpoint;
 		return 0;
 	}
 	if (data->extended && transfer->restart.count > 0)

@@ -18,7 +18,15 @@ from harness.servers import braid_server, globus_server, wait_until
 
 SIZE = 24 * MIB
 SLOW = "--bwlimit=12M"
-JOURNALLED = ["up-braid", "down-braid", "up-ssh", "down-gridftp", "down-theirs", "local"]
+JOURNALLED = [
+    "up-braid",
+    "down-braid",
+    "up-ssh",
+    "up-gridftp",
+    "down-gridftp",
+    "down-theirs",
+    "local",
+]
 PIPES = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
 
 ways = pytest.mark.parametrize("way", ["up", "down"])
@@ -77,7 +85,7 @@ def test_the_same_command_resumes(copy, source, old, number):
     assert hidden_files(old.parent) == []
 
 
-@pytest.mark.parametrize("copy", ["down-gridftp", "down-theirs"], indirect=True)
+@pytest.mark.parametrize("copy", ["up-gridftp", "down-gridftp", "down-theirs"], indirect=True)
 def test_stream_mode_resumes(copy, source, old):
     interrupt(copy, source, old, signal.SIGKILL, "--parallel=0")
     assert copy.summary("--parallel=0", source, old)["bytes"] < SIZE
@@ -101,7 +109,7 @@ def test_an_upload_to_globus_resumes(braid, theirs, source, old, flag, changes):
 
 
 @pytest.mark.parametrize("doubt", ["journal", "source", "partial"])
-@pytest.mark.parametrize("copy", ["up-braid", "down-braid", "down-theirs", "local"], indirect=True)
+@pytest.mark.parametrize("copy", JOURNALLED, indirect=True)
 def test_what_is_in_doubt_is_sent_again(copy, source, old, doubt):
     partial = interrupt(copy, source, old)
     if doubt == "journal":
