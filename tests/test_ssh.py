@@ -2,10 +2,11 @@
 
 import os
 import subprocess
+import sys
 
 import pytest
 
-from harness.files import MIB, assert_same, sample
+from harness.files import MIB, assert_same, sample, snapshot
 from harness.programs import ACCOUNT, BRAID, NETWORK, Client, environment
 from harness.servers import wait_until
 from harness.ssh import free_port, sshd
@@ -31,6 +32,21 @@ def test_data_takes_its_own_streams(bare, ssh, tmp_path, flags, on_ssh):
     bare("cp", "-e", shell, "--bwlimit=16M", *flags, source, ssh.url(tmp_path / "copy"))
     assert (sent.stat().st_size > 12 * MIB) == on_ssh
     assert_same(source, tmp_path / "copy")
+
+
+def test_streams_take_over_what_is_stuck_in_a_slow_ssh(bare, ssh, tmp_path):
+    (root := tmp_path / "tree").mkdir()
+    for number in range(12):
+        sample(root / str(number), 4 * MIB, seed=number)
+    (tmp_path / "trickle.py").write_text(
+        "import os, time\nwhile data := os.read(0, 4096): os.write(1, data); time.sleep(0.005)\n"
+    )
+    (script := tmp_path / "slow").write_text(
+        f'{sys.executable} {tmp_path}/trickle.py | {ssh.command} "$@" | cat\n'
+    )
+    flags = ["-r", "--no-verify", "--retry=0", "--bwlimit=40M", "-e", f"sh {script}"]
+    bare("cp", *flags, root, ssh.url(tmp_path / "to"), timeout=50)
+    assert snapshot(tmp_path / "to/tree") == snapshot(root)
 
 
 def test_paths_are_text_and_never_part_of_the_command(bare, ssh, tmp_path):

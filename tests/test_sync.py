@@ -76,8 +76,11 @@ def test_times_are_exact(copy, pair):
     source, target = pair
     rewrite(source / "a", nanoseconds=1)
     os.utime(source / "b", ns=(0, 1_500_000_000_000_000_007))  # as if the target drops fractions
-    assert changes(copy.sync("-v", f"{source}/", target), target) == {("a", "update")}
-    assert snapshot(target) == snapshot(source)
+    assert changes(copy.sync("-v", f"{source}/", target), target) == {
+        ("a", "update"),
+        ("b", "attributes"),
+    }
+    assert snapshot(target, exact=True) == snapshot(source, exact=True)
 
 
 def test_contents_are_compared_on_request_and_always_by_cp(copy, pair):

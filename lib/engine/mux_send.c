@@ -110,7 +110,7 @@ static struct braid_channel *take(struct braid_stream *stream, struct braid_stri
 	struct braid_channel *file =
 		of_file ? BRAID_OWNER(stripe->turn, struct braid_channel, flow) : NULL;
 	uint32_t number = file ? file->number : ((struct braid_pipe *)stripe->turn)->id;
-	bool direct = file && !file->copies && braid_transport_is_clear(&stream->transport);
+	bool direct = file && braid_stream_sends_directly(stream, file);
 	struct braid_block block;
 
 	braid_stripe_next(stripe, MIN(most, direct ? BRAID_BLOCK_MAX : BRAID_CHUNK), &block);

@@ -74,7 +74,7 @@ static int send_copy(struct braid_stream *stream, struct braid_channel *channel,
 int braid_stream_send_payload(struct braid_stream *stream, struct braid_channel *channel,
 			      struct braid_error *err)
 {
-	if (channel->copies || !braid_transport_is_clear(&stream->transport))
+	if (!braid_stream_sends_directly(stream, channel))
 		return send_copy(stream, channel, err);
 	if (stream->turn.out.header_len)
 		return braid_stream_write(stream, 0, true, err);

@@ -93,6 +93,15 @@ struct braid_stream {
 	struct braid_duplex duplex;
 };
 
+/* Whether a file's blocks go by sendfile. Such a frame is written in parts, and cannot be finished
+ * once its file is closed, which would cost a last resort the whole link. */
+static inline bool braid_stream_sends_directly(const struct braid_stream *stream,
+					       const struct braid_channel *channel)
+{
+	return !channel->copies && braid_transport_is_clear(&stream->transport) &&
+	       !stream->duplex.last_resort;
+}
+
 /* What a stream waits for next. One that goes both ways may want several. */
 enum braid_want {
 	BRAID_WANT_WAKE = 0,

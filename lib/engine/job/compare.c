@@ -44,8 +44,8 @@ void compare_item(struct item *item, const struct braid_entry *old, const struct
 	if (!maybe && !order->checksum)
 		return;
 	item->in_doubt = order->checksum || !same_time || !trusted;
-	item->change =
-		!maybe || attributes_differ(item, old, target) ? CHANGE_ATTRIBUTES : CHANGE_NONE;
+	item->change = !same_time || attributes_differ(item, old, target) ? CHANGE_ATTRIBUTES
+									  : CHANGE_NONE;
 }
 
 uint64_t name_hash(const char *name)
