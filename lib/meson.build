@@ -37,7 +37,9 @@ core = declare_dependency(
     files(
       'engine/channel.c',
       'engine/gauge.c',
+      'engine/greeting.c',
       'engine/job/compare.c',
+      'engine/job/directories.c',
       'engine/job/endpoint.c',
       'engine/job/finding.c',
       'engine/job/finish.c',

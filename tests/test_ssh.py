@@ -75,7 +75,9 @@ def test_homes_pipes_and_the_other_commands(bare, tmp_path):
 
 
 def test_a_shell_that_talks_at_login(bare, ssh, tmp_path):
-    (script := tmp_path / "noisy").write_text(f'printf "Hi\\n200 jobs"; {ssh.command} "$@"\n')
+    (script := tmp_path / "noisy").write_text(
+        f'printf "Hi\\n530 mails\\n200 jobs"; {ssh.command} "$@"\n'
+    )
     bare("cp", "-e", f"sh {script}", sample(tmp_path / "source", 10), ssh.url(tmp_path / "copy"))
     assert_same(tmp_path / "source", tmp_path / "copy")
 

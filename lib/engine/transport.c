@@ -6,15 +6,6 @@
 #include <unistd.h>
 
 #include "engine/worker.h"
-#include "wire/ftp.h"
-
-enum { NOISE_MAX = 65536 }; /* from a remote shell's start-up files */
-
-struct braid_greeting {
-	char line[1024];
-	size_t len, total;
-	bool refused;
-};
 
 /* Returns room for len more bytes, at the end. */
 static uint8_t *reserve(struct braid_bytes *buffer, size_t len)
@@ -60,43 +51,17 @@ const char *braid_transport_refusal(const struct braid_transport *transport)
 								   : NULL;
 }
 
-/* Reads a byte at a time, so as to take nothing of what follows. Returns as a read does. */
-static ssize_t await_greeting(struct braid_transport *transport)
-{
-	struct braid_greeting *greeting = transport->greeting;
-
-	while (!greeting->refused) {
-		char byte;
-		bool last;
-		ssize_t got = read(transport->fd, &byte, 1);
-
-		if (got <= 0)
-			return got < 0 ? braid_errno() : 0;
-		greeting->refused = ++greeting->total > NOISE_MAX;
-		if (byte != '\n' && byte != '\r' && greeting->len + 1 < sizeof(greeting->line))
-			greeting->line[greeting->len++] = byte;
-		greeting->line[greeting->len] = '\0';
-		if (byte != '\n')
-			continue;
-		int class = braid_ftp_reply_code(greeting->line, &last) / 100;
-
-		if (class == 2 && strstr(greeting->line, "braid")) {
-			free(greeting);
-			transport->greeting = NULL;
-			return 1;
-		}
-		greeting->refused |= class == 4 || class == 5;
-		greeting->len = 0;
-	}
-	return -ECONNREFUSED;
-}
-
 static ssize_t read_socket(struct braid_transport *transport, void *data, size_t len)
 {
-	ssize_t got = transport->greeting ? await_greeting(transport) : 1;
+	if (transport->greeting)
+		transport->greeting->heeds_refusals = transport->protection != BRAID_PROTECT_NONE;
+	ssize_t got =
+		transport->greeting ? braid_greeting_await(transport->greeting, transport->fd) : 1;
 
 	if (got <= 0)
 		return got;
+	free(transport->greeting);
+	transport->greeting = NULL;
 	got = read(transport->fd, data, len);
 	return got < 0 ? braid_errno() : got;
 }

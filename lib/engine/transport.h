@@ -2,6 +2,7 @@
 #pragma once
 #include <sys/types.h>
 
+#include "engine/greeting.h"
 #include "gsi/records.h"
 #include "wire/codec.h"
 

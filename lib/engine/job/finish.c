@@ -78,7 +78,7 @@ static struct item *as_alias(struct lane *lane, struct item *item)
 
 static void make_link(struct intake *intake, struct item *item)
 {
-	struct lane *lane = &intake->job.lanes[0];
+	struct lane *lane = intake_lane(intake);
 	struct context *context = intake->job.context;
 	bool stands_in = S_ISREG(item->mode) && !item->is_alias;
 	struct braid_error err;
@@ -104,7 +104,7 @@ static void make_link(struct intake *intake, struct item *item)
 
 static void make_links(struct intake *intake)
 {
-	struct lane *lane = &intake->job.lanes[0];
+	struct lane *lane = intake_lane(intake);
 	uint64_t position = 0;
 	unsigned round = 0;
 
@@ -121,7 +121,7 @@ static void make_links(struct intake *intake)
 
 static void finish_directories(struct intake *intake)
 {
-	struct lane *lane = &intake->job.lanes[0];
+	struct lane *lane = intake_lane(intake);
 	uint64_t position = intake->entered.size;
 	struct braid_error err;
 

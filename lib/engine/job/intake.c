@@ -3,13 +3,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "store/partial.h"
-
-static struct lane *lane_of(struct intake *intake)
-{
-	return &intake->job.lanes[0];
-}
-
 static void report_finding(struct lane *lane, const struct finding *finding, struct braid_error err)
 {
 	const struct order *order = &lane->job->context->order;
@@ -78,57 +71,21 @@ static struct item *item_for(struct lane *lane, struct braid_accounts *accounts,
 	return item;
 }
 
-static void tell_removed(void *arg, const struct item *item, const struct braid_error *err)
-{
-	struct intake *intake = arg;
-	struct context *context = intake->job.context;
-	struct outcome outcome = item_outcome(item);
-
-	outcome.source = "";
-	if (err) {
-		outcome.name = ".";
-		lane_report_at(lane_of(intake), outcome, *err);
-	} else {
-		context->counts[COUNT_DELETED]++;
-		context->tell(context, &outcome);
-	}
-}
-
-static struct removal removal_for(struct intake *intake)
-{
-	return (struct removal){ .endpoint = lane_of(intake)->target,
-				 .tell = tell_removed,
-				 .arg = intake };
-}
-
-/* With --delete, what is of the wrong kind makes way. Returns whether that was tried. */
-static bool make_way(struct intake *intake, const struct item *item, const struct braid_entry *old)
-{
-	struct removal removal = removal_for(intake);
-	struct braid_error err;
-
-	if (!intake->job.context->order.deletes || intake->job.source_failed ||
-	    place_is_named(item_target(item)))
-		return false;
-	if (removal_add(&removal, item_target(item), item->root, old, &err) < 0 ||
-	    removal_run(&removal, &err) < 0)
-		lane_report(lane_of(intake), item, err);
-	removal_dispose(&removal);
-	return true;
-}
-
 /* A name that cannot be examined counts as new; writing it will tell what is wrong. */
 static bool find_old(struct intake *intake, const struct item *item, struct braid_entry *old)
 {
-	struct endpoint *target = lane_of(intake)->target;
-	struct braid_error ignored;
+	struct endpoint *target = intake_lane(intake)->target;
+	struct braid_error err;
+	int rc = intake->fresh ? -ENOENT : target->ops->look(target, item_target(item), old, &err);
 
-	return !intake->fresh && target->ops->look(target, item_target(item), old, &ignored) == 0;
+	if (rc < 0 && !intake->fresh && target->unreachable)
+		lane_report(intake_lane(intake), item, err);
+	return rc == 0;
 }
 
 static int judge(struct intake *intake, struct item *item, struct braid_error *err)
 {
-	struct lane *lane = lane_of(intake);
+	struct lane *lane = intake_lane(intake);
 	struct braid_entry old;
 
 	item->change = item->in_place ? CHANGE_CONTENT : CHANGE_NEW;
@@ -142,7 +99,7 @@ static int judge(struct intake *intake, struct item *item, struct braid_error *e
 	if (!S_ISDIR(old.mode))
 		return braid_fail(err, BRAID_FAULT_FILES, EEXIST,
 				  "a device or a pipe has that name");
-	if (make_way(intake, item, &old))
+	if (intake_make_way(intake, item, &old))
 		return 0;
 	return braid_advise(err,
 			    braid_fail(err, BRAID_FAULT_FILES, EISDIR, "a directory has that name"),
@@ -153,7 +110,7 @@ static int judge(struct intake *intake, struct item *item, struct braid_error *e
 static bool is_further_name(struct intake *intake, const struct item *item)
 {
 	struct original *original = item->inode ? inodes_find(&intake->job.inodes, item) : NULL;
-	bool further = original && !lane_of(intake)->target->is_ftp && !item->in_place;
+	bool further = original && !intake_lane(intake)->target->is_ftp && !item->in_place;
 
 	if (original && !further)
 		context_lose(intake->job.context, LOSS_HARD_LINKS);
@@ -166,7 +123,7 @@ static bool is_further_name(struct intake *intake, const struct item *item)
 /* Takes the item. */
 static void consider(struct intake *intake, struct item *item)
 {
-	struct lane *lane = lane_of(intake);
+	struct lane *lane = intake_lane(intake);
 	struct endpoint *source = lane->source;
 	struct braid_error err;
 	int rc = judge(intake, item, &err);
@@ -189,7 +146,7 @@ static void consider(struct intake *intake, struct item *item)
 
 static int take_root(struct intake *intake, const struct finding *finding)
 {
-	struct lane *lane = lane_of(intake);
+	struct lane *lane = intake_lane(intake);
 	const struct order *order = &intake->job.context->order;
 	const struct root *root = &order->roots[finding->root];
 	bool directory = S_ISDIR(finding->entry.mode);
@@ -239,116 +196,9 @@ static int take_root(struct intake *intake, const struct finding *finding)
 	return 0;
 }
 
-/* Returns 1 if the directory is new, else 0. */
-static int open_directory(struct intake *intake, const struct item *item, struct braid_error *err)
-{
-	struct endpoint *target = lane_of(intake)->target;
-	bool dry = intake->job.context->order.dry_run;
-	int rc = dry ? -EEXIST : target->ops->begin_dir(target, item, err);
-	struct braid_error ignored;
-	struct braid_entry old;
-
-	if (rc != -EEXIST)
-		return rc;
-	bool named = place_is_named(item_target(item));
-
-	if ((named ? target->ops->stat(target, item_target(item).path, &old, &ignored)
-		   : target->ops->look(target, item_target(item), &old, &ignored)) < 0)
-		return dry ? 1 : rc;
-	if (dry && S_ISDIR(old.mode) && (named || !braid_entry_is_link(&old)))
-		return 0;
-	if (make_way(intake, item, &old))
-		return dry ? 1 : target->ops->begin_dir(target, item, err);
-	return braid_fail(err, BRAID_FAULT_FILES, EEXIST,
-			  "a file or a link has the directory's name");
-}
-
-static int enter(struct intake *intake, struct item *item, bool whole)
-{
-	struct context *context = intake->job.context;
-	struct braid_error err;
-
-	if (intake->borrowed && place_is_named(item_target(item))) {
-		item->has_permissions = item->has_mtime = false;
-		item->uid = (uid_t)-1;
-		item->gid = (gid_t)-1;
-		item->bytes -= item_xattrs(item).len;
-	}
-	int made = open_directory(intake, item, &err);
-
-	/* A directory that cannot be made must not be finished either. */
-	if (made < 0 || (!context->order.dry_run && item_spool(&intake->entered, item, &err) < 0)) {
-		lane_report(lane_of(intake), item, err);
-		item_free(intake->skipped);
-		intake->skipped = item;
-		return SKIP;
-	}
-	struct outcome outcome = item_outcome(item);
-
-	outcome.change = CHANGE_NEW;
-	if (made)
-		context->tell(context, &outcome);
-	intake->fresh = made && whole;
-	intake->names.count = 0;
-	if (whole)
-		intake->directory = item;
-	else
-		item_free(item);
-	return 0;
-}
-
-static int doom_if_extra(void *arg, const struct braid_entry *entry,
-			 const struct braid_error *problem, struct braid_error *err)
-{
-	struct intake *intake = arg;
-	const struct item *directory = intake->directory;
-	char path[PATH_MAX];
-	struct place place;
-
-	if (!entry)
-		lane_report(lane_of(intake), directory, *problem);
-	/* A hidden name may be one that this very job is uploading to. */
-	if (!entry || braid_name_is_hidden(entry->name) ||
-	    name_set_has(&intake->names, entry->name))
-		return 0;
-	int rc = place_join(&place, path, item_target(directory), entry->name, err);
-
-	return rc < 0 ? rc : removal_add(&intake->doomed, place, directory->root, entry, err);
-}
-
-static bool prunes(const struct intake *intake)
-{
-	return intake->job.context->order.deletes && intake->directory && !intake->fresh &&
-	       !intake->job.source_failed;
-}
-
-static void leave(struct intake *intake, bool listed)
-{
-	struct endpoint *target = lane_of(intake)->target;
-	struct braid_error err;
-
-	if (listed && prunes(intake) &&
-	    target->ops->list(target, item_target(intake->directory), doom_if_extra, intake, &err) <
-		    0)
-		lane_report(lane_of(intake), intake->directory, err);
-	item_free(intake->directory);
-	intake->directory = NULL;
-	intake->fresh = false;
-}
-
-static bool is_skipped(const struct intake *intake, const struct finding *finding)
-{
-	if (!intake->skipped || intake->skipped->root != finding->root)
-		return false;
-	const char *top = place_below(item_source(intake->skipped));
-	size_t len = strlen(top);
-
-	return len == 0 || (strncmp(finding->path, top, len) == 0 && finding->path[len] == '/');
-}
-
 static void take_name(struct intake *intake, struct item *item)
 {
-	struct lane *lane = lane_of(intake);
+	struct lane *lane = intake_lane(intake);
 	struct braid_error err;
 
 	if (S_ISREG(item->mode) || S_ISLNK(item->mode)) {
@@ -369,26 +219,20 @@ static void take_name(struct intake *intake, struct item *item)
 
 static int take_below(struct intake *intake, const struct finding *finding)
 {
-	struct lane *lane = lane_of(intake);
+	struct lane *lane = intake_lane(intake);
 	const char *top = intake->targets[finding->root];
 	bool directory = S_ISDIR(finding->entry.mode);
-	struct braid_error err;
 
-	if (!top || is_skipped(intake, finding) ||
+	if (!top || intake_skips(intake, finding) ||
 	    order_excludes(&intake->job.context->order, finding->root, finding->path, directory))
 		return SKIP;
-	if (prunes(intake) &&
-	    braid_file_error(&err, name_set_add(&intake->names, name_hash(basename(finding->path))),
-			     "keep all the directory's names in mind, for --delete") < 0) {
-		endpoint_blame(lane->source, -1, &err);
-		lane_report(lane, intake->directory, err);
-	}
+	intake_note_name(intake, finding->path);
 	if (finding->step == STEP_NAME && directory)
 		return 0;
 	struct item *item = item_for(lane, &intake->accounts, finding, top);
 
 	if (item && finding->step == STEP_ENTER)
-		return enter(intake, item, finding->whole);
+		return intake_enter(intake, item, finding->whole);
 	if (item)
 		take_name(intake, item);
 	return item ? 0 : SKIP;
@@ -397,7 +241,7 @@ static int take_below(struct intake *intake, const struct finding *finding)
 int intake_take(void *arg, struct finding *finding)
 {
 	struct intake *intake = arg;
-	struct lane *lane = lane_of(intake);
+	struct lane *lane = intake_lane(intake);
 
 	if (job_is_over(&intake->job) || intake->plan.kind == PLAN_UNUSABLE)
 		return -ECANCELED;
@@ -409,7 +253,7 @@ int intake_take(void *arg, struct finding *finding)
 	}
 	lane_commit_if_due(lane);
 	if (finding->step != STEP_NAME && finding->step != STEP_PROBLEM)
-		leave(intake, finding->step == STEP_LEAVE);
+		intake_leave(intake, finding->step == STEP_LEAVE);
 	if (finding->step == STEP_PROBLEM)
 		report_at_source(lane, finding, *finding->problem);
 	if (finding->step == STEP_ROOT)
@@ -444,6 +288,6 @@ int intake_init(struct intake *intake, struct endpoint *source, struct endpoint 
 	if (!intake->targets)
 		return braid_no_memory(err);
 	job_init(&intake->job, source, target);
-	intake->doomed = removal_for(intake);
+	intake->doomed = intake_removal(intake);
 	return 0;
 }

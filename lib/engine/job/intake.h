@@ -37,3 +37,21 @@ void intake_take_again(struct intake *intake, struct lane *lane, struct braid_ac
 /* Completes the job, and disposes of the intake. Each name's failure has been told. An error is
  * that which stopped the job, and has not. */
 int intake_finish(struct intake *intake, struct braid_error *err);
+
+/* Inside it: */
+static inline struct lane *intake_lane(struct intake *intake)
+{
+	return &intake->job.lanes[0];
+}
+
+/* Takes the item. Returns 0 or SKIP. */
+int intake_enter(struct intake *intake, struct item *item, bool whole);
+/* Notes that the source has this name, in the directory that is being listed. */
+void intake_note_name(struct intake *intake, const char *path);
+/* listed says that all of the directory's names have come. */
+void intake_leave(struct intake *intake, bool listed);
+/* Whether a finding lies in a directory that could not be entered. */
+bool intake_skips(const struct intake *intake, const struct finding *finding);
+/* With --delete, what is of the wrong kind makes way. Returns whether that was tried. */
+bool intake_make_way(struct intake *intake, const struct item *item, const struct braid_entry *old);
+struct removal intake_removal(struct intake *intake);

@@ -108,7 +108,7 @@ static void take_findings(struct receiver *receiver)
 	int step, taken = 0;
 
 	while (taken >= 0 &&
-	       (step = next_finding(receiver, &intake->job.lanes[0], BRAID_PIPE_TREE, &message,
+	       (step = next_finding(receiver, intake_lane(intake), BRAID_PIPE_TREE, &message,
 				    &finding, &err)) >= 0 &&
 	       step != STEP_END)
 		if ((taken = intake_take(intake, &finding)) == SKIP)
@@ -118,7 +118,7 @@ static void take_findings(struct receiver *receiver)
 	braid_codec_dispose(&message);
 	if (!receiver->collecting)
 		return;
-	lane_commit(&intake->job.lanes[0]);
+	lane_commit(intake_lane(intake));
 	peer_say_number(receiver->peer, BRAID_PIPE_SMALL, STEP_END, 0, &err);
 	pthread_join(receiver->collector, NULL);
 }

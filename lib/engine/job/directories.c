@@ -1,0 +1,163 @@
+/* The intake's directories: entering them, and finding what --delete must remove. */
+#include <string.h>
+
+#include "engine/job/intake.h"
+#include "store/partial.h"
+
+static void tell_removed(void *arg, const struct item *item, const struct braid_error *err)
+{
+	struct intake *intake = arg;
+	struct context *context = intake->job.context;
+	struct outcome outcome = item_outcome(item);
+
+	outcome.source = "";
+	if (err) {
+		outcome.name = ".";
+		lane_report_at(intake_lane(intake), outcome, *err);
+	} else {
+		context->counts[COUNT_DELETED]++;
+		context->tell(context, &outcome);
+	}
+}
+
+struct removal intake_removal(struct intake *intake)
+{
+	return (struct removal){ .endpoint = intake_lane(intake)->target,
+				 .tell = tell_removed,
+				 .arg = intake };
+}
+
+bool intake_make_way(struct intake *intake, const struct item *item, const struct braid_entry *old)
+{
+	struct removal removal = intake_removal(intake);
+	struct braid_error err;
+
+	if (!intake->job.context->order.deletes || intake->job.source_failed ||
+	    place_is_named(item_target(item)))
+		return false;
+	if (removal_add(&removal, item_target(item), item->root, old, &err) < 0 ||
+	    removal_run(&removal, &err) < 0)
+		lane_report(intake_lane(intake), item, err);
+	removal_dispose(&removal);
+	return true;
+}
+
+/* Returns 1 if the directory is new, else 0. */
+static int open_directory(struct intake *intake, const struct item *item, struct braid_error *err)
+{
+	struct endpoint *target = intake_lane(intake)->target;
+	bool dry = intake->job.context->order.dry_run;
+	int rc = dry ? -EEXIST : target->ops->begin_dir(target, item, err);
+	struct braid_error ignored;
+	struct braid_entry old;
+
+	if (rc != -EEXIST)
+		return rc;
+	bool named = place_is_named(item_target(item));
+
+	if ((named ? target->ops->stat(target, item_target(item).path, &old, &ignored)
+		   : target->ops->look(target, item_target(item), &old, &ignored)) < 0)
+		return dry ? 1 : rc;
+	if (dry && S_ISDIR(old.mode) && (named || !braid_entry_is_link(&old)))
+		return 0;
+	if (intake_make_way(intake, item, &old))
+		return dry ? 1 : target->ops->begin_dir(target, item, err);
+	return braid_fail(err, BRAID_FAULT_FILES, EEXIST,
+			  "a file or a link has the directory's name");
+}
+
+int intake_enter(struct intake *intake, struct item *item, bool whole)
+{
+	struct context *context = intake->job.context;
+	struct braid_error err;
+
+	if (intake->borrowed && place_is_named(item_target(item))) {
+		item->has_permissions = item->has_mtime = false;
+		item->uid = (uid_t)-1;
+		item->gid = (gid_t)-1;
+		item->bytes -= item_xattrs(item).len;
+	}
+	int made = open_directory(intake, item, &err);
+
+	/* A directory that cannot be made must not be finished either. */
+	if (made < 0 || (!context->order.dry_run && item_spool(&intake->entered, item, &err) < 0)) {
+		lane_report(intake_lane(intake), item, err);
+		item_free(intake->skipped);
+		intake->skipped = item;
+		return SKIP;
+	}
+	struct outcome outcome = item_outcome(item);
+
+	outcome.change = CHANGE_NEW;
+	if (made)
+		context->tell(context, &outcome);
+	intake->fresh = made && whole;
+	intake->names.count = 0;
+	if (whole)
+		intake->directory = item;
+	else
+		item_free(item);
+	return 0;
+}
+
+static int doom_if_extra(void *arg, const struct braid_entry *entry,
+			 const struct braid_error *problem, struct braid_error *err)
+{
+	struct intake *intake = arg;
+	const struct item *directory = intake->directory;
+	char path[PATH_MAX];
+	struct place place;
+
+	if (!entry)
+		lane_report(intake_lane(intake), directory, *problem);
+	/* A hidden name may be one that this very job is uploading to. */
+	if (!entry || braid_name_is_hidden(entry->name) ||
+	    name_set_has(&intake->names, entry->name))
+		return 0;
+	int rc = place_join(&place, path, item_target(directory), entry->name, err);
+
+	return rc < 0 ? rc : removal_add(&intake->doomed, place, directory->root, entry, err);
+}
+
+static bool prunes(const struct intake *intake)
+{
+	return intake->job.context->order.deletes && intake->directory && !intake->fresh &&
+	       !intake->job.source_failed;
+}
+
+void intake_leave(struct intake *intake, bool listed)
+{
+	struct endpoint *target = intake_lane(intake)->target;
+	struct braid_error err;
+
+	if (listed && prunes(intake) &&
+	    target->ops->list(target, item_target(intake->directory), doom_if_extra, intake, &err) <
+		    0)
+		lane_report(intake_lane(intake), intake->directory, err);
+	item_free(intake->directory);
+	intake->directory = NULL;
+	intake->fresh = false;
+}
+
+bool intake_skips(const struct intake *intake, const struct finding *finding)
+{
+	if (!intake->skipped || intake->skipped->root != finding->root)
+		return false;
+	const char *top = place_below(item_source(intake->skipped));
+	size_t len = strlen(top);
+
+	return len == 0 || (strncmp(finding->path, top, len) == 0 && finding->path[len] == '/');
+}
+
+void intake_note_name(struct intake *intake, const char *path)
+{
+	struct lane *lane = intake_lane(intake);
+	struct braid_error err;
+
+	if (prunes(intake) &&
+	    braid_file_error(&err, name_set_add(&intake->names, name_hash(basename(path))),
+			     "keep all the directory's names in mind, for --delete") < 0) {
+		endpoint_blame(lane->source, -1, &err);
+		lane_report(lane, intake->directory, err);
+	}
+}
