@@ -18,7 +18,7 @@ build)
 	;;
 test)
 	packages="$globus globus-proxy-utils python3-pytest python3-pytest-xdist curl strace iperf3
-		iproute2 nftables rsync openssh-client openssh-server faketime"
+		iproute2 nftables rsync openssh-client openssh-server libfaketime"
 	;;
 bench) packages="$globus rsync openssh-client openssh-server xrootd-client xrootd-server time iproute2" ;;
 lint) packages='clang-format clang-tidy git python3-venv shellcheck' ;;

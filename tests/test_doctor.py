@@ -47,9 +47,14 @@ def test_each_fault_has_its_fix(braid, ours, site, tmp_path):
 
 
 def test_a_clock_that_is_off(braid, site):
-    env = site.server_env() | {"ASAN_OPTIONS": "verify_asan_link_order=0"}
-    env["FAKETIME_DONT_FAKE_MONOTONIC"] = "1"
-    with braid_server(env, prefix=["faketime", "-m", "-f", "+200"]) as server:
+    env = site.server_env() | {
+        "LD_PRELOAD": "/usr/$LIB/faketime/libfaketimeMT.so.1",
+        "FAKETIME": "+200",
+        "FAKETIME_DONT_FAKE_MONOTONIC": "1",
+        "FAKETIME_DISABLE_SHM": "1",
+        "ASAN_OPTIONS": "verify_asan_link_order=0",
+    }
+    with braid_server(env) as server:
         error = braid.fails(CREDENTIALS, "doctor", server.url("/"))
     assert "s ahead of this host's; set both by NTP" in error
 
