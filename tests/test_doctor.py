@@ -51,11 +51,12 @@ def test_a_clock_that_is_off(braid, site):
         "LD_PRELOAD": "/usr/$LIB/faketime/libfaketimeMT.so.1",
         "FAKETIME": "+200",
         "FAKETIME_DONT_FAKE_MONOTONIC": "1",
-        "FAKETIME_DISABLE_SHM": "1",
         "ASAN_OPTIONS": "verify_asan_link_order=0",
     }
     with braid_server(env) as server:
         error = braid.fails(CREDENTIALS, "doctor", server.url("/"))
+        server.process.terminate()  # so that the library removes its shared memory
+        server.process.wait()
     assert "s ahead of this host's; set both by NTP" in error
 
 
