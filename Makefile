@@ -1,7 +1,7 @@
 # A thin front for Meson. Each configuration has its own directory under build/.
 PREFIX ?= /usr/local
 PYTHON ?= /usr/bin/python3
-PYTEST = $(PYTHON) -m pytest -q -n 3 --dist loadgroup $(TESTS)
+PYTEST = $(PYTHON) -m pytest -q -n 4 --dist loadgroup $(TESTS)
 
 setup_release = -Dwerror=$(if $(WERROR),true,false)
 setup_sanitize = $(setup_release) -Db_sanitize=address,undefined -Db_lundef=false -Doptimization=1
