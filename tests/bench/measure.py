@@ -123,7 +123,6 @@ def judge(row):
             verdict = "reached, by being within 10% of the floor"
     print(f"  {summary}: {verdict}", flush=True)
     if len(medians["braid"]) == 2:
-        print(
-            f"  The upload takes {medians['braid'][1] / medians['braid'][0]:.2f}x the download's time"
-        )
+        down, up = medians["braid"]
+        print(f"  The upload takes {up / down:.2f}x the download's time")
     return verdict != "MISSED"
