@@ -4,6 +4,7 @@
 
 #include "copy.h"
 #include "engine/job/intake.h"
+#include "paths.h"
 #include "report.h"
 #include "site.h"
 #include "util.h"
@@ -101,6 +102,8 @@ static int try_once(struct copy *copy, struct attempt *attempt, struct braid_err
 	}
 	if (remote) {
 		attempt->reached = site_was_reached(remote);
+		if (rc == 0)
+			paths_review(remote);
 		rc = site_explain(remote, rc, err);
 	}
 	if (attempt->target.peer.welcomed)

@@ -11,7 +11,8 @@ struct client {
 	bool tries_streams;	  /* further braid/1 streams are dialled, needed or not */
 	atomic_bool many_files;	  /* data connections are worth keeping */
 	atomic_bool passive_only; /* the server cannot connect to us */
-	atomic_bool warned_of_expiry, warned_of_passive;
+	atomic_bool warned_of_expiry, warned_of_passive, warned_of_paths, warned_of_mptcp;
+	struct braid_path paths[BRAID_PATHS_MAX]; /* of --path; a port of 0 is the server's own */
 };
 
 void client_init(struct client *client, const struct options *options);

@@ -251,9 +251,10 @@ int control_finish_all(struct control *control, int rc, struct braid_error *err)
 	return rc;
 }
 
-static int dial(struct control *control)
+static int dial(struct control *control, bool multipath)
 {
-	struct pollfd socket = { .fd = braid_net_dial(&control->peer, NULL), .events = POLLOUT };
+	const struct braid_path path = { .remote = control->peer, .multipath = multipath };
+	struct pollfd socket = { .fd = braid_net_dial(&path), .events = POLLOUT };
 
 	if (socket.fd < 0)
 		return socket.fd;
@@ -270,7 +271,8 @@ static int dial(struct control *control)
 	return rc;
 }
 
-static int connect_to(struct control *control, const struct braid_url *url, struct braid_error *err)
+static int connect_to(struct control *control, const struct braid_url *url, bool multipath,
+		      struct braid_error *err)
 {
 	union braid_address addresses[ADDRESSES_MAX];
 	int count = braid_net_resolve(url->host, url->port, addresses, ADDRESSES_MAX, err),
@@ -280,7 +282,7 @@ static int connect_to(struct control *control, const struct braid_url *url, stru
 	for (int i = 0; i < count; i++) {
 		control->peer = addresses[i];
 		braid_address_unmap(&control->peer);
-		rc = dial(control);
+		rc = dial(control, multipath);
 		if (rc == 0)
 			break;
 		braid_error_set(err, BRAID_FAULT_NETWORK, -rc, "cannot connect to %s: %s",
@@ -362,7 +364,7 @@ int control_open(struct control *control, const struct braid_url *url, struct co
 {
 	braid_lines_reset(&control->wire);
 	braid_lines_reset(&control->plain);
-	int rc = connect_to(control, url, err);
+	int rc = connect_to(control, url, wishes.multipath, err);
 
 	control->owed = 1; /* the greeting */
 	if (rc == 0)

@@ -29,7 +29,7 @@ struct control {
 
 struct control_wishes {
 	const struct braid_security *security; /* NULL for plain FTP */
-	bool delegate, offer_braid;
+	bool delegate, offer_braid, multipath;
 };
 
 /* Connects and reads the greeting. With security, also authenticates. */

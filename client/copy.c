@@ -28,6 +28,7 @@ static void *run(void *arg)
 	copy_run(&supervised->copy);
 	supervised->copy.unfinished |= supervised->copy.client.context.cancelled;
 	copy_close_failures(&supervised->copy);
+	copy_close_trace(&supervised->copy);
 	eventfd_write(supervised->done_fd, 1);
 	return NULL;
 }

@@ -10,6 +10,8 @@ struct copy {
 	size_t count;
 	const struct braid_url *source, *target; /* of the job in hand */
 	struct name_list selection;
+	FILE *trace; /* or NULL */
+	uint64_t trace_started_us;
 	FILE *failures;		/* or NULL */
 	atomic_bool unfinished; /* a job stopped before it had tried every name */
 	struct progress progress;
@@ -22,6 +24,10 @@ const char *copy_own_name(const struct braid_url *source);
 
 /* attempts.c: runs a job for each site among the sources, each until it is done or hopeless. */
 void copy_run(struct copy *copy);
+
+/* trace.c: the first returns false, having said why, if the file cannot be made. */
+bool copy_open_trace(struct copy *copy);
+void copy_close_trace(struct copy *copy);
 
 /* outcomes.c */
 void copy_tell(struct context *context, const struct outcome *outcome);

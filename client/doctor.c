@@ -126,8 +126,8 @@ static void check_joins(struct doctor *doctor)
 		usleep(STEP_MS * 1000);
 		braid_mux_describe(site->peer.link, &state);
 	}
-	if (site->config.remote.any.sa_family)
-		braid_address_format(&site->config.remote, address);
+	if (site->config.path.remote.any.sa_family)
+		braid_address_format(&site->config.path.remote, address);
 	if (state.joined)
 		finding("ports", NULL, "further streams reach %s", address);
 	else

@@ -27,6 +27,9 @@ static unsigned streams_for(struct gridftp *remote, const struct exchange *excha
 	if (!remote->features.parallel || asked == 0 ||
 	    (!exchange->sending && client->passive_only))
 		return 0;
+	/* Only one stream makes another server write in order. */
+	if (exchange->sending && client->options->ordered && !remote->features.braid)
+		return 0;
 	if (asked > 0)
 		return (unsigned)asked;
 	/* Stream mode needs no call back, but also a new connection for each file. */
@@ -44,7 +47,7 @@ void gridftp_close_streams(struct gridftp *remote)
 	remote->link = NULL;
 }
 
-/* Sets config->remote. *named is the address as the server gave it. */
+/* Sets config->path.remote. *named is the address as the server gave it. */
 static int ask_for_port(struct gridftp *remote, union braid_address *named, struct braid_error *err)
 {
 	struct control *control = &remote->control;
@@ -64,8 +67,9 @@ static int ask_for_port(struct gridftp *remote, union braid_address *named, stru
 				  "the server named no data port");
 	/* A server behind NAT names an address that is no use, and a hostile one could aim us at
 	 * any host that we can reach. */
-	config->remote = options_of(&remote->endpoint)->allow_other_host ? *named : control->peer;
-	braid_address_set_port(&config->remote, braid_address_port(named));
+	config->path.remote =
+		options_of(&remote->endpoint)->allow_other_host ? *named : control->peer;
+	braid_address_set_port(&config->path.remote, braid_address_port(named));
 	return 0;
 }
 
@@ -81,8 +85,9 @@ static int offer_port(struct gridftp *remote, struct braid_error *err)
 
 	braid_address_set_port(&address, 0);
 	if (rc == 0)
-		rc = config->listener =
-			braid_net_error(err, braid_net_listen(&address, range), "open a data port");
+		rc = config->listener = braid_net_error(
+			err, braid_net_listen(&address, range, config->path.multipath),
+			"open a data port");
 	if (rc >= 0)
 		rc = control_send(control, err, "OPTS RETR Parallelism=%u,%u,%u;", config->streams,
 				  config->streams, config->streams);
@@ -219,6 +224,7 @@ static int wait_for_data(struct course *course, struct pollfd *replies, struct b
 {
 	struct gridftp *remote = course->remote;
 	struct exchange *exchange = course->exchange;
+	struct context *context = remote->endpoint.context;
 	uint64_t before_ms = braid_now_ms();
 	int state = braid_link_wait(remote->link, replies, WAIT_MS, err);
 
@@ -230,8 +236,10 @@ static int wait_for_data(struct course *course, struct pollfd *replies, struct b
 	if (course->moved != exchange->channel.moved)
 		course->quiet_ms = 0;
 	course->moved = exchange->channel.moved;
+	if (exchange->item && context->order.traces)
+		braid_link_survey(remote->link, state == BRAID_LINK_DONE, context->trace, context);
 	if (exchange->item)
-		item_count(remote->endpoint.context, exchange->item, course->moved);
+		item_count(context, exchange->item, course->moved);
 	if (exchange->sink && state != BRAID_LINK_DONE) {
 		if (!exchange->sink->put)
 			braid_channel_stored(&exchange->channel, &exchange->sink->held);
@@ -311,7 +319,7 @@ static int explain(struct course *course, int rc, struct braid_error *err)
 	}
 	if (err->fault == BRAID_FAULT_NETWORK && course->named.any.sa_family &&
 	    course->state == BRAID_LINK_CONNECTING) {
-		bool other = !braid_address_same_host(&course->named, &remote->config.remote);
+		bool other = !braid_address_same_host(&course->named, &remote->config.path.remote);
 
 		if (other)
 			braid_error_set(err, err->fault, err->code, "%s, and the server named %s",

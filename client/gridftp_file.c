@@ -178,6 +178,7 @@ int gridftp_fetch(struct endpoint *self, struct item *item, struct sink *to,
 	if (rc == 0 && regular && size == BRAID_SIZE_UNKNOWN)
 		rc = gridftp_ask_size(check.remote, check.exchange.path, &size, err);
 	channel->drain = to->put ? drain : NULL;
+	channel->window = self->context->order.ordered ? BRAID_WINDOW_DEFAULT : 0;
 	channel->limit = size == BRAID_SIZE_UNKNOWN ? 0 : MAX(size, 1);
 	if (rc == 0)
 		rc = move(&check, !regular, err);

@@ -143,13 +143,16 @@ static int agree_on_copying(struct gridftp *remote, struct braid_error *err)
 				    "give --no-verify to compare only sizes");
 	if (!remote->features.braid)
 		return 0;
-	int rc = remote->endpoint.side == BRAID_SIDE_TARGET
-			 ? control_send(control, err, "OPTS STOR Staged=1;")
-			 : control_send(control, err, "OPTS RETR Policy=%s;",
-					braid_policy_name(options->policy));
+	int rc = 0;
 
-	if (rc == 0 && remote->endpoint.side == BRAID_SIDE_TARGET)
-		rc = control_send(control, err, "TREV RESTART 1");
+	if (remote->endpoint.side == BRAID_SIDE_TARGET) {
+		rc = control_send(control, err, "OPTS STOR Staged=1;Ordered=%d;", options->ordered);
+		if (rc == 0)
+			rc = control_send(control, err, "TREV RESTART 1");
+	} else if (options->policy < BRAID_POLICIES) {
+		rc = control_send(control, err, "OPTS RETR Policy=%s;",
+				  braid_policy_name(options->policy));
+	}
 	if (rc == 0 && !options->no_verify)
 		rc = control_send(control, err, "OPTS CKSM InFlight=CRC64;");
 	return control_finish_all(control, rc, err);
@@ -170,7 +173,8 @@ static int open_login(struct gridftp *remote, struct braid_error *err)
 	if (rc == 0)
 		rc = control_open(&remote->control, url,
 				  (struct control_wishes){ gsi ? &security : NULL, moves_data,
-							   remote->offers_braid },
+							   remote->offers_braid,
+							   client->options->mptcp },
 				  err);
 	if (rc == 0 && remote->control.chose_braid)
 		return 0;
@@ -179,7 +183,8 @@ static int open_login(struct gridftp *remote, struct braid_error *err)
 	/* On a data connection the server acts as us. */
 	security.subject = remote->identity;
 	security.host = NULL;
-	remote->config = (struct braid_link_config){ .policy = client->options->policy,
+	remote->config = (struct braid_link_config){ .policy = options_policy(client->options),
+						     .path.multipath = client->options->mptcp,
 						     .security = security,
 						     .pace = &client->context.pace };
 	remote->endpoint.check = remote->features.check;

@@ -14,7 +14,7 @@
 #define REMOTE " clear no-verify subject allow-other-host protocol rsh json quiet "
 #define COPY                                                                                       \
 	" dry-run exclude include files-from failures owners xattrs set-id bwlimit retry "         \
-	"parallel policy verbose" REMOTE
+	"parallel policy weight path mptcp ordered trace verbose" REMOTE
 
 static const struct command {
 	const char *name;
@@ -31,6 +31,7 @@ static const struct command {
 	  "  braid cp -r gsiftp://dtn.example.org/~/run42 .\n"
 	  "  braid cp -r run42 me@login.example.org:data\n"
 	  "  braid cp -p 8 --clear big.h5 gsiftp://dtn.example.org:2811/scratch/big.h5\n"
+	  "  braid cp --path 10.1.0.2 --path eth1,10.2.0.2 big.h5 gsiftp://dtn.example.org/data/\n"
 	  "  tar c run42 | braid cp - gsiftp://dtn.example.org/data/run42.tar\n" },
 	{ "sync", command_sync, 2, INT_MAX, "SOURCE... TARGET", " recursive checksum delete" COPY,
 	  "copy what has changed",

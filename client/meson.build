@@ -23,12 +23,15 @@ executable(
     'options.c',
     'order.c',
     'outcomes.c',
+    'paths.c',
     'progress.c',
     'remote.c',
     'report.c',
     'site.c',
     'ssh.c',
+    'trace.c',
   ),
   dependencies: [core, dependency('jansson')],
   install: true,
 )
+install_data('plot.py', rename: 'braid-plot', install_dir: get_option('bindir'), install_mode: 'rwxr-xr-x')

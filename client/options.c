@@ -7,11 +7,22 @@
 #include <string.h>
 #include <strings.h>
 
-#include "engine/link.h"
 #include "util.h"
 #include "wire/text.h"
 
-enum kind { SWITCH, TEXT, STREAMS, POLICY, PROTOCOL, RATE, SECONDS, INCLUDE, EXCLUDE };
+enum kind {
+	SWITCH,
+	TEXT,
+	STREAMS,
+	POLICY,
+	PROTOCOL,
+	RATE,
+	SECONDS,
+	PATH,
+	WEIGHT,
+	INCLUDE,
+	EXCLUDE
+};
 
 enum { RETRY_SECONDS = 300 };
 
@@ -49,7 +60,15 @@ static const struct flag {
 	{ "rsh", 'e', TEXT, AT(shell), "COMMAND", "what reaches HOST:PATH (ssh)" },
 	{ "parallel", 'p', STREAMS, AT(streams), "N",
 	  "streams, up to 64; 0 is FTP's stream mode, or ssh alone" },
-	{ "policy", 0, POLICY, AT(policy), "urr|wrr", "how blocks are spread over streams (wrr)" },
+	{ "policy", 0, POLICY, AT(policy), "NAME", "for spreading blocks: " BRAID_POLICY_NAMES },
+	{ "weight", 0, WEIGHT, AT(weights), "PATTERN=N",
+	  "give what matches N shares, from 1 to 1000; up to 16 times" },
+	{ "path", 0, PATH, AT(paths), "[LOCAL,]REMOTE",
+	  "put streams on this path to the server; up to 16 times" },
+	{ "mptcp", 0, SWITCH, AT(mptcp), "", "use the kernel's multipath TCP" },
+	{ "ordered", 0, SWITCH, AT(ordered), "", "write each file at rising offsets" },
+	{ "trace", 0, TEXT, AT(trace), "FILE",
+	  "record each stream's rate, window and share, for braid-plot" },
 	{ "clear", 0, SWITCH, AT(clear), "", "do not encrypt data" },
 	{ "no-verify", 0, SWITCH, AT(no_verify), "", "do not compare checksums" },
 	{ "algorithm", 'a', TEXT, AT(algorithm), "NAME",
@@ -131,7 +150,22 @@ static bool add_rule(struct options *options, bool includes, const char *pattern
 	return rules;
 }
 
-static bool assign(struct options *options, const struct flag *flag, const char *value)
+/* The pattern is cut off in place. */
+static bool add_weight(struct options *options, char *value)
+{
+	char *equals = strrchr(value, '=');
+	uint64_t weight;
+
+	if (!equals || equals == value || equals - value >= PATH_MAX ||
+	    !braid_parse_number(equals + 1, ORDER_WEIGHT_MAX, &weight) || weight == 0 ||
+	    options->weight_count == ORDER_WEIGHTS_MAX)
+		return false;
+	*equals = '\0';
+	options->weights[options->weight_count++] = (struct weighting){ value, (uint32_t)weight };
+	return true;
+}
+
+static bool assign(struct options *options, const struct flag *flag, char *value)
 {
 	void *field = (char *)options + flag->offset;
 	uint64_t number = 0;
@@ -156,6 +190,13 @@ static bool assign(struct options *options, const struct flag *flag, const char 
 			return false;
 		*(int *)field = (int)number;
 		return true;
+	case PATH:
+		if (options->path_count == BRAID_PATHS_MAX)
+			return false;
+		options->paths[options->path_count++] = value;
+		return true;
+	case WEIGHT:
+		return add_weight(options, value);
 	default:
 		return add_rule(options, flag->kind == INCLUDE, value);
 	}
@@ -168,7 +209,9 @@ int options_parse(struct options *options, const char *accepted, int argc, char 
 	char letters[2 * FLAGS + 2] = ":", *next_letter = letters + 1;
 	const struct flag *by_code[LONG_BASE + FLAGS] = { 0 };
 
-	*options = (struct options){ .streams = STREAMS_AUTOMATIC, .retry_seconds = RETRY_SECONDS };
+	*options = (struct options){ .streams = STREAMS_AUTOMATIC,
+				     .policy = BRAID_POLICIES,
+				     .retry_seconds = RETRY_SECONDS };
 	for (int i = 0; i < FLAGS; i++) {
 		const struct flag *flag = &flags[i];
 		int code = flag->letter ? flag->letter : LONG_BASE + i;
@@ -208,6 +251,6 @@ void options_help(FILE *out, const char *accepted)
 		if (flag->letter)
 			snprintf(letter, sizeof(letter), "-%c, ", flag->letter);
 		snprintf(left, sizeof(left), "%4s--%s %s", letter, flag->name, flag->value);
-		fprintf(out, "  %-23s %s\n", left, flag->help);
+		fprintf(out, "  %-25s %s\n", left, flag->help);
 	}
 }

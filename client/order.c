@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "copy.h"
+#include "paths.h"
 #include "report.h"
 #include "store/dir.h"
 
@@ -135,12 +136,17 @@ bool copy_prepare(struct copy *copy)
 		.alone = copy->count == 2,
 		.from_stdin = copy->urls->scheme == BRAID_SCHEME_STDIO,
 		.to_stdout = copy->target->scheme == BRAID_SCHEME_STDIO,
+		.ordered = options->ordered,
+		.traces = options->trace,
+		.weight_count = options->weight_count,
 		.rules = options->rules,
 		.rule_count = options->rule_count,
 		.target = copy->target->path,
 	};
+	memcpy(order->weights, options->weights, sizeof(order->weights));
 	copy->client.copies = true;
 	copy->client.many_files = !order->alone || order->recursive || order->selects;
 	copy->client.context.tell = copy_tell;
-	return check_operands(copy) && open_lists(copy);
+	return check_operands(copy) && paths_prepare(&copy->client) && open_lists(copy) &&
+	       copy_open_trace(copy);
 }

@@ -75,7 +75,7 @@ void copy_tell_losses(const struct copy *copy)
 		[LOSS_OWNERS] = "some owners could not be kept; that needs braid/1, and root",
 		[LOSS_XATTRS] = "some extended attributes could not be kept",
 		[LOSS_HARD_LINKS] = "some hard links could not be kept, and became separate files",
-		[LOSS_HOLES] = "holes cannot be kept over GridFTP, and were filled with zeros",
+		[LOSS_HOLES] = "holes were filled with zeros, as GridFTP and ordered writes need",
 		[LOSS_RELATIVE_LINKS] = "this server makes relative links absolute",
 		[LOSS_DELETIONS] = "nothing was deleted, since not all of the source could be read",
 	};

@@ -65,14 +65,14 @@ static int connect_to_ssh(void)
 }
 
 /* The address that ssh reached, or else all of this host's. */
-static union braid_address own_address(void)
+static union braid_address own_address(bool all)
 {
 	union braid_address address = { .v6.sin6_family = AF_INET6 };
 	const char *connection = getenv("SSH_CONNECTION");
 	char host[BRAID_ADDRESS_TEXT];
 	struct braid_error ignored;
 
-	if (connection && sscanf(connection, "%*s %*s %63s", host) == 1)
+	if (!all && connection && sscanf(connection, "%*s %*s %63s", host) == 1)
 		braid_net_resolve(host, 0, &address, 1, &ignored);
 	return address;
 }
@@ -83,13 +83,14 @@ static int admit(void *arg, const struct hello *hello, struct braid_link_config 
 {
 	struct remote *remote = arg;
 	struct braid_port_range range = hello->ports;
-	union braid_address address = own_address();
+	union braid_address address = own_address(hello->names_paths);
 
 	if (hello->key.len != sizeof(remote->key) || braid_port_range_from_env(&range, err) < 0 ||
 	    braid_tls_context_new(&remote->tls, err) < 0)
 		return 0;
 	memcpy(remote->key, hello->key.bytes, sizeof(remote->key));
-	remote->listener = braid_net_listen(&address, range);
+	remote->listener = braid_net_listen(
+		&address, range, hello->multipath && braid_net_check_multipath(err) == 0);
 	if (remote->listener < 0)
 		return 0;
 	config->security = (struct braid_security){ .context = remote->tls, .key = remote->key };
@@ -127,8 +128,7 @@ void command_remote(const struct options *options)
 	if (fd < 0)
 		report_error("", NULL, &err);
 	else
-		peer_serve(&host, &(struct braid_first_stream){ .fd = fd, .last_resort = true },
-			   &err);
+		peer_serve(&host, &(struct braid_first_stream){ .fd = fd, .vital = true }, &err);
 	if (remote.listener >= 0)
 		close(remote.listener);
 	SSL_CTX_free(remote.tls);

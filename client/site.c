@@ -5,6 +5,7 @@
 
 #include "engine/job/local.h"
 #include "gridftp.h"
+#include "paths.h"
 
 void client_init(struct client *client, const struct options *options)
 {
@@ -30,7 +31,9 @@ static int start_braid(struct site *site, const struct braid_first_stream *first
 	struct braid_link_config *config = &site->config;
 
 	config->framing = &braid_framing_braid;
-	config->policy = hello.policy = options->policy;
+	config->policy = options_policy(options);
+	config->spares_first = hello.names_paths = options->path_count > 0;
+	config->path.multipath = hello.multipath = options->mptcp;
 	config->protection = options->clear ? BRAID_PROTECT_IDENTITY : BRAID_PROTECT_PRIVATE;
 	config->security.key = site->join.key;
 	config->pace = &client->context.pace;
@@ -38,17 +41,23 @@ static int start_braid(struct site *site, const struct braid_first_stream *first
 	config->streams = options->streams > 0	  ? (unsigned)options->streams
 			  : client->tries_streams ? 2
 						  : 0;
+	hello.policy = options->policy;
 	hello.clear = options->clear;
 	hello.rate = options->rate;
 	int rc = braid_mux_new(&site->peer.link, client->context.engine, config, first, err);
 
-	if (rc == 0 && !first->last_resort)
-		rc = braid_mux_configure(site->peer.link, config, err);
+	if (rc == 0)
+		paths_add(site);
 	if (rc == 0)
 		rc = peer_greet(&site->peer, &hello, err);
 	if (rc == 0 && !(site->endpoint = peer_endpoint(&site->peer)))
 		rc = braid_no_memory(err);
 	return rc;
+}
+
+static void take_offers(struct peer *peer)
+{
+	paths_take_offers((struct site *)peer);
 }
 
 static int open_ftp(struct site *site, enum braid_side side, struct braid_error *err)
@@ -72,6 +81,8 @@ static int open_ftp(struct site *site, enum braid_side side, struct braid_error 
 				  "leave out --protocol");
 	if (rc < 0)
 		return rc;
+	if (options->mptcp && !braid_net_is_multipath(control->fd))
+		paths_warn_of_plain_tcp(client, "braid-server needs -mptcp");
 	if (!control->chose_braid) {
 		site->endpoint = site->login;
 		site->login = NULL;
@@ -83,9 +94,10 @@ static int open_ftp(struct site *site, enum braid_side side, struct braid_error 
 
 	site->config.security.context = remote->tls;
 	if (braid_tls_export_join(first.tls, &site->join))
-		site->config.remote = control->peer;
+		site->config.path.remote = control->peer;
 	snprintf(site->config.preface, sizeof(site->config.preface), "BRAID %s\r\n", site->join.id);
 	control->fd = -1;
+	site->peer.on_welcome = take_offers;
 	return start_braid(site, &first, (struct hello){ 0 }, err);
 }
 
@@ -95,16 +107,19 @@ static void join_over_ssh(struct peer *peer)
 	struct site *site = (struct site *)peer;
 	const union braid_address *listening = &peer->welcome.listening;
 	const struct ssh *ssh = &site->ssh;
-	struct braid_error ignored;
 
 	for (int i = ssh->address_count - 1; i >= 0 && listening->any.sa_family; i--) {
-		site->config.remote = ssh->addresses[i];
+		site->config.path.remote = ssh->addresses[i];
 		if (braid_address_same_host(listening, &ssh->addresses[i]))
 			break;
 	}
-	if (site->config.remote.any.sa_family)
-		braid_address_set_port(&site->config.remote, braid_address_port(listening));
-	braid_mux_configure(peer->link, &site->config, &ignored);
+	/* With paths of its own, the user's name for the host need not be one that can be looked
+	 * up. */
+	if (!site->config.path.remote.any.sa_family && site->config.spares_first)
+		site->config.path.remote = *listening;
+	if (site->config.path.remote.any.sa_family)
+		braid_address_set_port(&site->config.path.remote, braid_address_port(listening));
+	paths_add(site);
 	braid_mux_tend(peer->link);
 }
 
@@ -133,10 +148,9 @@ static int open_ssh(struct site *site, struct braid_error *err)
 		hello.key = (struct braid_blob){ site->join.key, sizeof(site->join.key) };
 	}
 	site->peer.on_welcome = join_over_ssh;
-	return start_braid(
-		site,
-		&(struct braid_first_stream){ .fd = fd, .greeted = true, .last_resort = true },
-		hello, err);
+	return start_braid(site,
+			   &(struct braid_first_stream){ .fd = fd, .greeted = true, .vital = true },
+			   hello, err);
 }
 
 int site_open(struct site *site, struct client *client, const struct braid_url *url,

@@ -1,22 +1,14 @@
 sched_sources = files(
+  'sched/forecast.c',
   'sched/growth.c',
+  'sched/heap.c',
+  'sched/ledger.c',
+  'sched/pin.c',
   'sched/policy.c',
   'sched/ranges.c',
   'sched/reorder.c',
-  'sched/stripe.c',
+  'sched/sched.c',
 )
-
-# The installed library is the scheduler, which needs only libc.
-libbraid = shared_library('braid', sched_sources, version: meson.project_version(), install: true)
-install_headers(
-  'sched/growth.h',
-  'sched/policy.h',
-  'sched/ranges.h',
-  'sched/reorder.h',
-  'sched/stripe.h',
-  subdir: 'braid',
-)
-import('pkgconfig').generate(libbraid, description: 'Block scheduling over parallel streams')
 
 core_dependencies = [
   dependency('libisal'),
@@ -59,6 +51,9 @@ core = declare_dependency(
       'engine/job/walk.c',
       'engine/link.c',
       'engine/mux.c',
+      'engine/mux_channels.c',
+      'engine/mux_ordered.c',
+      'engine/mux_paths.c',
       'engine/mux_receive.c',
       'engine/mux_send.c',
       'engine/net.c',
@@ -72,8 +67,10 @@ core = declare_dependency(
       'engine/peer/talk.c',
       'engine/pipe.c',
       'engine/receive.c',
+      'engine/sample.c',
       'engine/send.c',
       'engine/stream.c',
+      'engine/survey.c',
       'engine/transport.c',
       'engine/worker.c',
       'error.c',
@@ -114,4 +111,40 @@ core = declare_dependency(
     c_args: ipsec_mb.found() ? ['-DBRAID_HAVE_IPSEC_MB'] : [],
     dependencies: [core_dependencies, ipsec_mb],
   ),
+)
+
+# The installed libraries. Each exports only what its map lists. The scheduler needs only libc.
+install_headers(
+  'engine/bundle/bundle.h',
+  'sched/growth.h',
+  'sched/heap.h',
+  'sched/policy.h',
+  'sched/ranges.h',
+  'sched/reorder.h',
+  'sched/sched.h',
+  subdir: 'braid',
+)
+libbraid = shared_library(
+  'braid',
+  sched_sources,
+  version: meson.project_version(),
+  link_args: '-Wl,--version-script=' + meson.current_source_dir() / 'sched/exports.map',
+  link_depends: 'sched/exports.map',
+  install: true,
+)
+libbraid_bundle = shared_library(
+  'braid-bundle',
+  files('engine/bundle/bundle.c', 'engine/bundle/ends.c'),
+  dependencies: core,
+  version: meson.project_version(),
+  link_args: '-Wl,--version-script=' + meson.current_source_dir() / 'engine/bundle/exports.map',
+  link_depends: 'engine/bundle/exports.map',
+  install: true,
+)
+pkgconfig = import('pkgconfig')
+pkgconfig.generate(libbraid, description: 'Block scheduling over parallel streams')
+pkgconfig.generate(
+  name: 'braid-bundle',
+  description: 'Weighted, ordered channels over parallel streams',
+  libraries: ['-L${libdir}', '-lbraid-bundle'],
 )

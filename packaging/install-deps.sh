@@ -18,9 +18,12 @@ build)
 	;;
 test)
 	packages="$globus globus-proxy-utils python3-pytest python3-pytest-xdist curl strace iperf3
-		iproute2 nftables rsync openssh-client openssh-server libfaketime"
+		iproute2 nftables rsync openssh-client openssh-server libfaketime python3-matplotlib"
 	;;
-bench) packages="$globus rsync openssh-client openssh-server xrootd-client xrootd-server time iproute2" ;;
+bench)
+	packages="$globus rsync openssh-client openssh-server xrootd-client xrootd-server time iproute2
+		python3-matplotlib"
+	;;
 lint) packages='clang-format clang-tidy git python3-venv shellcheck' ;;
 *)
 	echo "install-deps.sh: unknown group '$1'" >&2

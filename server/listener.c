@@ -10,35 +10,55 @@
 
 struct listener {
 	const struct server *server;
-	int socket, signals;
+	struct pollfd fds[2 + BRAID_PATHS_MAX]; /* signals, and then the sockets */
+	size_t count;
 	unsigned children;
 };
 
-static int open_socket(const struct options *options, struct braid_error *err)
+static int listen_at(struct listener *listener, union braid_address *address, uint16_t port,
+		     struct braid_error *err)
 {
-	union braid_address address = { .v6.sin6_family = AF_INET6 };
-	uint16_t port = (uint16_t)options->port;
 	char text[BRAID_ADDRESS_TEXT];
-	int fd = options->control_interface
-			 ? braid_net_resolve(options->control_interface, port, &address, 1, err)
-			 : 0;
+
+	braid_address_set_port(address, port);
+	int fd = braid_net_listen(address, (struct braid_port_range){ 0 },
+				  listener->server->options.mptcp);
 
 	if (fd < 0)
-		return fd;
-	braid_address_set_port(&address, port);
-	fd = braid_net_listen(&address, (struct braid_port_range){ 0 });
-	if (fd == -EAFNOSUPPORT && !options->control_interface) {
-		address = (union braid_address){ .v4 = { .sin_family = AF_INET,
-							 .sin_port = htons(port) } };
-		fd = braid_net_listen(&address, (struct braid_port_range){ 0 });
+		return braid_fail(err, BRAID_FAULT_NETWORK, -fd, "cannot listen at %s: %s",
+				  braid_address_format(address, text), strerror(-fd));
+	listener->fds[listener->count++] = (struct pollfd){ .fd = fd, .events = POLLIN };
+	return 0;
+}
+
+/* A server that keeps to one address must still listen at those that it offers. */
+static int open_sockets(struct listener *listener, struct braid_error *err)
+{
+	const struct server *server = listener->server;
+	const char *interface = server->options.control_interface;
+	union braid_address address = { .v6.sin6_family = AF_INET6 };
+	char text[BRAID_ADDRESS_TEXT];
+	int rc = interface ? braid_net_resolve(interface, 0, &address, 1, err) : 0;
+
+	if (rc >= 0)
+		rc = listen_at(listener, &address, (uint16_t)server->options.port, err);
+	for (size_t i = 0; rc == 0 && braid_address_is_unicast(&address) && i < server->offer_count;
+	     i++) {
+		union braid_address offer = server->offers[i];
+
+		if (!braid_address_same_host(&offer, &address))
+			rc = listen_at(listener, &offer, braid_address_port(&address), err);
 	}
-	braid_address_format(&address, text);
-	if (fd < 0)
-		return braid_fail(err, BRAID_FAULT_NETWORK, -fd, "cannot listen at %s: %s", text,
-				  strerror(-fd));
-	printf("Server listening at %s\n", text);
+	if (rc == 0)
+		printf("Server listening at %s\n", braid_address_format(&address, text));
 	fflush(stdout);
-	return fd;
+	return rc;
+}
+
+static void close_all(struct listener *listener)
+{
+	for (size_t i = 0; i < listener->count; i++)
+		close(listener->fds[i].fd);
 }
 
 static void turn_away(int fd)
@@ -49,11 +69,11 @@ static void turn_away(int fd)
 	log_line(LOG_WARN, "turned a connection away: too many at once");
 }
 
-static void accept_one(struct listener *listener)
+static void accept_one(struct listener *listener, int socket)
 {
 	unsigned most = listener->server->options.connections_max;
 	union braid_address peer;
-	int fd = braid_net_accept(listener->socket, &peer);
+	int fd = braid_net_accept(socket, &peer);
 
 	if (fd == -EMFILE || fd == -ENFILE || fd == -ENOMEM || fd == -ENOBUFS) {
 		log_line(LOG_ERROR, "cannot accept a connection: %s", strerror(-fd));
@@ -66,8 +86,7 @@ static void accept_one(struct listener *listener)
 	if (child == 0) {
 		sigset_t none;
 
-		close(listener->socket);
-		close(listener->signals);
+		close_all(listener);
 		sigemptyset(&none);
 		sigprocmask(SIG_SETMASK, &none, NULL);
 		session_run(listener->server, fd, &peer);
@@ -85,7 +104,7 @@ static bool take_signal(struct listener *listener)
 	struct signalfd_siginfo info;
 	int status;
 
-	if (read(listener->signals, &info, sizeof(info)) > 0 && info.ssi_signo != SIGCHLD)
+	if (read(listener->fds->fd, &info, sizeof(info)) > 0 && info.ssi_signo != SIGCHLD)
 		return false;
 	for (pid_t child; (child = waitpid(-1, &status, WNOHANG)) > 0; listener->children--)
 		if (WIFSIGNALED(status))
@@ -104,23 +123,21 @@ int listener_run(const struct server *server, struct braid_error *err)
 	sigaddset(&handled, SIGTERM);
 	sigaddset(&handled, SIGINT);
 	sigprocmask(SIG_BLOCK, &handled, NULL);
-	listener.signals = signalfd(-1, &handled, SFD_CLOEXEC);
-	if (listener.signals < 0)
-		return braid_net_error(err, braid_errno(), "watch for signals");
-	listener.socket = open_socket(&server->options, err);
-	for (bool running = listener.socket >= 0; running;) {
-		struct pollfd fds[] = { { .fd = listener.signals, .events = POLLIN },
-					{ .fd = listener.socket, .events = POLLIN } };
+	int signals = signalfd(-1, &handled, SFD_CLOEXEC);
 
-		poll(fds, 2, -1);
-		if (fds[0].revents)
+	if (signals < 0)
+		return braid_net_error(err, braid_errno(), "watch for signals");
+	listener.fds[listener.count++] = (struct pollfd){ .fd = signals, .events = POLLIN };
+	int rc = open_sockets(&listener, err);
+
+	for (bool running = rc == 0; running;) {
+		poll(listener.fds, listener.count, -1);
+		if (listener.fds->revents)
 			running = take_signal(&listener);
-		else if (fds[1].revents)
-			accept_one(&listener);
+		for (size_t i = 1; running && i < listener.count; i++)
+			if (listener.fds[i].revents)
+				accept_one(&listener, listener.fds[i].fd);
 	}
-	close(listener.signals);
-	if (listener.socket < 0)
-		return listener.socket;
-	close(listener.socket);
-	return 0;
+	close_all(&listener);
+	return rc;
 }

@@ -1,5 +1,7 @@
+#include <netdb.h>
 #include <signal.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -25,6 +27,27 @@ static int check_credentials(const struct server *server, struct braid_error *er
 			    "'braid cred init' can make");
 }
 
+static int find_offers(struct server *server, struct braid_error *err)
+{
+	for (const char *rest = server->options.paths; rest && *(rest += strspn(rest, ", "));) {
+		union braid_address *offer = &server->offers[server->offer_count];
+		size_t len = strcspn(rest, ", ");
+		char name[NI_MAXHOST];
+
+		snprintf(name, sizeof(name), "%.*s", (int)len, rest);
+		rest += len;
+		if (++server->offer_count > BRAID_PATHS_MAX)
+			return braid_fail(err, BRAID_FAULT_USAGE, EINVAL,
+					  "-paths takes up to %d addresses", BRAID_PATHS_MAX);
+		if (braid_net_resolve(name, 0, offer, 1, err) < 0)
+			return -err->code;
+		if (!braid_address_is_unicast(offer) || braid_address_is_link_local(offer))
+			return braid_fail(err, BRAID_FAULT_USAGE, EINVAL,
+					  "-paths names %s, which no client could dial", name);
+	}
+	return 0;
+}
+
 static int serve(struct server *server, struct braid_error *err)
 {
 	const struct options *options = &server->options;
@@ -39,6 +62,10 @@ static int serve(struct server *server, struct braid_error *err)
 	if (rc == 0 && options->data_interface)
 		rc = braid_net_resolve(options->data_interface, 0, &server->data_address, 1, err);
 	if (rc >= 0)
+		rc = find_offers(server, err);
+	if (rc == 0 && options->mptcp)
+		rc = braid_net_check_multipath(err);
+	if (rc == 0)
 		rc = braid_tls_context_new(&server->tls, err);
 	if (rc == 0)
 		rc = check_credentials(server, err);

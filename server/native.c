@@ -49,6 +49,8 @@ static int admit(void *arg, const struct hello *hello, struct braid_link_config 
 		(struct braid_security){ .context = server->tls, .key = native->join.key };
 	config->listener = MAX(native->handovers, -1);
 	config->handed_over = true;
+	memcpy(welcome->offers, server->offers, sizeof(server->offers));
+	welcome->offer_count = server->offer_count;
 	return 0;
 }
 
@@ -76,6 +78,8 @@ void session_serve_braid(struct session *session)
 	const struct host host = { .arg = &native,
 				   .idle_seconds = session->server->options.control_idle_timeout,
 				   .file_mode = session->server->file_mode,
+				   .policy = session->server->options.policy,
+				   .ordered = session->server->options.ordered,
 				   .admit = admit,
 				   .expand = expand,
 				   .log = log_outcome };

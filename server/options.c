@@ -10,8 +10,8 @@
 enum kind { SWITCH, TEXT, NUMBER, PORT, RANGE, LEVELS, POLICY };
 
 static const char *const placeholders[] = {
-	[SWITCH] = "",	      [TEXT] = "NAME",	 [NUMBER] = "N",       [PORT] = "PORT",
-	[RANGE] = "LOW,HIGH", [LEVELS] = "LIST", [POLICY] = "urr|wrr",
+	[SWITCH] = "",	      [TEXT] = "NAME",	 [NUMBER] = "N",    [PORT] = "PORT",
+	[RANGE] = "LOW,HIGH", [LEVELS] = "LIST", [POLICY] = "NAME",
 };
 
 #define FIELD(name) #name, offsetof(struct options, name)
@@ -35,7 +35,10 @@ static const struct setting {
 	{ FIELD(allow_disabled_login), SWITCH, NULL, "let in accounts that have no login shell" },
 	{ FIELD(encrypt_data), SWITCH, NULL, "refuse to move data in clear" },
 	{ FIELD(home_dir), TEXT, NULL, "directory that logins start in (their home)" },
-	{ FIELD(policy), POLICY, NULL, "how blocks are spread over streams (wrr)" },
+	{ FIELD(policy), POLICY, NULL, BRAID_POLICY_NAMES ", unless the client chooses (auto)" },
+	{ FIELD(paths), TEXT, NULL, "addresses to offer braid for its streams, with commas" },
+	{ FIELD(mptcp), SWITCH, NULL, "accept multipath TCP" },
+	{ FIELD(ordered), SWITCH, NULL, "write each file at rising offsets" },
 	{ FIELD(log_single), TEXT, "l", "file to log to (standard error)" },
 	{ FIELD(log_level), LEVELS, "d", "of ERROR, WARN, INFO, TRANSFER, DUMP, ALL (ERROR,WARN)" },
 	{ FIELD(help), SWITCH, "h", "show this text" },

@@ -3,6 +3,7 @@
 #include <stdio.h>
 
 #include "engine/net.h"
+#include "sched/policy.h"
 
 struct options {
 	unsigned port, connections_max, control_idle_timeout, control_preauth_timeout;
@@ -13,6 +14,8 @@ struct options {
 	const char *log_single;
 	unsigned log_level;
 	enum braid_policy policy;
+	const char *paths;
+	bool ordered, mptcp;
 	bool help, version;
 };
 

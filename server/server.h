@@ -2,13 +2,16 @@
 #pragma once
 #include <openssl/ssl.h>
 
+#include "engine/link.h"
 #include "options.h"
 
 struct server {
 	struct options options;
 	SSL_CTX *tls;
-	union braid_address data_address; /* of -data-interface, or zeroed */
-	mode_t file_mode;		  /* for new files */
+	union braid_address data_address;	     /* of -data-interface, or zeroed */
+	union braid_address offers[BRAID_PATHS_MAX]; /* of -paths */
+	size_t offer_count;
+	mode_t file_mode; /* for new files */
 	bool started_as_root;
 };
 

@@ -56,6 +56,7 @@ struct session {
 	braid_fact_set facts;
 	unsigned checksum_marker_seconds;
 	bool staged;		    /* uploads stay private, and are flushed by SITE SYNC */
+	bool ordered;		    /* the client wants uploads written at rising offsets */
 	struct braid_flush pending; /* what SITE SYNC will flush */
 	struct last_digest {
 		bool wanted, valid;

@@ -196,9 +196,13 @@ static bool set_retr(struct session *session, const char *option)
 
 static bool set_stor(struct session *session, const char *option)
 {
-	if (!is(option, "Staged=1") && !is(option, "Staged=0"))
+	bool *flag = braid_scan_word(&option, "Staged=")    ? &session->staged
+		     : braid_scan_word(&option, "Ordered=") ? &session->ordered
+							    : NULL;
+
+	if (!flag || (!is(option, "1") && !is(option, "0")))
 		return false;
-	session->staged = is(option, "Staged=1");
+	*flag = is(option, "1");
 	return true;
 }
 

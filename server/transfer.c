@@ -93,16 +93,18 @@ static struct braid_link_config link_config(const struct transfer *transfer)
 			      .subject =
 				      *data->dcau_subject ? data->dcau_subject : login->subject },
 		.listener = data->listener,
-		.remote = data->remote,
-		.local = session->server->data_address,
+		.path = { .remote = data->remote,
+			  .local = session->server->data_address,
+			  .multipath = braid_net_is_multipath(session->fd) },
 		.streams = data->streams,
 	};
 
 	if (!login_is_secure(login))
 		config.only_from = session->peer;
 	/* A client may take connections only from the address that it dialled. */
-	if (!config.local.any.sa_family && braid_address_same_host(&data->remote, &session->peer))
-		config.local = session->local;
+	if (!config.path.local.any.sa_family &&
+	    braid_address_same_host(&data->remote, &session->peer))
+		config.path.local = session->local;
 	return config;
 }
 

@@ -191,6 +191,8 @@ static int choose_sink(struct upload *upload)
 			  channel->ranges.count == 0 && (upload->partial.dir || !S_ISREG(mode));
 	if (seekable && !data->ascii) {
 		channel->fd = upload->fd;
+		if (transfer->session->ordered || transfer->session->server->options.ordered)
+			channel->window = BRAID_WINDOW_DEFAULT;
 		transfer->checkpoint = checkpoint;
 		return 0;
 	}

@@ -3,7 +3,10 @@ executable(
   'unit-tests',
   files(
     '../server/privilege.c',
-    'unit/main.c', 'unit/messages.c',
+    'unit/choices.c',
+    'unit/main.c',
+    'unit/messages.c',
+    'unit/policies.c',
     'unit/privilege.c',
     'unit/records.c',
     'unit/sched.c',
@@ -14,3 +17,5 @@ executable(
   dependencies: [core, dependency('libcap'), dependency('libseccomp')],
 )
 executable('wire', 'testbed/wire.c', dependencies: dependency('threads'))
+executable('channels', 'bench/channels.c', include_directories: '../lib', link_with: libbraid_bundle)
+executable('decisions', 'bench/decisions.c', include_directories: '../lib', link_with: libbraid)

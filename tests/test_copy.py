@@ -245,7 +245,7 @@ def test_urls(braid, site, tmp_path):
         (["cp", "-rz", "a", "b"], "unknown option '-z'"),
         (["cp", "-p", "65", "a", "b"], "--parallel takes N"),
         (["cp", "a", "b", "-p"], "--parallel takes N"),
-        (["cp", "--policy", "best", "a", "b"], "urr|wrr"),
+        (["cp", "--policy", "best", "a", "b"], "auto, urr, wrr, stripe or pin"),
         (["cp", "a", "host::module"], "does not speak"),
         (["cp", "a", "--", "-oProxyCommand=x:y"], "cannot start with '-'"),
         (["cp", "a", "https://localhost/"], "does not speak"),

@@ -170,7 +170,7 @@ def test_a_server_gets_only_what_it_was_offered(braid, tmp_path, path):
         sample(root / name, MIB)
     server = FalseServer(braid, "cp", "-r", "--exclude=excluded", root, "there:d")
     server.receive(TREE, END)
-    server.send(TALK, [ASK, 4, 1, 0, path, 12345, 0, 0, 0])
+    server.send(TALK, [ASK, 4, 1, 0, path, 12345, 0, 0, 0, 0])
     assert server.receive(TALK, peer.ANSWER) is None
     assert server.finish()[0] == NETWORK
 

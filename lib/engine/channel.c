@@ -11,21 +11,35 @@
 #include "store/file.h"
 
 #define SEND_RING (2 * BRAID_MIB)
-#define RECEIVE_RING (16 * BRAID_MIB)
 #define RECALL_STEP (32 * BRAID_MIB)
 #define WRITE_BACK_STEP (16 * BRAID_MIB)
+
+/* What a file has already does not pass through the ring. */
+static void skip_stored(struct braid_channel *channel)
+{
+	channel->ring.head =
+		braid_ranges_gap(&channel->ranges, channel->ring.head, UINT64_MAX).start;
+}
 
 int braid_channel_prepare(struct braid_channel *channel, bool receiving)
 {
 	pthread_mutex_init(&channel->lock, NULL);
-	channel->flow.weight = 1;
+	if (channel->drain && !channel->window)
+		channel->window = BRAID_WINDOW_DEFAULT;
+	size_t ring = channel->fill		       ? SEND_RING
+		      : receiving || channel->buffered ? channel->window
+						       : 0;
+
+	channel->flow.weight = MAX(channel->flow.weight, 1);
 	channel->offered_all = !channel->fill;
-	channel->copies = channel->digest || channel->fill || channel->drain;
-	if (channel->fill && !(channel->staging = malloc(BRAID_CHUNK)))
+	channel->copies = channel->digest || ring;
+	if ((channel->fill && !(channel->staging = malloc(BRAID_CHUNK))) ||
+	    (ring && braid_reorder_init(&channel->ring, ring) < 0))
 		return -ENOMEM;
-	if (channel->fill || channel->drain)
-		return braid_reorder_init(&channel->ring, receiving ? RECEIVE_RING : SEND_RING);
-	return receiving ? braid_ranges_merge(&channel->claimed, &channel->ranges) : 0;
+	if (!receiving)
+		return 0;
+	skip_stored(channel);
+	return braid_ranges_merge(&channel->claimed, &channel->ranges);
 }
 
 void braid_channel_dispose(struct braid_channel *channel)
@@ -48,7 +62,7 @@ int braid_channel_stored(struct braid_channel *channel, struct braid_ranges *set
 
 uint64_t braid_channel_size(const struct braid_channel *channel)
 {
-	return braid_ranges_end(channel->fill ? &channel->ring.held : &channel->ranges);
+	return MAX(braid_ranges_end(&channel->ring.held), braid_ranges_end(&channel->ranges));
 }
 
 uint64_t braid_channel_crc64(const struct braid_channel *channel)
@@ -110,7 +124,7 @@ int braid_channel_recall(struct braid_channel *channel, struct braid_ranges *kep
 
 uint64_t braid_channel_room(struct braid_channel *channel, uint64_t offset)
 {
-	if (!channel->drain)
+	if (!channel->window)
 		return UINT64_MAX;
 	pthread_mutex_lock(&channel->lock);
 	uint64_t room = braid_reorder_room(&channel->ring, offset);
@@ -165,11 +179,17 @@ static int each_fresh(struct braid_channel *channel, uint64_t offset, const uint
 	return rc;
 }
 
-static int count_claimed(struct braid_channel *channel, uint64_t offset, const uint8_t *data,
-			 size_t len, struct braid_error *err)
+void braid_channel_count(struct braid_channel *channel, uint64_t offset, const uint8_t *data,
+			 size_t len)
 {
 	add_term(channel, offset, data, len);
 	channel->moved += len;
+}
+
+static int count_claimed(struct braid_channel *channel, uint64_t offset, const uint8_t *data,
+			 size_t len, struct braid_error *err)
+{
+	braid_channel_count(channel, offset, data, len);
 	return 0;
 }
 
@@ -179,26 +199,29 @@ int braid_channel_count_sent(struct braid_channel *channel, uint64_t offset, con
 	return each_fresh(channel, offset, data, len, count_claimed, err);
 }
 
+static int write_file(struct braid_channel *channel, uint64_t offset, const uint8_t *data,
+		      size_t len, struct braid_error *err)
+{
+	braid_storage_enter();
+	int rc = braid_file_write(channel->fd, data, len, (int64_t)offset);
+
+	braid_storage_leave();
+	return braid_file_error(err, rc, "write the file");
+}
+
 /* data is NULL if the bytes are in the file already. */
 static int store_claimed(struct braid_channel *channel, uint64_t offset, const uint8_t *data,
 			 size_t len, struct braid_error *err)
 {
-	int rc = 0;
-
 	if (data)
 		add_term(channel, offset, data, len);
-	if (data && !channel->drain) {
-		braid_storage_enter();
-		rc = braid_file_write(channel->fd, data, len, (int64_t)offset);
-		braid_storage_leave();
-	}
+	int rc = data && !channel->window ? write_file(channel, offset, data, len, err) : 0;
+
 	if (rc < 0)
-		return braid_file_error(err, rc, "write the file");
+		return rc;
 	pthread_mutex_lock(&channel->lock);
-	if (channel->drain)
-		rc = braid_reorder_put(&channel->ring, offset, data, len);
-	if (rc == 0)
-		rc = braid_ranges_add(&channel->ranges, offset, offset + len);
+	rc = data && channel->window ? braid_reorder_put(&channel->ring, offset, data, len)
+				     : braid_ranges_add(&channel->ranges, offset, offset + len);
 	pthread_mutex_unlock(&channel->lock);
 	channel->moved += len;
 	return bookkeeping_error(err, rc);
@@ -277,18 +300,23 @@ static int pump_drain(struct braid_channel *channel, struct braid_error *err)
 	pthread_mutex_unlock(&channel->lock);
 	if (len == 0)
 		return 0;
-	int rc = channel->drain(channel->arg, data, len, err);
+	uint64_t offset = channel->ring.head;
+	int rc = channel->drain ? channel->drain(channel->arg, data, len, err)
+				: write_file(channel, offset, data, len, err);
 
+	if (rc < 0)
+		return rc;
 	pthread_mutex_lock(&channel->lock);
-	braid_reorder_consume(&channel->ring, len);
+	rc = braid_ranges_add(&channel->ranges, offset, offset + len);
+	skip_stored(channel);
 	pthread_mutex_unlock(&channel->lock);
-	return rc < 0 ? rc : 1;
+	return rc < 0 ? bookkeeping_error(err, rc) : 1;
 }
 
 int braid_channel_pump(struct braid_channel *channel, bool *at_end, struct braid_error *err)
 {
 	*at_end = false;
-	if (channel->drain)
+	if (channel->window)
 		return pump_drain(channel, err);
 	return channel->offered_all ? 0 : pump_fill(channel, at_end, err);
 }

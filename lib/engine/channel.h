@@ -1,5 +1,5 @@
 /* The bytes of one transfer, and where they come from or go to: a file, which streams read and
- * write directly at any offset, or functions of the caller, which see the bytes in order. */
+ * write directly at any offset, or a ring, through which they pass in order. */
 #pragma once
 #include <pthread.h>
 #include <semaphore.h>
@@ -9,11 +9,13 @@
 
 #include "error.h"
 #include "sched/reorder.h"
-#include "sched/stripe.h"
+#include "sched/sched.h"
 
 /* Both run on the thread that waits on the link, and may block. Failing, they fill *err. */
 typedef ssize_t braid_fill_fn(void *arg, void *data, size_t size, struct braid_error *err);
 typedef int braid_drain_fn(void *arg, const void *data, size_t len, struct braid_error *err);
+
+#define BRAID_WINDOW_DEFAULT ((size_t)16 << 20)
 
 struct braid_channel {
 	/* The caller sets these in a zeroed channel. */
@@ -24,6 +26,9 @@ struct braid_channel {
 	uint64_t base;	/* the file offset that is 0 on the wire */
 	uint64_t limit; /* a receiver refuses bytes past this offset; 0 for no limit */
 	bool digest;	/* compute CRC-64 in flight */
+	/* If not 0, the receiver takes the bytes in order, and has room for this many. A drain
+	 * implies one. Without a drain, the file is written at rising offsets. */
+	size_t window;
 	/* To send: the file's ranges to send. To receive: those that are there already, which then
 	 * grow by what is stored. The channel owns the set. */
 	struct braid_ranges ranges;
@@ -31,6 +36,9 @@ struct braid_channel {
 	uint32_t number;
 	sem_t *bell;
 	_Atomic uint64_t goal;
+	bool buffered;		/* it sends what braid_mux_write gives it, and has a window */
+	bool awaits_credit;	/* the receiver opens it later, and says so */
+	struct braid_flow flow; /* its weight, rank and kind may be set */
 
 	_Atomic uint64_t moved; /* payload bytes so far, each counted once */
 
@@ -39,13 +47,15 @@ struct braid_channel {
 	struct braid_ranges claimed; /* sent or stored, or in some stream's hands */
 	struct braid_reorder ring;
 	uint8_t *staging; /* what fill writes into */
-	struct braid_flow flow;
 	bool offered_all;
 	atomic_bool copies; /* its bytes must pass through memory: no sendfile, no splice */
 	_Atomic uint64_t terms;
 	uint64_t written_back;
 	/* Under a braid/1 link's lock: */
-	LIST_ENTRY(braid_channel) entry;
+	LIST_ENTRY(braid_channel) entry, credit_entry;
+	uint64_t offered, edge;	   /* it has been offered up to here, and may be up to there */
+	_Atomic uint64_t credited; /* receiving: the head, as last told to the sender */
+	bool credit_due;
 	unsigned busy; /* workers that are using it */
 	bool sending, failure;
 	struct braid_error error;
@@ -73,7 +83,10 @@ int braid_channel_prepare(struct braid_channel *channel, bool receiving);
 /* Reads exactly len bytes. An ordered channel must be read in the order it was scheduled. */
 int braid_channel_read(struct braid_channel *channel, uint64_t offset, void *data, size_t len,
 		       struct braid_error *err);
-/* Counts bytes as sent, unless they were before. data is NULL if there is no digest. */
+/* Counts bytes as moved. data is NULL if there is no digest. */
+void braid_channel_count(struct braid_channel *channel, uint64_t offset, const uint8_t *data,
+			 size_t len);
+/* Counts bytes as sent, unless they were before. */
 int braid_channel_count_sent(struct braid_channel *channel, uint64_t offset, const uint8_t *data,
 			     size_t len, struct braid_error *err);
 /* How many bytes from offset can be stored now. */
@@ -84,5 +97,6 @@ int braid_channel_store(struct braid_channel *channel, uint64_t offset, const ui
 			size_t len, struct braid_error *err);
 int braid_channel_store_pipe(struct braid_channel *channel, uint64_t offset, int pipe, size_t len,
 			     uint8_t *buffer, struct braid_error *err);
-/* One call of fill or drain, if the ring allows it. Returns 1 if there was one, else 0. */
+/* One call of fill or drain, or one write of an ordered file, if the ring allows it. Returns 1 if
+ * there was one, else 0. */
 int braid_channel_pump(struct braid_channel *channel, bool *at_end, struct braid_error *err);

@@ -6,6 +6,8 @@
 
 #include "engine/stream.h"
 
+enum { STUCK_SECONDS = 5 };
+
 void braid_link_notify(struct braid_link *link)
 {
 	eventfd_write(link->event_fd, 1);
@@ -34,18 +36,29 @@ int braid_link_listen(struct braid_link *link, struct braid_error *err)
 	return braid_net_error(err, rc, "listen for data connections");
 }
 
-int braid_link_dial(struct braid_link *link, struct braid_error *err)
+struct braid_stream *braid_link_dial(struct braid_link *link, const struct braid_path *path,
+				     int *rc)
 {
-	const struct braid_link_config *config = &link->config;
-	int fd = braid_net_dial(&config->remote, &config->local);
+	int fd = braid_net_dial(path);
 	struct braid_stream *stream = fd < 0 ? NULL : braid_stream_new(link, fd, BRAID_DIALLING);
-	int rc = 0;
 
-	if (stream && *config->preface &&
-	    (rc = braid_transport_prime(&stream->transport, (struct braid_blob){ 0 }, true)) == 0)
-		rc = braid_transport_preface(&stream->transport, config->preface);
-	rc = fd < 0 ? fd : braid_stream_start(stream, rc);
-	return rc < 0 ? braid_stream_dial_error(link, rc, err) : 0;
+	*rc = MIN(fd, 0);
+	if (!stream)
+		return NULL;
+	stream->remote = path->remote;
+	if (*link->config.preface &&
+	    (*rc = braid_transport_prime(&stream->transport, (struct braid_blob){ 0 }, true)) == 0)
+		*rc = braid_transport_preface(&stream->transport, link->config.preface);
+	return stream;
+}
+
+static int dial(struct braid_link *link, struct braid_error *err)
+{
+	int rc;
+	struct braid_stream *stream = braid_link_dial(link, &link->config.path, &rc);
+
+	rc = braid_stream_start(stream, rc);
+	return rc < 0 ? braid_stream_dial_error(&link->config.path.remote, rc, err) : 0;
 }
 
 struct braid_link *braid_link_alloc(struct braid_engine *engine,
@@ -56,6 +69,8 @@ struct braid_link *braid_link_alloc(struct braid_engine *engine,
 	if (link)
 		*link = (struct braid_link){ .engine = engine,
 					     .config = *config,
+					     .sched.policy = config->policy,
+					     .surveyed_us = braid_now_us(),
 					     .event_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK),
 					     .lock = PTHREAD_MUTEX_INITIALIZER,
 					     .quiet = PTHREAD_COND_INITIALIZER };
@@ -76,7 +91,7 @@ int braid_link_new(struct braid_link **out, struct braid_engine *engine,
 	if (rc == 0 && config->listener >= 0)
 		rc = braid_link_listen(link, err);
 	for (unsigned i = 0; rc == 0 && config->listener < 0 && i < link->config.streams; i++)
-		rc = braid_link_dial(link, err);
+		rc = dial(link, err);
 	if (rc < 0)
 		braid_link_free(link);
 	else
@@ -93,7 +108,7 @@ static void detach(struct braid_link *link)
 	while (link->busy > 0)
 		pthread_cond_wait(&link->quiet, &link->lock);
 	if (channel)
-		braid_stripe_withdraw(&link->stripe, &channel->flow);
+		braid_sched_withdraw(&link->sched, &channel->flow);
 }
 
 void braid_link_free(struct braid_link *link)
@@ -108,7 +123,7 @@ void braid_link_free(struct braid_link *link)
 	while (!LIST_EMPTY(&link->streams))
 		pthread_cond_wait(&link->quiet, &link->lock);
 	pthread_mutex_unlock(&link->lock);
-	braid_mux_free(link->mux);
+	braid_mux_free(link);
 	close(link->event_fd);
 	free(link);
 }
@@ -143,9 +158,8 @@ void braid_link_start(struct braid_link *link, struct braid_channel *channel)
 	link->progress_ms = braid_now_ms();
 	pthread_mutex_lock(&link->lock);
 	for (size_t i = 0; config->sending && i < channel->ranges.count && rc == 0; i++)
-		rc = braid_stripe_offer(&link->stripe, &channel->flow,
-					channel->ranges.items[i].start,
-					channel->ranges.items[i].end);
+		rc = braid_sched_offer(&link->sched, &channel->flow, channel->ranges.items[i].start,
+				       channel->ranges.items[i].end);
 	link->channel = channel;
 	link->round++;
 	link->tally = (struct braid_tally){ .expected = !config->framing->header_len ? 1
@@ -168,14 +182,27 @@ static int pump(struct braid_link *link, struct braid_error *err)
 	if (rc <= 0)
 		return rc;
 	pthread_mutex_lock(&link->lock);
-	if (channel->fill && braid_stripe_offer(&link->stripe, &channel->flow, before,
-						braid_channel_size(channel)) < 0)
+	if (channel->fill && braid_sched_offer(&link->sched, &channel->flow, before,
+					       braid_channel_size(channel)) < 0)
 		rc = braid_no_memory(err);
 	channel->offered_all |= at_end;
 	braid_link_wake_all(link);
 	pthread_mutex_unlock(&link->lock);
 	link->progress_ms = braid_now_ms();
 	return rc;
+}
+
+/* Whether every stream's next byte lies past the window, so that the one that is due cannot come.
+ */
+static bool is_stuck(struct braid_link *link)
+{
+	const struct braid_stream *stream;
+	unsigned waiting = 0;
+
+	LIST_FOREACH (stream, &link->streams, entry)
+		waiting += stream->waits_for_room;
+	return waiting > 0 && waiting + link->tally.ended == link->tally.joined &&
+	       link->tally.joined >= link->stream_count;
 }
 
 /* The state as the streams have left it. */
@@ -195,8 +222,14 @@ static int look(struct braid_link *link, struct braid_error *err)
 		link->progress_ms = braid_now_ms();
 	}
 	unsigned limit = link->connected ? BRAID_STALL_SECONDS : BRAID_CONNECT_SECONDS;
+	uint64_t quiet_seconds = (braid_now_ms() - link->progress_ms) / 1000;
 
-	if (braid_now_ms() - link->progress_ms < limit * UINT64_C(1000))
+	if (quiet_seconds >= STUCK_SECONDS && is_stuck(link))
+		return braid_fail(err, BRAID_FAULT_NETWORK, EPROTO,
+				  "the blocks came more than %zu MiB out of order, and must be "
+				  "written in order",
+				  link->channel->window / BRAID_MIB);
+	if (quiet_seconds < limit)
 		return state;
 	return braid_fail(err, BRAID_FAULT_NETWORK, ETIMEDOUT, "no data %s for %u seconds%s%s",
 			  link->connected ? "moved" : "connection came", limit,
@@ -211,7 +244,7 @@ static int finish(struct braid_link *link, struct braid_error *err)
 	pthread_mutex_lock(&link->lock);
 	detach(link);
 	pthread_mutex_unlock(&link->lock);
-	int rc = channel->drain ? braid_channel_check_whole(channel, 0, err) : 0;
+	int rc = channel->window ? braid_channel_check_whole(channel, 0, err) : 0;
 
 	return rc < 0 ? rc : BRAID_LINK_DONE;
 }

@@ -7,12 +7,14 @@
 #include "engine/engine.h"
 #include "engine/gauge.h"
 #include "engine/net.h"
+#include "engine/sample.h"
 #include "engine/transport.h"
 #include "wire/framing.h"
 
 enum {
-	BRAID_STREAMS_MAX = 64,	    /* that one link dials */
-	BRAID_ACCEPTED_MAX = 128,   /* that one link holds from a listener */
+	BRAID_STREAMS_MAX = 64,	  /* that one link dials */
+	BRAID_ACCEPTED_MAX = 128, /* that one link holds from a listener */
+	BRAID_PATHS_MAX = 16,
 	BRAID_DIAL_SECONDS = 10,    /* to connect */
 	BRAID_CONNECT_SECONDS = 60, /* for the peer's first stream, and for a handshake */
 	BRAID_STALL_SECONDS = 600,  /* without a byte of payload */
@@ -25,14 +27,15 @@ struct braid_link_config {
 	enum braid_protection protection;
 	struct braid_security security;
 	struct braid_pace *pace; /* or NULL */
+	bool spares_first;	 /* braid/1's first stream carries only what no other can */
 	atomic_bool *ended;	 /* set when a braid/1 link ends; or NULL */
 
 	/* Streams come from a listening socket, which the link duplicates, */
 	int listener;
 	union braid_address only_from; /* zeroed for any host */
 	bool handed_over;	       /* by braid_net_hand_over, to that socket */
-	/* or, if that is -1, they are dialled. */
-	union braid_address remote, local;
+	/* or, if that is -1, they are dialled. A braid/1 link is given its paths one by one. */
+	struct braid_path path;
 	unsigned streams;
 	char preface[64]; /* a command that each sends first, if it dials an FTP server */
 };
@@ -53,6 +56,23 @@ int braid_link_error(struct braid_link *link, struct braid_error *err);
 
 /* Starts a channel, after the last one is done. Its errors come from braid_link_wait. */
 void braid_link_start(struct braid_link *link, struct braid_channel *channel);
+
+/* One stream, since the last survey. */
+struct braid_reading {
+	uint32_t stream; /* a number of its own in this process */
+	union braid_address local, remote;
+	uint64_t bytes;		 /* of payload, in all */
+	uint64_t rate;		 /* bytes a second */
+	uint32_t share;		 /* of the link's rate, in thousandths */
+	uint64_t window, unsent; /* of a stream that sends */
+	uint32_t rtt_us;
+};
+
+typedef void braid_reading_fn(void *arg, struct braid_reading *reading);
+
+/* Reads each stream, unless that was done within 100 ms and this is not the last time. One thread
+ * at a time may call it. */
+void braid_link_survey(struct braid_link *link, bool last, braid_reading_fn *take, void *arg);
 
 enum braid_link_state {
 	BRAID_LINK_CONNECTING,

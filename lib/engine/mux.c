@@ -1,160 +1,160 @@
-/* A braid/1 link's channels, and the coming and going of its streams. */
+/* A braid/1 link, and the coming and going of its streams. */
 #include <stdlib.h>
 #include <unistd.h>
 
 #include "engine/mux_state.h"
 
-#define BULK BRAID_MIB
-
 enum {
 	SILENCE_MS = 60000,
-	JOIN_PAUSE_MS = 200, /* doubles with each failure in a row */
-	JOIN_DOUBLINGS = 8,
+	PATH_SILENCE_MS = 5000, /* while another path works; redialling beats TCP's long pauses */
+	CREDIT_LAG_MS = 200,
 };
 
-struct braid_channel *braid_mux_find(struct braid_mux *mux, uint32_t number, bool sending)
+bool braid_mux_takes_credits(const struct braid_stream *stream)
 {
-	struct braid_channel *channel = LIST_FIRST(&mux->channels);
-
-	while (channel && (channel->number != number || channel->sending != sending))
-		channel = LIST_NEXT(channel, entry);
-	return channel && !channel->failure ? channel : NULL;
-}
-
-bool braid_mux_carries(const struct braid_stream *stream, enum braid_rank rank)
-{
-	const struct braid_mux *mux = stream->link->mux;
-	bool file = rank == BRAID_RANK_FILES;
-
-	if (stream->duplex.last_resort)
-		return (file ? mux->open_own : mux->open_own_secure) == 0;
-	return file || stream->duplex.secure;
+	return stream->duplex.secure &&
+	       stream->duplex.heard_ms + CREDIT_LAG_MS >= stream->link->mux->heard_securely_ms;
 }
 
 void braid_mux_wake_idle(struct braid_link *link)
 {
-	struct braid_stream *chosen = NULL;
+	struct braid_stream *stream, *chosen = NULL;
 
+	if (link->sched.waiting == 0 && !link->mux->has_credits)
+		return;
 	/* The list ends with the oldest, whose window has had the most time to open. */
-	for (struct braid_stream *stream = LIST_FIRST(&link->streams); stream;
-	     stream = LIST_NEXT(stream, entry))
-		for (enum braid_rank rank = 0; stream->duplex.idle && rank < BRAID_RANKS; rank++)
-			if ((link->mux->stripes[rank].turn ||
-			     (rank == BRAID_RANK_TALK && link->mux->credits_due)) &&
-			    braid_mux_carries(stream, rank))
-				chosen = stream;
+	LIST_FOREACH (stream, &link->streams, entry)
+		if (stream->open && stream->duplex.idle &&
+		    ((link->mux->has_credits && braid_mux_takes_credits(stream)) ||
+		     braid_sched_peek(&link->sched, &stream->strand)))
+			chosen = stream;
 	if (chosen) {
 		chosen->duplex.idle = false;
 		braid_task_wake(&chosen->task);
 	}
 }
 
-int braid_mux_offer(struct braid_link *link, uint32_t number, uint64_t start, uint64_t end)
+static unsigned kinds_for(const struct braid_stream *stream)
 {
-	struct braid_mux *mux = link->mux;
-	struct braid_channel *file = braid_mux_find(mux, number, true);
-
-	if (number >= BRAID_PIPES && !file)
-		return 0;
-	int rc = braid_stripe_offer(&mux->stripes[braid_rank_of(number)],
-				    file ? &file->flow : &mux->out[number].flow, start, end);
-
-	braid_mux_wake_idle(link);
-	return rc;
+	return 1U << BRAID_KIND_FILE | (unsigned)stream->duplex.secure << BRAID_KIND_MESSAGES;
 }
 
-static void kill_pipes(struct braid_mux *mux)
+void braid_mux_assign_roles(struct braid_link *link)
 {
-	for (unsigned id = 0; id < BRAID_PIPES; id++) {
-		braid_pipe_kill(&mux->in[id]);
-		braid_pipe_kill(&mux->out[id]);
-	}
+	struct braid_stream *stream;
+	unsigned covered = 0;
+
+	LIST_FOREACH (stream, &link->streams, entry)
+		if (stream->open && !stream->duplex.reserve && !stream->strand.stalled)
+			covered |= kinds_for(stream);
+	LIST_FOREACH (stream, &link->streams, entry)
+		if (stream->open)
+			braid_sched_refuse(&link->sched, &stream->strand,
+					   ~kinds_for(stream) |
+						   (stream->duplex.reserve ? covered : 0));
 }
 
 void braid_mux_abort(struct braid_link *link, const struct braid_error *err)
 {
+	struct braid_channel *channel;
+
 	pthread_mutex_lock(&link->lock);
 	braid_link_fail(link, err);
 	if (link->config.ended)
 		*link->config.ended = true;
-	for (struct braid_channel *channel = LIST_FIRST(&link->mux->channels); channel;
-	     channel = LIST_NEXT(channel, entry))
-		sem_post(channel->bell);
+	for (size_t i = 0; i < BRAID_BUCKETS; i++)
+		LIST_FOREACH (channel, &link->mux->channels[i], entry)
+			braid_bell_ring(channel->bell);
 	pthread_mutex_unlock(&link->lock);
-	kill_pipes(link->mux);
 }
 
-static void count_stream(struct braid_mux *mux, const struct braid_duplex *duplex, int change)
+static void keep_least(uint32_t *least_us, uint32_t rtt_us)
 {
-	mux->open += (unsigned)change;
-	mux->open_own += duplex->last_resort ? 0 : (unsigned)change;
-	mux->open_own_secure += duplex->last_resort || !duplex->secure ? 0 : (unsigned)change;
+	if (rtt_us && (!*least_us || rtt_us < *least_us))
+		*least_us = rtt_us;
 }
 
-/* Needs the lock. */
-static void welcome(struct braid_stream *stream)
+void braid_mux_welcome(struct braid_stream *stream)
 {
+	struct braid_duplex *duplex = &stream->duplex;
 	struct braid_mux *mux = stream->link->mux;
 	uint32_t rtt_us = braid_net_rtt_us(stream->transport.fd);
 
-	stream->duplex.open = true;
-	stream->duplex.heard_ms = stream->duplex.signalled_ms = braid_now_ms();
+	braid_stream_enrol(stream);
+	mux->heard_ms = duplex->heard_ms = duplex->signalled_ms = braid_now_ms();
+	mux->multipath |= stream->multipath;
 	stream->ready = UV_READABLE;
-	if (rtt_us && (!mux->rtt_us || rtt_us < mux->rtt_us))
-		mux->rtt_us = rtt_us;
-	count_stream(mux, &stream->duplex, 1);
+	keep_least(&mux->rtt_us, rtt_us);
+	if (duplex->route) {
+		keep_least(&duplex->route->rtt_us, rtt_us);
+		duplex->route->joined = true;
+		duplex->route->failed_joins = 0;
+	}
+	braid_mux_assign_roles(stream->link);
 }
 
+/* Where files go in clear, the streams that are encrypted are kept for messages. */
 void braid_mux_join(struct braid_stream *stream)
 {
 	struct braid_link *link = stream->link;
 
 	pthread_mutex_lock(&link->lock);
-	stream->duplex.secure = !braid_transport_is_clear(&stream->transport);
-	welcome(stream);
+	stream->duplex.secure = stream->transport.protection != BRAID_PROTECT_IDENTITY;
+	stream->duplex.reserve = stream->transport.stays_private;
+	braid_mux_welcome(stream);
 	link->mux->joined++;
-	link->mux->failed_joins = 0;
 	pthread_mutex_unlock(&link->lock);
+}
+
+/* Whether messages have a way besides this stream, or may soon have one. Needs the lock. */
+static bool has_other_way(const struct braid_stream *lost)
+{
+	const struct braid_link *link = lost->link;
+	const struct braid_stream *stream;
+
+	LIST_FOREACH (stream, &link->streams, entry)
+		if (stream != lost &&
+		    (stream->open ? stream->duplex.secure : !lost->open && !stream->duplex.lost))
+			return true;
+	return false;
 }
 
 void braid_mux_lose(struct braid_stream *stream, const struct braid_error *err)
 {
 	struct braid_duplex *duplex = &stream->duplex;
 	struct braid_link *link = stream->link;
-	struct braid_mux *mux = link->mux;
-	bool fatal = duplex->last_resort || (duplex->secure && err->code == EPROTO);
 
 	pthread_mutex_lock(&link->lock);
-	if (duplex->open) {
-		count_stream(mux, duplex, -1);
-		duplex->open = duplex->idle = false;
-		for (; duplex->confirmed < duplex->sent; duplex->confirmed++) {
-			const struct braid_sent *block = braid_sent_at(duplex, duplex->confirmed);
+	bool fatal =
+		duplex->vital || (duplex->secure && err->code == EPROTO) || !has_other_way(stream);
 
-			fatal |= braid_mux_offer(link, block->channel, block->offset,
-						 block->offset + block->len) < 0;
-		}
-		mux->credits_due = (1U << BRAID_PIPES) - 1;
+	duplex->lost = true;
+	if (stream->open) {
+		stream->open = false;
+		fatal |= braid_sched_leave(&link->sched, &stream->strand) < 0;
+		braid_mux_assign_roles(link);
+		braid_mux_repeat_credits(link);
 		braid_link_wake_all(link);
-		fatal |= mux->open == 0;
 	} else {
 		link->refusal = *err;
-		if (braid_now_ms() >= mux->next_dial_ms)
-			mux->next_dial_ms =
-				braid_now_ms() +
-				((uint64_t)JOIN_PAUSE_MS << MIN(mux->failed_joins, JOIN_DOUBLINGS));
-		mux->failed_joins++;
+		if (duplex->route)
+			braid_route_refuse(duplex->route, err);
 	}
 	pthread_mutex_unlock(&link->lock);
 	if (fatal)
 		braid_mux_abort(link, err);
 }
 
-/* Until the first byte comes through ssh, its user may be typing a password. */
 static bool is_silent(const struct braid_stream *stream, uint64_t now_ms)
 {
-	return now_ms - stream->duplex.heard_ms > SILENCE_MS &&
-	       (stream->heard || stream->transport.protection != BRAID_PROTECT_NONE);
+	const struct braid_duplex *duplex = &stream->duplex;
+	uint64_t heard_ms = duplex->vital ? stream->link->mux->heard_ms : duplex->heard_ms;
+
+	/* Until the first byte comes through ssh, its user may be typing a password. */
+	if (duplex->vital && !stream->heard)
+		return false;
+	return heard_ms + SILENCE_MS < now_ms ||
+	       (heard_ms + PATH_SILENCE_MS < now_ms && braid_route_has_rival(stream, now_ms));
 }
 
 int braid_mux_step(struct braid_stream *stream, struct braid_error *err)
@@ -176,6 +176,11 @@ int braid_mux_step(struct braid_stream *stream, struct braid_error *err)
 	return out < 0 ? out : in | out | BRAID_WANT_READ;
 }
 
+static bool spares_first(const struct braid_link_config *config)
+{
+	return config->spares_first || config->protection == BRAID_PROTECT_IDENTITY;
+}
+
 static int add_first(struct braid_link *link, const struct braid_first_stream *first)
 {
 	struct braid_stream *stream = braid_stream_new(link, first->fd, BRAID_OPEN);
@@ -183,12 +188,25 @@ static int add_first(struct braid_link *link, const struct braid_first_stream *f
 	if (!stream)
 		return -ENOMEM;
 	stream->duplex.secure = true;
-	stream->duplex.last_resort = link->mux->has_last_resort = first->last_resort;
+	stream->duplex.vital = first->vital;
+	stream->duplex.reserve = first->vital || spares_first(&link->config);
 	int rc = braid_transport_prime(&stream->transport, first->early, first->greeted);
 
 	if (rc == 0 && first->tls)
 		rc = braid_transport_adopt(&stream->transport, first->tls);
-	welcome(stream);
+	return braid_stream_start(stream, rc);
+}
+
+int braid_mux_add_stream(struct braid_link *link, int fd, bool dialled)
+{
+	pthread_mutex_lock(&link->lock);
+	int rc = link->stream_count < BRAID_ACCEPTED_MAX ? -link->error.code : -EMFILE;
+
+	pthread_mutex_unlock(&link->lock);
+	struct braid_stream *stream = braid_stream_new(link, fd, BRAID_SHAKING);
+
+	if (stream)
+		stream->dialled = dialled;
 	return braid_stream_start(stream, rc);
 }
 
@@ -199,14 +217,15 @@ int braid_mux_new(struct braid_link **out, struct braid_engine *engine,
 	struct braid_link *link = braid_link_alloc(engine, config);
 	int rc = link && (link->mux = calloc(1, sizeof(*link->mux))) ? 0 : -ENOMEM;
 
-	for (enum braid_pipe_id id = 0; id < BRAID_PIPES && rc == 0; id++)
-		if ((rc = braid_pipe_init(&link->mux->in[id], id)) == 0)
-			rc = braid_pipe_init(&link->mux->out[id], id);
-	if (rc == 0)
+	if (rc == 0) {
+		pthread_mutex_init(&link->mux->dialler, NULL);
+		rc = braid_pipes_open(link, err);
+	}
+	if (first && rc == 0)
 		rc = add_first(link, first);
-	else
+	else if (first)
 		close(first->fd);
-	if (first->tls)
+	if (first && first->tls)
 		braid_tls_dispose(first->tls);
 	if (rc < 0)
 		braid_link_free(link);
@@ -215,127 +234,36 @@ int braid_mux_new(struct braid_link **out, struct braid_engine *engine,
 	return braid_net_error(err, rc, "start a transfer");
 }
 
-void braid_mux_free(struct braid_mux *mux)
+void braid_mux_free(struct braid_link *link)
 {
-	for (unsigned id = 0; mux && id < BRAID_PIPES; id++) {
-		braid_ranges_dispose(&mux->out[id].flow.pending);
-		braid_reorder_dispose(&mux->in[id].ring);
-		braid_reorder_dispose(&mux->out[id].ring);
-	}
-	free(mux);
+	if (link->mux)
+		braid_pipes_close(link);
+	free(link->mux);
 }
 
 int braid_mux_configure(struct braid_link *link, const struct braid_link_config *config,
 			struct braid_error *err)
 {
+	struct braid_stream *first;
+
 	pthread_mutex_lock(&link->lock);
 	link->config = *config;
-	/* Clear streams are for files alone, so the first is then all that messages have. */
-	if (config->protection != BRAID_PROTECT_PRIVATE && !link->mux->has_last_resort &&
-	    link->mux->open == 1) {
-		struct braid_duplex *first = &LIST_FIRST(&link->streams)->duplex;
-
-		count_stream(link->mux, first, -1);
-		first->last_resort = link->mux->has_last_resort = true;
-		count_stream(link->mux, first, 1);
-	}
+	link->sched.policy = config->policy;
+	LIST_FOREACH (first, &link->streams, entry)
+		first->duplex.reserve |= spares_first(config);
 	pthread_mutex_unlock(&link->lock);
 	return config->listener < 0 ? 0 : braid_link_listen(link, err);
 }
 
-void braid_mux_expect_bulk(struct braid_link *link)
-{
-	pthread_mutex_lock(&link->lock);
-	link->mux->bulk = true;
-	pthread_mutex_unlock(&link->lock);
-	braid_mux_tend(link);
-}
-
-void braid_mux_tend(struct braid_link *link)
-{
-	struct braid_mux *mux = link->mux;
-	struct braid_error ignored;
-
-	pthread_mutex_lock(&link->lock);
-	unsigned wanted = link->config.streams;
-
-	if (!wanted && (mux->bulk || mux->moved >= BULK))
-		wanted = braid_growth_step(&mux->growth, braid_engine_cores(link->engine),
-					   mux->rtt_us, braid_now_us(), mux->moved);
-	wanted += mux->has_last_resort;
-	/* Until one has joined, one is enough to find out whether any can. */
-	if (mux->failed_joins)
-		wanted = braid_now_ms() < mux->next_dial_ms ? 0 : MIN(wanted, mux->open + 1);
-	if (!link->config.remote.any.sa_family || link->error.fault)
-		wanted = 0;
-	unsigned lacking = wanted - MIN(wanted, link->stream_count + mux->dialling);
-
-	mux->dialling += lacking;
-	pthread_mutex_unlock(&link->lock);
-	for (unsigned i = 0; i < lacking; i++)
-		braid_link_dial(link, &ignored);
-	pthread_mutex_lock(&link->lock);
-	mux->dialling -= lacking;
-	pthread_mutex_unlock(&link->lock);
-}
-
 void braid_mux_describe(struct braid_link *link, struct braid_mux_state *state)
 {
+	const struct braid_mux *mux = link->mux;
+	const struct braid_stream *stream;
+
 	pthread_mutex_lock(&link->lock);
-	*state = (struct braid_mux_state){ link->mux->open, link->mux->joined, link->mux->rtt_us,
+	*state = (struct braid_mux_state){ 0, mux->joined, mux->rtt_us, mux->multipath,
 					   link->refusal };
-	pthread_mutex_unlock(&link->lock);
-}
-
-int braid_mux_open(struct braid_link *link, struct braid_channel *channel, bool sending,
-		   struct braid_error *err)
-{
-	int rc = braid_channel_prepare(channel, !sending);
-
-	channel->sending = sending;
-	pthread_mutex_lock(&link->lock);
-	LIST_INSERT_HEAD(&link->mux->channels, channel, entry);
-	for (size_t i = 0; sending && i < channel->ranges.count && rc == 0; i++)
-		rc = braid_mux_offer(link, channel->number, channel->ranges.items[i].start,
-				     channel->ranges.items[i].end);
-	pthread_mutex_unlock(&link->lock);
-	return braid_file_error(err, rc, "start a transfer");
-}
-
-void braid_mux_release(struct braid_link *link, struct braid_channel *channel,
-		       const struct braid_error *err)
-{
-	pthread_mutex_lock(&link->lock);
-	if (err && !channel->failure) {
-		channel->error = *err;
-		channel->failure = true;
-		braid_stripe_withdraw(&link->mux->stripes[BRAID_RANK_FILES], &channel->flow);
-	}
-	if (err || channel->moved >= channel->goal)
-		sem_post(channel->bell);
-	if (--channel->busy == 0)
-		pthread_cond_broadcast(&link->quiet);
-	pthread_mutex_unlock(&link->lock);
-}
-
-int braid_mux_check(struct braid_link *link, struct braid_channel *channel, struct braid_error *err)
-{
-	pthread_mutex_lock(&link->lock);
-	const struct braid_error *cause = channel->failure ? &channel->error : &link->error;
-	int rc = -cause->code;
-
-	if (rc < 0)
-		*err = *cause;
-	pthread_mutex_unlock(&link->lock);
-	return rc;
-}
-
-void braid_mux_close(struct braid_link *link, struct braid_channel *channel)
-{
-	pthread_mutex_lock(&link->lock);
-	LIST_REMOVE(channel, entry);
-	braid_stripe_withdraw(&link->mux->stripes[BRAID_RANK_FILES], &channel->flow);
-	while (channel->busy > 0)
-		pthread_cond_wait(&link->quiet, &link->lock);
+	LIST_FOREACH (stream, &link->streams, entry)
+		state->streams += stream->open;
 	pthread_mutex_unlock(&link->lock);
 }

@@ -1,5 +1,6 @@
 /* The receiving side of a braid/1 stream. It never waits for room, so that no channel can hold up
- * another: a file takes bytes at any offset, and a pipe's sender keeps within its credit. */
+ * another: a file takes bytes at any offset, and an ordered channel's sender keeps within its
+ * credit. */
 #include "engine/mux_state.h"
 
 static int violation(struct braid_error *err, const char *what)
@@ -22,16 +23,37 @@ static int end_block(struct braid_duplex *duplex, uint64_t now_ms)
 	return BRAID_WANT_AGAIN;
 }
 
-static int take_confirmation(struct braid_stream *stream, uint64_t count, struct braid_error *err)
+static void hear(struct braid_stream *stream, uint64_t now_ms)
 {
-	struct braid_duplex *duplex = &stream->duplex;
+	struct braid_route *route = stream->duplex.route;
+	struct braid_mux *mux = stream->link->mux;
 
-	if (count < duplex->confirmed || count > duplex->sent)
-		return violation(err, "a confirmation of blocks that it never had");
-	pthread_mutex_lock(&stream->link->lock);
-	duplex->confirmed = count;
-	pthread_mutex_unlock(&stream->link->lock);
-	return BRAID_WANT_AGAIN;
+	if (stream->duplex.heard_ms == now_ms)
+		return;
+	mux->heard_ms = stream->duplex.heard_ms = now_ms;
+	if (stream->duplex.secure)
+		mux->heard_securely_ms = now_ms;
+	if (route)
+		route->heard_ms = now_ms;
+}
+
+static int take_signal(struct braid_stream *stream, const struct braid_frame *frame,
+		       struct braid_error *err)
+{
+	struct braid_strand *strand = &stream->strand;
+	struct braid_link *link = stream->link;
+	const char *fault = NULL;
+
+	pthread_mutex_lock(&link->lock);
+	if (frame->kind == BRAID_FRAME_CREDIT)
+		fault = braid_mux_take_credit(link, frame) ? NULL
+							   : "credit for bytes that it never had";
+	else if (frame->offset < strand->confirmed || frame->offset > strand->sent)
+		fault = "a confirmation of blocks that it never had";
+	else
+		braid_sched_confirm(&link->sched, strand, frame->offset, braid_now_us());
+	pthread_mutex_unlock(&link->lock);
+	return fault ? violation(err, fault) : BRAID_WANT_AGAIN;
 }
 
 static int begin_frame(struct braid_stream *stream, uint64_t now_ms, struct braid_error *err)
@@ -41,63 +63,54 @@ static int begin_frame(struct braid_stream *stream, uint64_t now_ms, struct brai
 
 	if (braid_framing_braid.decode(in->header, &in->frame) < 0)
 		return violation(err, "a frame that cannot be read");
-	bool of_pipe = frame->channel < BRAID_PIPES;
-
-	if (frame->kind == BRAID_FRAME_CONFIRM)
-		return take_confirmation(stream, frame->offset, err);
-	if (of_pipe && !stream->duplex.secure)
+	if (!stream->duplex.secure && frame->kind != BRAID_FRAME_CONFIRM &&
+	    (frame->kind == BRAID_FRAME_CREDIT || frame->channel < BRAID_PIPES))
 		return violation(err, "a message in clear");
-	if (frame->kind == BRAID_FRAME_DATA)
-		return frame->len > 0 ? BRAID_WANT_AGAIN : end_block(&stream->duplex, now_ms);
-	if (!of_pipe ||
-	    !braid_pipe_take_credit(&stream->link->mux->out[frame->channel], frame->offset))
-		return violation(err, "credit for bytes that it never had");
-	return BRAID_WANT_AGAIN;
+	if (frame->kind != BRAID_FRAME_DATA)
+		return take_signal(stream, frame, err);
+	return frame->len > 0 ? BRAID_WANT_AGAIN : end_block(&stream->duplex, now_ms);
 }
 
-static ssize_t read_file(struct braid_stream *stream, int *verdict, struct braid_error *err)
+/* Raises the busy count of the frame's channel, if that is open and may take the frame. */
+static int borrow(struct braid_link *link, const struct braid_frame *frame,
+		  struct braid_channel **out, struct braid_error *err)
 {
-	const struct braid_frame *frame = &stream->turn.in.frame;
-	struct braid_link *link = stream->link;
-	int stored = 0;
+	uint64_t end = frame->offset + frame->len;
+	int rc = 0;
 
 	pthread_mutex_lock(&link->lock);
-	struct braid_channel *file = braid_mux_find(link->mux, frame->channel, false);
+	struct braid_channel *channel = *out = braid_mux_find(link->mux, frame->channel, false);
 
-	if (file && frame->offset + frame->len > file->limit) {
-		*verdict = violation(err, "data past the end of a file");
-		file = NULL;
-	}
-	if (file)
-		file->busy++;
+	if (channel && channel->limit && end > channel->limit)
+		rc = violation(err, "data past the end of a file");
+	else if (channel && channel->window && braid_channel_room(channel, end - 1) == 0)
+		rc = violation(err, "more than its credit allows");
+	else if (channel)
+		channel->busy++;
 	pthread_mutex_unlock(&link->lock);
-	ssize_t got = braid_stream_read_payload(stream, file, frame->len, &stored, err);
-
-	if (file)
-		braid_mux_release(link, file, stored < 0 ? err : NULL);
-	return got;
+	return rc;
 }
 
 static int read_payload(struct braid_stream *stream, uint64_t now_ms, struct braid_error *err)
 {
 	struct braid_frame *frame = &stream->turn.in.frame;
-	struct braid_mux *mux = stream->link->mux;
-	bool of_pipe = frame->channel < BRAID_PIPES;
-	int verdict = 0;
-	ssize_t got = of_pipe ? braid_stream_read_payload(stream, NULL, frame->len, &verdict, err)
-			      : read_file(stream, &verdict, err);
+	struct braid_route *route = stream->duplex.route;
+	struct braid_channel *channel;
+	int stored = borrow(stream->link, frame, &channel, err);
 
-	if (verdict < 0)
-		return verdict;
+	if (stored < 0)
+		return stored;
+	ssize_t got = braid_stream_read_payload(stream, channel, frame->len, &stored, err);
+
+	if (channel)
+		braid_mux_release(stream->link, channel, stored < 0 ? err : NULL);
 	if (got <= 0)
 		return no_input(stream, got, err);
-	if (of_pipe && !braid_pipe_store(&mux->in[frame->channel], frame->offset,
-					 stream->task.worker->chunk, (size_t)got))
-		return violation(err, "more than its credit allows");
+	hear(stream, now_ms);
 	frame->offset += (uint64_t)got;
 	frame->len -= (uint64_t)got;
-	mux->moved += (uint64_t)got;
-	stream->duplex.heard_ms = now_ms;
+	if (route)
+		route->moved += (uint64_t)got;
 	stream->duplex.unreported_bytes += (uint64_t)got;
 	return frame->len > 0 ? BRAID_WANT_AGAIN : end_block(&stream->duplex, now_ms);
 }
@@ -112,6 +125,6 @@ int braid_mux_receive(struct braid_stream *stream, uint64_t now_ms, struct braid
 
 	if (got <= 0)
 		return no_input(stream, got, err);
-	stream->duplex.heard_ms = now_ms;
+	hear(stream, now_ms);
 	return in->header_len ? BRAID_WANT_AGAIN : begin_frame(stream, now_ms, err);
 }

@@ -1,12 +1,10 @@
 #include "engine/net.h"
 
-#include <linux/sockios.h>
 #include <linux/tcp.h>
 #include <netdb.h>
 #include <poll.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/ioctl.h>
 #include <sys/un.h>
 #include <unistd.h>
 
@@ -15,23 +13,43 @@
 
 enum { SOCKET_FLAGS = SOCK_NONBLOCK | SOCK_CLOEXEC };
 
-static void set_option(int fd, int level, int name, int value)
+static bool set_option(int fd, int level, int name, int value)
 {
-	setsockopt(fd, level, name, &value, sizeof(value));
+	return setsockopt(fd, level, name, &value, sizeof(value)) == 0;
 }
 
 /* Keep-alives hold a quiet control connection open through firewalls during a long transfer, and
  * find a peer that vanished within two minutes. */
-static int tuned(int fd)
+void braid_net_tune(int fd)
 {
-	if (fd < 0)
-		return braid_errno();
 	set_option(fd, IPPROTO_TCP, TCP_NODELAY, 1);
 	set_option(fd, SOL_SOCKET, SO_KEEPALIVE, 1);
 	set_option(fd, IPPROTO_TCP, TCP_KEEPIDLE, 60);
 	set_option(fd, IPPROTO_TCP, TCP_KEEPINTVL, 10);
 	set_option(fd, IPPROTO_TCP, TCP_KEEPCNT, 6);
+}
+
+static int tuned(int fd)
+{
+	if (fd < 0)
+		return braid_errno();
+	braid_net_tune(fd);
 	return fd;
+}
+
+static int new_socket(int family, bool multipath)
+{
+	return socket(family, SOCK_STREAM | SOCKET_FLAGS, multipath ? IPPROTO_MPTCP : 0);
+}
+
+int braid_net_check_multipath(struct braid_error *err)
+{
+	int fd = new_socket(AF_INET, true);
+
+	return braid_advise(err,
+			    braid_explain(err, BRAID_FAULT_USAGE,
+					  fd < 0 ? braid_errno() : close(fd), "use multipath TCP"),
+			    "it needs a kernel with MPTCP, and 'sysctl net.mptcp.enabled=1'");
 }
 
 static int abandon(int fd)
@@ -83,10 +101,14 @@ int braid_net_resolve(const char *host, uint16_t port, union braid_address *foun
 	return count;
 }
 
-static int listen_at(union braid_address *address)
+static int listen_at(union braid_address *address, bool multipath)
 {
-	int fd = socket(address->any.sa_family, SOCK_STREAM | SOCKET_FLAGS, 0);
+	int fd = new_socket(address->any.sa_family, multipath);
 
+	if (fd < 0 && errno == EAFNOSUPPORT && IN6_IS_ADDR_UNSPECIFIED(&address->v6.sin6_addr)) {
+		*address = (union braid_address){ .v4 = { AF_INET, address->v6.sin6_port } };
+		fd = new_socket(AF_INET, multipath);
+	}
 	if (fd < 0)
 		return braid_errno();
 	/* Ports in TIME_WAIT would soon use up a narrow range. */
@@ -99,16 +121,16 @@ static int listen_at(union braid_address *address)
 	return fd;
 }
 
-int braid_net_listen(union braid_address *address, struct braid_port_range range)
+int braid_net_listen(union braid_address *address, struct braid_port_range range, bool multipath)
 {
 	if (braid_address_port(address) != 0 || range.low == 0)
-		return listen_at(address);
+		return listen_at(address, multipath);
 	unsigned span = range.high - range.low + 1U, first = (unsigned)(braid_now_us() % span);
 	int fd = -EADDRINUSE;
 
 	for (unsigned i = 0; i < span && fd == -EADDRINUSE; i++) {
 		braid_address_set_port(address, (uint16_t)(range.low + (first + i) % span));
-		fd = listen_at(address);
+		fd = listen_at(address, multipath);
 	}
 	return fd;
 }
@@ -124,21 +146,29 @@ int braid_net_accept(int listener, union braid_address *peer)
 	return fd;
 }
 
-int braid_net_dial(const union braid_address *to, const union braid_address *from)
+int braid_net_open(const struct braid_path *path)
 {
-	int fd = tuned(socket(to->any.sa_family, SOCK_STREAM | SOCKET_FLAGS, 0));
+	union braid_address source = path->local;
+	int fd = tuned(new_socket(path->remote.any.sa_family, path->multipath));
 
 	if (fd < 0)
 		return fd;
-	if (from && from->any.sa_family == to->any.sa_family) {
-		union braid_address source = *from;
+	if (*path->device &&
+	    setsockopt(fd, SOL_SOCKET, SO_BINDTODEVICE, path->device, sizeof(path->device)) < 0)
+		return abandon(fd);
+	if (source.any.sa_family != path->remote.any.sa_family)
+		return fd;
+	braid_address_set_port(&source, 0);
+	set_option(fd, IPPROTO_IP, IP_BIND_ADDRESS_NO_PORT, 1);
+	return bind(fd, &source.any, sizeof(source)) < 0 ? abandon(fd) : fd;
+}
 
-		braid_address_set_port(&source, 0);
-		set_option(fd, IPPROTO_IP, IP_BIND_ADDRESS_NO_PORT, 1);
-		if (bind(fd, &source.any, sizeof(source)) < 0)
-			return abandon(fd);
-	}
-	if (connect(fd, &to->any, sizeof(*to)) < 0 && errno != EINPROGRESS)
+int braid_net_dial(const struct braid_path *path)
+{
+	int fd = braid_net_open(path);
+
+	if (fd >= 0 && connect(fd, &path->remote.any, sizeof(path->remote)) < 0 &&
+	    errno != EINPROGRESS)
 		return abandon(fd);
 	return fd;
 }
@@ -151,14 +181,24 @@ int braid_net_pending_error(int fd)
 	return getsockopt(fd, SOL_SOCKET, SO_ERROR, &error, &len) < 0 ? braid_errno() : -error;
 }
 
-int braid_net_local_address(int fd, union braid_address *address)
+static int address_of(int fd, union braid_address *address, bool remote)
 {
 	socklen_t len = sizeof(*address);
 
-	if (getsockname(fd, &address->any, &len) < 0)
+	if ((remote ? getpeername : getsockname)(fd, &address->any, &len) < 0)
 		return braid_errno();
 	braid_address_unmap(address);
 	return 0;
+}
+
+int braid_net_local_address(int fd, union braid_address *address)
+{
+	return address_of(fd, address, false);
+}
+
+int braid_net_remote_address(int fd, union braid_address *address)
+{
+	return address_of(fd, address, true);
 }
 
 /* One descriptor with some bytes, for sendmsg and recvmsg. */
@@ -235,7 +275,7 @@ int braid_net_take_over(int listener, void *early, size_t size, size_t *len)
 	*len = (size_t)got;
 	/* Any local user can send a descriptor, and one that is no socket could block a worker. */
 	getsockopt(fd, SOL_SOCKET, SO_PROTOCOL, &protocol, &(socklen_t){ sizeof(protocol) });
-	if (protocol == IPPROTO_TCP)
+	if (protocol == IPPROTO_TCP || protocol == IPPROTO_MPTCP)
 		return fd;
 	close(fd);
 	return -EAGAIN;
@@ -277,59 +317,8 @@ void braid_net_reset_on_close(int fd, bool reset)
 	setsockopt(fd, SOL_SOCKET, SO_LINGER, &linger, sizeof(linger));
 }
 
-static bool read_info(int fd, struct tcp_info *info)
-{
-	socklen_t len = sizeof(*info);
-
-	*info = (struct tcp_info){ 0 };
-	return getsockopt(fd, IPPROTO_TCP, TCP_INFO, info, &len) == 0;
-}
-
-void braid_net_sample(int fd, struct braid_sample *sample)
-{
-	struct tcp_info info;
-	int queued;
-
-	*sample = (struct braid_sample){ 0 };
-	if (!read_info(fd, &info) || ioctl(fd, SIOCOUTQ, &queued) < 0)
-		return;
-	sample->mss = info.tcpi_snd_mss;
-	sample->cwnd = info.tcpi_snd_cwnd * sample->mss;
-	sample->ssthresh = info.tcpi_snd_ssthresh * sample->mss;
-	sample->queued = (uint64_t)queued;
-	sample->unsent = MIN(info.tcpi_notsent_bytes, sample->queued);
-}
-
-uint32_t braid_net_rtt_us(int fd)
-{
-	struct tcp_info info;
-
-	return read_info(fd, &info) ? info.tcpi_rtt : 0;
-}
-
-/* The last of the three numbers in such a file. */
-static uint64_t buffer_limit(const char *path)
-{
-	char text[80] = "";
-	FILE *file = fopen(path, "re");
-	const char *last = file && fgets(text, sizeof(text), file) ? strrchr(text, '\t') : NULL;
-	uint64_t limit = 0;
-
-	if (file)
-		fclose(file);
-	if (last++)
-		braid_scan_number(&last, 10, INT64_MAX, &limit);
-	return limit;
-}
-
-struct braid_buffer_limits braid_net_buffer_limits(void)
-{
-	return (struct braid_buffer_limits){ buffer_limit("/proc/sys/net/ipv4/tcp_wmem"),
-					     buffer_limit("/proc/sys/net/ipv4/tcp_rmem") };
-}
-
-void braid_net_limit_unsent(int fd, uint64_t bytes)
+bool braid_net_limit_unsent(int fd, uint64_t bytes)
 {
 	/* poll reports the socket writable at half of this option's value. */
-	set_option(fd, IPPROTO_TCP, TCP_NOTSENT_LOWAT, (int)MIN(2 * bytes, INT32_MAX));
+	return set_option(fd, IPPROTO_TCP, TCP_NOTSENT_LOWAT, (int)MIN(2 * bytes, INT32_MAX));
 }

@@ -1,7 +1,8 @@
 /* TCP sockets. All are non-blocking and close on exec; errors are negated errnos. */
 #pragma once
+#include <net/if.h>
+
 #include "error.h"
-#include "sched/policy.h"
 #include "wire/address.h"
 #include "wire/lines.h"
 
@@ -19,14 +20,30 @@ int braid_port_range_from_env(struct braid_port_range *range, struct braid_error
 int braid_net_resolve(const char *host, uint16_t port, union braid_address *found, int max,
 		      struct braid_error *err);
 
-/* Listens at *address. If its port is 0, one is chosen from range and written back. */
-int braid_net_listen(union braid_address *address, struct braid_port_range range);
+/* A way to a peer. Only remote must be set. */
+struct braid_path {
+	union braid_address remote;
+	union braid_address local; /* its port is ignored, and all of it if of another family */
+	char device[IF_NAMESIZE];
+	bool multipath; /* asks for MPTCP, which the peer may decline */
+};
+
+/* Listens at *address, where :: stands for all that the host has. If its port is 0, one is chosen
+ * from range and written back. A multipath listener takes plain TCP too. */
+int braid_net_listen(union braid_address *address, struct braid_port_range range, bool multipath);
 int braid_net_accept(int listener, union braid_address *peer);
-/* Starts to connect, from the host of from if that is of the same family. */
-int braid_net_dial(const union braid_address *to, const union braid_address *from);
+/* Returns a socket that is bound as the path says, and not yet connected. */
+int braid_net_open(const struct braid_path *path);
+/* Starts to connect. */
+int braid_net_dial(const struct braid_path *path);
+/* Gives a TCP socket from elsewhere the settings of these. */
+void braid_net_tune(int fd);
+/* Fails, naming the remedy, unless this host has MPTCP. */
+int braid_net_check_multipath(struct braid_error *err);
 /* Takes the error that a socket holds, or 0. Once it is writable, this is how dialling ended. */
 int braid_net_pending_error(int fd);
 int braid_net_local_address(int fd, union braid_address *address);
+int braid_net_remote_address(int fd, union braid_address *address);
 
 /* A connection can be passed to another process, with the bytes that were read from it already. The
  * taker listens under a name, which is not in the file system. */
@@ -43,14 +60,6 @@ ssize_t braid_net_read_lines(int fd, struct braid_lines *lines);
  * to tell a sender that died from one that finished. */
 void braid_net_reset_on_close(int fd, bool reset);
 
-void braid_net_sample(int fd, struct braid_sample *sample);
-/* The smoothed round trip, or 0 if fd is not TCP. */
-uint32_t braid_net_rtt_us(int fd);
-/* The most that the kernel lets one socket's buffers grow to, or 0 where that is unknown. */
-struct braid_buffer_limits {
-	uint64_t send, receive;
-};
-
-struct braid_buffer_limits braid_net_buffer_limits(void);
-/* Makes the socket writable only while fewer bytes than this are unsent. 0 lifts the limit. */
-void braid_net_limit_unsent(int fd, uint64_t bytes);
+/* Makes the socket writable only while fewer bytes than this are unsent. 0 lifts the limit. Returns
+ * false if the kernel cannot. */
+bool braid_net_limit_unsent(int fd, uint64_t bytes);

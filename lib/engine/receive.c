@@ -121,6 +121,7 @@ ssize_t braid_stream_read_payload(struct braid_stream *stream, struct braid_chan
 			      : braid_transport_read(&stream->transport, worker->chunk,
 						     MIN(len, BRAID_CHUNK));
 
+	stream->received += (uint64_t)MAX(got, 0);
 	if (got <= 0 || !channel)
 		return got;
 	uint64_t offset = channel->base + stream->turn.in.frame.offset;
@@ -143,6 +144,7 @@ static int read_payload(struct braid_stream *stream, struct braid_channel *chann
 	uint64_t allowed = offset < limit ? limit - offset : 1;
 	int stored = 0;
 
+	stream->waits_for_room = room == 0;
 	if (room == 0 || paced == 0)
 		return room ? BRAID_WANT_TICK : BRAID_WANT_WAKE;
 	ssize_t got = braid_stream_read_payload(stream, offset < limit ? channel : NULL,
@@ -157,7 +159,7 @@ static int read_payload(struct braid_stream *stream, struct braid_channel *chann
 	if (stored < 0)
 		return stored;
 	braid_pace_spend(pace, (uint64_t)got);
-	if (channel->drain)
+	if (channel->window)
 		braid_link_notify(stream->link);
 	frame->offset += (uint64_t)got;
 	frame->len -= (uint64_t)got;

@@ -5,27 +5,35 @@
 
 #include "engine/stream.h"
 
-#define BLOCK_ALIGN (4 * BRAID_KIB) /* the receiver then writes whole pages */
+enum { LATER_MS = 4 };
 
-int braid_stream_ask_policy(struct braid_stream *stream, enum braid_policy policy)
+void braid_stream_observe(struct braid_stream *stream)
 {
-	int fd = stream->transport.fd;
+	struct braid_link *link = stream->link;
 	struct braid_sample sample;
 
-	braid_net_sample(fd, &sample);
-	struct braid_grant grant = braid_policy_grant(policy, &sample);
-	uint64_t in_flight = sample.queued - sample.unsent;
+	pthread_mutex_unlock(&link->lock);
+	braid_net_sample(stream->transport.fd, stream->multipath, &sample);
+	pthread_mutex_lock(&link->lock);
+	braid_sched_observe(&link->sched, &stream->strand, &sample, braid_now_us());
+}
 
-	if (grant.bytes > 0) {
-		stream->turn.allowance = roundup(grant.bytes, BLOCK_ALIGN);
-		return BRAID_WANT_AGAIN;
-	}
+int braid_stream_await(struct braid_stream *stream, enum braid_verdict verdict)
+{
+	const struct braid_strand *strand = &stream->strand;
+	uint64_t in_flight = strand->sample.queued - strand->sample.unsent;
+
+	if (verdict == BRAID_LATER)
+		stream->wake_ms = LATER_MS;
+	if (verdict != BRAID_FULL)
+		return BRAID_WANT_WAKE;
 	stream->throttled = true;
 	/* The kernel can wake us when unsent data runs low, but not when data is acknowledged. */
-	if (in_flight >= grant.low_water)
-		return BRAID_WANT_TICK;
-	braid_net_limit_unsent(fd, grant.low_water - in_flight);
-	return BRAID_WANT_WRITE;
+	return in_flight < strand->low_water &&
+			       braid_net_limit_unsent(stream->transport.fd,
+						      strand->low_water - in_flight)
+		       ? BRAID_WANT_WRITE
+		       : BRAID_WANT_TICK;
 }
 
 int braid_stream_write(struct braid_stream *stream, size_t len, bool more, struct braid_error *err)
@@ -48,6 +56,7 @@ static int count_sent(struct braid_stream *stream, struct braid_channel *channel
 
 	frame->offset += len;
 	frame->len -= len;
+	stream->sent += len;
 	return rc < 0 ? rc : BRAID_WANT_AGAIN;
 }
 
@@ -116,35 +125,51 @@ static void begin_end(struct braid_stream *stream)
 					      .stream_count = tally->expected });
 }
 
+/* These framings have no confirmations, and the loss of a stream fails the transfer. Needs the
+ * lock. */
+static enum braid_verdict schedule(struct braid_stream *stream, uint64_t most,
+				   struct braid_block *block)
+{
+	struct braid_sched *sched = &stream->link->sched;
+
+	braid_stream_observe(stream);
+	uint64_t now_us = braid_now_us();
+	enum braid_verdict verdict = braid_sched_next(sched, &stream->strand, most, now_us, block);
+
+	braid_sched_confirm(sched, &stream->strand, stream->strand.sent, now_us);
+	return verdict;
+}
+
 static int take_block(struct braid_stream *stream, struct braid_channel *channel,
 		      struct braid_error *err)
 {
 	struct braid_link *link = stream->link;
-	uint8_t *chunk = stream->task.worker->chunk;
-	uint64_t paced = braid_pace_allowance(link->config.pace);
-	uint64_t most = MIN(MIN(stream->turn.allowance, paced),
+	uint64_t most = MIN(braid_pace_allowance(link->config.pace),
 			    channel->fill ? BRAID_CHUNK : BRAID_BLOCK_MAX);
+	enum braid_verdict verdict = BRAID_IDLE;
 	struct braid_block block = { 0 };
-	int want = BRAID_WANT_AGAIN;
 
+	stream->wake_ms = 0;
 	pthread_mutex_lock(&link->lock);
-	if (!link->stripe.turn && channel->offered_all)
+	if (link->sched.waiting > 0 && most > 0)
+		verdict = schedule(stream, most, &block);
+	bool all_gone = link->sched.waiting == 0 && channel->offered_all;
+
+	if (verdict == BRAID_SEND && channel->fill)
+		braid_channel_read(channel, block.offset, stream->task.worker->chunk, block.len,
+				   err);
+	if (verdict == BRAID_SEND && all_gone)
+		braid_link_wake_all(link);
+	else if (all_gone)
 		begin_end(stream);
-	else if (!link->stripe.turn)
-		want = BRAID_WANT_WAKE;
-	else if (most > 0 && braid_stripe_next(&link->stripe, most, &block) && channel->fill)
-		braid_channel_read(channel, block.offset, chunk, block.len, err);
 	pthread_mutex_unlock(&link->lock);
 
-	if (stream->turn.joined && stream->turn.out.header_len)
-		return braid_stream_write(stream, 0, false, err);
-	if (stream->turn.joined || want != BRAID_WANT_AGAIN)
-		return want;
-	if (block.len == 0)
-		return paced ? braid_stream_ask_policy(stream, link->config.policy)
-			     : BRAID_WANT_TICK;
+	if (stream->turn.joined)
+		return stream->turn.out.header_len ? braid_stream_write(stream, 0, false, err)
+						   : BRAID_WANT_AGAIN;
+	if (verdict != BRAID_SEND)
+		return most > 0 ? braid_stream_await(stream, verdict) : BRAID_WANT_TICK;
 	braid_pace_spend(link->config.pace, block.len);
-	stream->turn.allowance -= block.len;
 	braid_stream_begin_frame(
 		stream,
 		(struct braid_frame){ .offset = block.offset - channel->base, .len = block.len });

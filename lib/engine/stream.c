@@ -1,6 +1,7 @@
 /* The life of a stream on its worker: accepting or dialling, the handshake, waiting and closing. */
 #include "engine/stream.h"
 
+#include <isa-l/crc.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -51,12 +52,36 @@ static void close_gently(int fd)
 		reads++;
 }
 
+void braid_stream_enrol(struct braid_stream *stream)
+{
+	static _Atomic uint32_t last_number;
+	int fd = stream->transport.fd;
+	union braid_address *const ends[] = { &stream->local, &stream->remote };
+
+	braid_net_local_address(fd, &stream->local);
+	braid_net_remote_address(fd, &stream->remote);
+	for (size_t i = 0, len; i < BRAID_COUNT(ends); i++) {
+		if (ends[i]->any.sa_family == AF_UNIX)
+			*ends[i] = (union braid_address){ 0 };
+		const uint8_t *host = braid_address_host(ends[i], &len);
+
+		stream->strand.path = crc32_gzip_refl(stream->strand.path, host, len);
+	}
+	stream->multipath = braid_net_is_multipath(fd);
+	stream->number = ++last_number;
+	stream->open = true;
+	braid_sched_join(&stream->link->sched, &stream->strand);
+}
+
 /* Needs the link's lock. err is NULL for an orderly end. */
 static void account_for_loss(struct braid_stream *stream, const struct braid_error *err)
 {
 	struct braid_link *link = stream->link;
 
 	link->stream_count -= load_of(stream);
+	if (stream->open)
+		braid_sched_leave(&link->sched, &stream->strand);
+	stream->open = false;
 	if (link->mux)
 		return;
 	/* Anyone can connect to a data port, so a stranger's failure is not the transfer's. But
@@ -128,12 +153,12 @@ static int accept_streams(struct braid_stream *listener, struct braid_error *err
 	return rc < 0 ? braid_net_error(err, rc, "accept a data connection") : BRAID_WANT_AGAIN;
 }
 
-int braid_stream_dial_error(const struct braid_link *link, int rc, struct braid_error *err)
+int braid_stream_dial_error(const union braid_address *to, int rc, struct braid_error *err)
 {
 	char text[BRAID_ADDRESS_TEXT];
 
 	return braid_fail(err, BRAID_FAULT_NETWORK, -rc, "cannot open a data connection to %s: %s",
-			  braid_address_format(&link->config.remote, text), strerror(-rc));
+			  braid_address_format(to, text), strerror(-rc));
 }
 
 static void on_deadline(uv_timer_t *timer)
@@ -142,7 +167,7 @@ static void on_deadline(uv_timer_t *timer)
 	struct braid_error err;
 
 	if (stream->phase == BRAID_DIALLING)
-		braid_stream_dial_error(stream->link, -ETIMEDOUT, &err);
+		braid_stream_dial_error(&stream->remote, -ETIMEDOUT, &err);
 	else
 		braid_net_error(&err, -ETIMEDOUT, "secure a data connection");
 	close_stream(stream, &err);
@@ -155,7 +180,7 @@ static int begin_handshake(struct braid_stream *stream, struct braid_error *err)
 	stream->phase = BRAID_SHAKING;
 	uv_timer_start(&stream->timer, on_deadline, BRAID_CONNECT_SECONDS * UINT64_C(1000), 0);
 	return braid_transport_secure(&stream->transport, config->protection, &config->security,
-				      config->listener < 0, err);
+				      stream->dialled, err);
 }
 
 static int finish_dialling(struct braid_stream *stream, struct braid_error *err)
@@ -166,7 +191,8 @@ static int finish_dialling(struct braid_stream *stream, struct braid_error *err)
 		return BRAID_WANT_WRITE;
 	int rc = braid_net_pending_error(stream->transport.fd);
 
-	rc = rc < 0 ? braid_stream_dial_error(stream->link, rc, err) : begin_handshake(stream, err);
+	rc = rc < 0 ? braid_stream_dial_error(&stream->remote, rc, err)
+		    : begin_handshake(stream, err);
 	return rc < 0 ? rc : BRAID_WANT_AGAIN;
 }
 
@@ -187,6 +213,8 @@ static int shake_hands(struct braid_stream *stream, struct braid_error *err)
 	bool surplus = bare && link->connected;
 
 	link->connected = true;
+	if (!surplus && !link->mux)
+		braid_stream_enrol(stream);
 	pthread_mutex_unlock(&link->lock);
 	if (surplus)
 		return BRAID_WANT_CLOSE;
@@ -274,7 +302,7 @@ static void wait_for(struct braid_stream *stream, int want)
 {
 	int events = (want & BRAID_WANT_READ ? UV_READABLE : 0) |
 		     (want & BRAID_WANT_WRITE ? UV_WRITABLE : 0);
-	unsigned wake_ms = want & BRAID_WANT_TICK ? 1 : stream->duplex.wake_ms;
+	unsigned wake_ms = want & BRAID_WANT_TICK ? 1 : stream->wake_ms;
 
 	if (want & BRAID_WANT_AGAIN)
 		braid_task_wake(&stream->task);
@@ -333,6 +361,7 @@ struct braid_stream *braid_stream_new(struct braid_link *link, int fd, enum brai
 	stream->link = link;
 	stream->phase = phase;
 	stream->proved = phase != BRAID_SHAKING;
+	stream->dialled = phase == BRAID_DIALLING;
 	stream->transport.fd = fd;
 	return stream;
 }
@@ -340,7 +369,7 @@ struct braid_stream *braid_stream_new(struct braid_link *link, int fd, enum brai
 int braid_stream_start(struct braid_stream *stream, int rc)
 {
 	if (!stream)
-		return -ENOMEM;
+		return rc < 0 ? rc : -ENOMEM;
 	struct braid_link *link = stream->link;
 
 	if (rc == 0)
@@ -353,6 +382,8 @@ int braid_stream_start(struct braid_stream *stream, int rc)
 	pthread_mutex_lock(&link->lock);
 	LIST_INSERT_HEAD(&link->streams, stream, entry);
 	link->stream_count += load_of(stream);
+	if (stream->phase == BRAID_OPEN)
+		braid_mux_welcome(stream);
 	braid_task_wake(&stream->task);
 	pthread_mutex_unlock(&link->lock);
 	return 0;

@@ -5,8 +5,6 @@
 
 #define BRAID_BLOCK_MAX BRAID_MIB
 
-enum { BRAID_UNCONFIRMED_MAX = 512 };
-
 struct braid_link {
 	struct braid_engine *engine;
 	struct braid_link_config config;
@@ -16,11 +14,13 @@ struct braid_link {
 	/* The owner's: */
 	uint64_t seen_moved, progress_ms;
 	int seen_state;
+	uint64_t surveyed_us;
 
 	pthread_mutex_t lock; /* over the rest */
 	pthread_cond_t quiet; /* busy or streams came to nothing */
 	LIST_HEAD(, braid_stream) streams;
 	unsigned stream_count; /* without the listener */
+	struct braid_sched sched;
 	bool connected, closing, reset;
 	struct braid_error error;   /* the first; its fault is 0 until then */
 	struct braid_error refusal; /* why the last unproved stream was dropped */
@@ -28,7 +28,6 @@ struct braid_link {
 	struct braid_channel *channel; /* or NULL */
 	unsigned round;		       /* counts channels, from 1 */
 	unsigned busy;		       /* workers that are using the channel */
-	struct braid_stripe stripe;
 	/* Streams in this round: */
 	struct braid_tally {
 		unsigned joined; /* sending: that wrote their end; receiving: that sent anything */
@@ -49,25 +48,18 @@ struct braid_cursor {
 /* What a stream has under braid/1. Counts are of data frames. */
 struct braid_duplex {
 	/* Under the link's lock: */
-	bool open, secure, last_resort;
-	bool idle; /* it could send, and must be woken for that */
-	uint64_t sent, confirmed;
-	uint64_t late_until; /* others have had to send frames before this one again */
-	struct braid_sent {
-		uint32_t channel, len; /* len is 0 once it has been offered again */
-		uint64_t offset, sent_ms;
-	} unconfirmed[BRAID_UNCONFIRMED_MAX];
+	bool secure;  /* it may carry messages */
+	bool reserve; /* it carries only what no other stream can */
+	bool vital;   /* losing it ends the link */
+	bool idle;    /* it could send, and must be woken for that */
+	bool lost;
+	struct braid_route *_Atomic route; /* that it was dialled on, or NULL */
 
 	uint64_t received, reported, unreported_bytes, unreported_ms;
-	uint64_t heard_ms, signalled_ms;
-	bool full;	  /* it waits for the socket to take more */
-	unsigned wake_ms; /* how soon it must run again, come what may */
+	_Atomic uint64_t heard_ms;
+	uint64_t signalled_ms, watched_ms;
+	bool full; /* it waits for the socket to take more */
 };
-
-static inline struct braid_sent *braid_sent_at(struct braid_duplex *duplex, uint64_t count)
-{
-	return &duplex->unconfirmed[count % BRAID_UNCONFIRMED_MAX];
-}
 
 struct braid_stream {
 	struct braid_task task;
@@ -76,30 +68,41 @@ struct braid_stream {
 	enum braid_phase phase;
 	bool proved; /* known to be the peer's: losing it fails the link */
 	bool heard;  /* it has delivered a byte */
+	bool dialled, multipath;
 	struct braid_transport transport;
+
+	/* Under the link's lock: */
+	bool open; /* the scheduler has its strand */
+	struct braid_strand strand;
+	uint32_t number;
+	union braid_address local, remote;
+	uint64_t surveyed; /* bytes */
+
+	_Atomic uint64_t sent, received; /* payload */
+	atomic_bool waits_for_room;
 
 	uv_poll_t poll;
 	uv_timer_t timer;
 	int handles, events;
-	int ready; /* the events that have come, and have not been used up */
+	int ready;	  /* the events that have come, and have not been used up */
+	unsigned wake_ms; /* if not 0, how soon it must run again, come what may */
 
 	unsigned round;
 	struct braid_turn {
 		bool joined, ended;
 		struct braid_cursor in, out;
-		uint64_t allowance;
 	} turn;
 	bool throttled;
 	struct braid_duplex duplex;
 };
 
 /* Whether a file's blocks go by sendfile. Such a frame is written in parts, and cannot be finished
- * once its file is closed, which would cost a last resort the whole link. */
+ * once its file is closed, which would cost a vital stream the whole link. */
 static inline bool braid_stream_sends_directly(const struct braid_stream *stream,
 					       const struct braid_channel *channel)
 {
 	return !channel->copies && braid_transport_is_clear(&stream->transport) &&
-	       !stream->duplex.last_resort;
+	       !stream->duplex.vital;
 }
 
 /* What a stream waits for next. One that goes both ways may want several. */
@@ -116,11 +119,15 @@ enum braid_want {
 struct braid_stream *braid_stream_new(struct braid_link *link, int fd, enum braid_phase phase);
 /* Hands a new stream to a worker, or frees it if rc is negative or that fails. Takes NULL. */
 int braid_stream_start(struct braid_stream *stream, int rc);
+/* Makes a stream that is connected and proved known to the scheduler. Needs the link's lock. */
+void braid_stream_enrol(struct braid_stream *stream);
 
 /* What all framings do alike. Unless said otherwise, these return a want or an error. */
 int braid_stream_flush(struct braid_stream *stream, struct braid_error *err);
-/* AGAIN once the stream has an allowance. */
-int braid_stream_ask_policy(struct braid_stream *stream, enum braid_policy policy);
+/* Shows the scheduler the socket. Needs the link's lock, and lets go of it meanwhile. */
+void braid_stream_observe(struct braid_stream *stream);
+/* What a stream that was given no block waits for. */
+int braid_stream_await(struct braid_stream *stream, enum braid_verdict verdict);
 void braid_stream_begin_frame(struct braid_stream *stream, struct braid_frame frame);
 /* Writes the frame's header, if it is waiting, and len bytes of the worker's chunk. */
 int braid_stream_write(struct braid_stream *stream, size_t len, bool more, struct braid_error *err);
@@ -139,20 +146,24 @@ int braid_stream_send(struct braid_stream *stream, struct braid_channel *channel
 int braid_stream_receive(struct braid_stream *stream, struct braid_channel *channel,
 			 struct braid_error *err);
 /* The errors for a connection that could not be made, and for one that failed, with rc. */
-int braid_stream_dial_error(const struct braid_link *link, int rc, struct braid_error *err);
+int braid_stream_dial_error(const union braid_address *to, int rc, struct braid_error *err);
 int braid_stream_lost(const struct braid_stream *stream, int rc, struct braid_error *err);
 
-/* A stream under braid/1 has opened, takes a step, or has failed. */
+/* A stream under braid/1 was open from the start (under the link's lock), has opened, takes a step,
+ * or has failed. */
+void braid_mux_welcome(struct braid_stream *stream);
 void braid_mux_join(struct braid_stream *stream);
 int braid_mux_step(struct braid_stream *stream, struct braid_error *err);
 void braid_mux_lose(struct braid_stream *stream, const struct braid_error *err);
-void braid_mux_free(struct braid_mux *mux);
+void braid_mux_free(struct braid_link *link);
 
 /* Returns NULL without memory. */
 struct braid_link *braid_link_alloc(struct braid_engine *engine,
 				    const struct braid_link_config *config);
 int braid_link_listen(struct braid_link *link, struct braid_error *err);
-int braid_link_dial(struct braid_link *link, struct braid_error *err);
+/* Returns a stream that is still to be started, with *rc. */
+struct braid_stream *braid_link_dial(struct braid_link *link, const struct braid_path *path,
+				     int *rc);
 
 void braid_link_notify(struct braid_link *link);
 /* These need the link's lock. */

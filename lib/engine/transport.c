@@ -193,9 +193,11 @@ int braid_transport_adopt(struct braid_transport *transport, struct braid_tls *t
 }
 
 /* PROT C ends its handshake with single bytes inside TLS: under TLS 1.3 a NUL from the acceptor,
- * and then always a '0' from the side that connected. Returns as SSL_read does. */
-static int trade_flags(SSL *ssl, bool just_finished)
+ * and then always a '0' from the side that connected; or under braid/1 a 'P', to stay private.
+ * Returns as SSL_read does. */
+static int trade_flags(struct braid_transport *transport, bool just_finished)
 {
+	SSL *ssl = transport->tls.ssl;
 	bool has_nul = SSL_version(ssl) == TLS1_3_VERSION;
 	char flag;
 	int result = 1;
@@ -205,11 +207,12 @@ static int trade_flags(SSL *ssl, bool just_finished)
 			result = SSL_write(ssl, "", 1);
 		if (result > 0)
 			result = SSL_read(ssl, &flag, 1);
-		return result > 0 && flag != '0' ? 0 : result;
+		transport->stays_private = result > 0 && flag == 'P' && transport->tls.security.key;
+		return result > 0 && flag != '0' && !transport->stays_private ? 0 : result;
 	}
 	if (has_nul)
 		result = SSL_read(ssl, &flag, 1);
-	return result > 0 ? SSL_write(ssl, "0", 1) : result;
+	return result > 0 ? SSL_write(ssl, transport->stays_private ? "P" : "0", 1) : result;
 }
 
 int braid_transport_handshake(struct braid_transport *transport, struct braid_error *err)
@@ -224,7 +227,7 @@ int braid_transport_handshake(struct braid_transport *transport, struct braid_er
 
 	transport->finished = result > 0;
 	if (result > 0 && transport->protection == BRAID_PROTECT_IDENTITY)
-		result = trade_flags(ssl, !was_finished);
+		result = trade_flags(transport, !was_finished);
 	if (result <= 0 && SSL_get_error(ssl, result) != SSL_ERROR_WANT_READ)
 		return braid_tls_error(&transport->tls, err);
 	int rc = braid_transport_flush(transport);
@@ -233,6 +236,8 @@ int braid_transport_handshake(struct braid_transport *transport, struct braid_er
 		return braid_net_error(err, rc, "secure a data connection");
 	if (result <= 0)
 		return -EAGAIN;
+	if (transport->stays_private)
+		transport->protection = BRAID_PROTECT_PRIVATE;
 	take_over(transport);
 	return 0;
 }

@@ -20,6 +20,7 @@ struct braid_bytes {
 struct braid_transport {
 	int fd;
 	enum braid_protection protection;
+	bool stays_private; /* set by a braid/1 stream that dials, to go on in TLS after PROT C */
 	/* The bytes are clear unless one of these two is in use: */
 	struct braid_tls tls;
 	struct braid_records *sealer, *opener; /* both or neither */

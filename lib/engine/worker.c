@@ -50,7 +50,7 @@ static void *run_loop(void *arg)
 	return NULL;
 }
 
-static int start_thread(struct braid_worker *worker)
+int braid_thread_start(pthread_t *thread, void *(*run)(void *), void *arg)
 {
 	pthread_attr_t attributes;
 	sigset_t all;
@@ -58,7 +58,7 @@ static int start_thread(struct braid_worker *worker)
 	sigfillset(&all);
 	pthread_attr_init(&attributes);
 	pthread_attr_setsigmask_np(&attributes, &all);
-	int rc = -pthread_create(&worker->thread, &attributes, run_loop, worker);
+	int rc = -pthread_create(thread, &attributes, run, arg);
 
 	pthread_attr_destroy(&attributes);
 	return rc;
@@ -72,7 +72,7 @@ static int start_loop(struct braid_worker *worker)
 		return rc;
 	worker->wakeup.data = worker;
 	rc = uv_async_init(&worker->loop, &worker->wakeup, run_ready);
-	if (rc == 0 && (rc = start_thread(worker)) < 0) {
+	if (rc == 0 && (rc = braid_thread_start(&worker->thread, run_loop, worker)) < 0) {
 		uv_close((uv_handle_t *)&worker->wakeup, NULL);
 		uv_run(&worker->loop, UV_RUN_DEFAULT);
 	}

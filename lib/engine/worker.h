@@ -43,3 +43,6 @@ int braid_task_assign(struct braid_task *task, struct braid_engine *engine, unsi
 void braid_task_wake(struct braid_task *task);
 /* Undoes the assignment. Called on the task's worker, once nothing can wake it any more. */
 void braid_task_retire(struct braid_task *task, unsigned load);
+
+/* Starts a thread that blocks all signals. */
+int braid_thread_start(pthread_t *thread, void *(*run)(void *), void *arg);

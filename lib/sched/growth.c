@@ -3,7 +3,6 @@
 #include <sys/param.h>
 
 enum {
-	NEAR_US = 2000,
 	PERIOD_ROUND_TRIPS = 12, /* for new streams to leave slow start */
 	PERIOD_MIN_US = 500000,
 	BUSY_RATE = 64 << 10, /* below this, the job is not waiting for the path */
@@ -14,7 +13,7 @@ enum {
 unsigned braid_growth_start(unsigned cores, uint32_t rtt_us)
 {
 	unsigned for_cores = MIN(cores / 2, 8);
-	unsigned for_path = rtt_us < NEAR_US ? 1 : MIN(4 + rtt_us / 12000, 16);
+	unsigned for_path = rtt_us < BRAID_NEAR_US ? 1 : MIN(4 + rtt_us / 12000, 16);
 
 	return MAX(for_cores, for_path);
 }
@@ -29,7 +28,7 @@ unsigned braid_growth_step(struct braid_growth *growth, unsigned cores, uint32_t
 		*growth = (struct braid_growth){ .streams = start, .since_us = now_us };
 		return start;
 	}
-	if (growth->settled || rtt_us < NEAR_US ||
+	if (growth->settled || rtt_us < BRAID_NEAR_US ||
 	    elapsed_us < MAX(PERIOD_MIN_US, (uint64_t)PERIOD_ROUND_TRIPS * rtt_us))
 		return growth->streams;
 	uint64_t rate = (bytes - growth->since_bytes) * 1000 / (elapsed_us / 1000);

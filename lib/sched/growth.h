@@ -3,7 +3,10 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-enum { BRAID_GROWTH_MAX = 32 };
+enum {
+	BRAID_GROWTH_MAX = 32,
+	BRAID_NEAR_US = 2000, /* a path with a shorter round trip is not a long one */
+};
 
 /* What to start a large transfer with. */
 unsigned braid_growth_start(unsigned cores, uint32_t rtt_us);

@@ -3,8 +3,12 @@
 #include <errno.h>
 #include <stdbool.h>
 #include <strings.h>
+#include <sys/param.h>
 
-enum { URR_BLOCK = 1 << 20 };
+enum {
+	URR_BLOCK = 1 << 20,
+	REFILLS_PER_SECOND = 125, /* seldom enough that a busy sender is back in time */
+};
 
 static struct braid_grant grant_urr(const struct braid_sample *sample)
 {
@@ -26,12 +30,27 @@ static struct braid_grant grant_wrr(const struct braid_sample *sample)
 				     low_water };
 }
 
+/* Leaves just enough unsent that TCP never waits for the sender, so that each block is placed as
+ * late as it can be. What is in flight is TCP's own business. */
+static struct braid_grant grant_little(const struct braid_sample *sample)
+{
+	if (sample->cwnd == 0)
+		return grant_urr(sample);
+	uint64_t low = MAX(sample->rate / REFILLS_PER_SECOND, sample->mss);
+
+	return (struct braid_grant){ sample->unsent > low ? 0 : 2 * low - sample->unsent,
+				     sample->queued - sample->unsent + low };
+}
+
 static const struct {
 	const char *name;
 	struct braid_grant (*grant)(const struct braid_sample *sample);
-} policies[] = {
-	[BRAID_POLICY_WRR] = { "wrr", grant_wrr },
+} policies[BRAID_POLICIES] = {
+	[BRAID_POLICY_AUTO] = { "auto", grant_little },
 	[BRAID_POLICY_URR] = { "urr", grant_urr },
+	[BRAID_POLICY_WRR] = { "wrr", grant_wrr },
+	[BRAID_POLICY_STRIPE] = { "stripe", grant_little },
+	[BRAID_POLICY_PIN] = { "pin", grant_little },
 };
 
 struct braid_grant braid_policy_grant(enum braid_policy policy, const struct braid_sample *sample)
@@ -41,7 +60,7 @@ struct braid_grant braid_policy_grant(enum braid_policy policy, const struct bra
 
 int braid_policy_parse(const char *name, enum braid_policy *policy)
 {
-	for (unsigned i = 0; i < sizeof(policies) / sizeof(*policies); i++) {
+	for (unsigned i = 0; i < BRAID_POLICIES; i++) {
 		if (strcasecmp(name, policies[i].name) == 0) {
 			*policy = (enum braid_policy)i;
 			return 0;

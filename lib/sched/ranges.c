@@ -88,6 +88,31 @@ int braid_ranges_add_missing(struct braid_ranges *set, const struct braid_ranges
 	return rc;
 }
 
+int braid_ranges_remove(struct braid_ranges *set, uint64_t start, uint64_t end)
+{
+	size_t first = first_reaching(set, start + 1), past = first;
+
+	while (start < end && past < set->count && set->items[past].start < end)
+		past++;
+	if (past == first)
+		return 0;
+	struct braid_range before = { set->items[first].start, start };
+	struct braid_range after = { end, set->items[past - 1].end };
+	size_t left = (size_t)(before.start < before.end) + (after.start < after.end);
+	int rc = left > past - first ? make_room(set) : 0;
+
+	if (rc < 0)
+		return rc;
+	memmove(set->items + first + left, set->items + past,
+		(set->count - past) * sizeof(*set->items));
+	if (before.start < before.end)
+		set->items[first] = before;
+	if (after.start < after.end)
+		set->items[first + left - 1] = after;
+	set->count = set->count + left - (past - first);
+	return 0;
+}
+
 void braid_ranges_shift(struct braid_ranges *set, int64_t distance)
 {
 	for (size_t i = 0; i < set->count; i++) {
@@ -105,6 +130,19 @@ struct braid_range braid_ranges_gap(const struct braid_ranges *set, uint64_t sta
 	if (start >= end)
 		return (struct braid_range){ end, end };
 	return (struct braid_range){ start, i < set->count ? MIN(end, set->items[i].start) : end };
+}
+
+uint64_t braid_ranges_lacking(const struct braid_ranges *set, uint64_t start, uint64_t end)
+{
+	uint64_t bytes = 0;
+
+	while (start < end) {
+		struct braid_range gap = braid_ranges_gap(set, start, end);
+
+		bytes += gap.end - gap.start;
+		start = gap.end;
+	}
+	return bytes;
 }
 
 bool braid_ranges_has(const struct braid_ranges *set, uint64_t start, uint64_t end)
@@ -137,12 +175,28 @@ uint64_t braid_ranges_bytes(const struct braid_ranges *set)
 struct braid_range braid_ranges_take(struct braid_ranges *set, uint64_t max_len)
 {
 	assert(set->count > 0);
-	struct braid_range *first = set->items;
-	struct braid_range taken = { first->start,
-				     first->start + MIN(max_len, first->end - first->start) };
+	struct braid_range taken = set->items[0];
 
-	first->start = taken.end;
-	if (first->start == first->end)
-		memmove(first, first + 1, --set->count * sizeof(*first));
+	taken.end = taken.start + MIN(max_len, taken.end - taken.start);
+	braid_ranges_remove(set, taken.start, taken.end);
 	return taken;
+}
+
+struct braid_range braid_ranges_take_after(struct braid_ranges *set, uint64_t skip,
+					   uint64_t max_len)
+{
+	for (size_t i = 0; i < set->count; i++) {
+		struct braid_range taken = set->items[i];
+
+		if (skip >= taken.end - taken.start) {
+			skip -= taken.end - taken.start;
+			continue;
+		}
+		taken.start += skip;
+		taken.end = taken.start + MIN(max_len, taken.end - taken.start);
+		if (braid_ranges_remove(set, taken.start, taken.end) == 0)
+			return taken;
+		break;
+	}
+	return braid_ranges_take(set, max_len);
 }

@@ -36,13 +36,25 @@ int braid_reorder_put(struct braid_reorder *buffer, uint64_t offset, const void 
 	return braid_ranges_add(&buffer->held, offset, offset + len);
 }
 
+uint64_t braid_reorder_due(const struct braid_reorder *buffer)
+{
+	return braid_ranges_gap(&buffer->held, buffer->head, UINT64_MAX).start - buffer->head;
+}
+
+uint64_t braid_reorder_early(const struct braid_reorder *buffer)
+{
+	uint64_t start = buffer->head + braid_reorder_due(buffer);
+	uint64_t end = MAX(start, braid_ranges_end(&buffer->held));
+
+	return end - start - braid_ranges_lacking(&buffer->held, start, end);
+}
+
 size_t braid_reorder_peek(const struct braid_reorder *buffer, const uint8_t **data)
 {
 	size_t at = buffer->head % buffer->capacity;
-	uint64_t wrap = buffer->head + (buffer->capacity - at);
 
 	*data = buffer->ring + at;
-	return braid_ranges_gap(&buffer->held, buffer->head, wrap).start - buffer->head;
+	return MIN(braid_reorder_due(buffer), buffer->capacity - at);
 }
 
 void braid_reorder_consume(struct braid_reorder *buffer, size_t len)

@@ -6,10 +6,11 @@ import sys
 from pathlib import Path
 
 from harness.files import GIB, roomy_directory
-from harness.programs import BRAID, IS_ROOT
+from harness.programs import BRAID, BUILD, IS_ROOT
 
 from .measure import judge, measure, remove
 from .million import million
+from .papers import EXPERIMENTS
 from .peers import Servers
 from .rows import FAR, NEAR
 
@@ -44,18 +45,17 @@ def run_rows(makers, servers, rounds):
 
 
 def main():
-    names = [make.__name__ for make in (*NEAR, million, *FAR)]
+    settings = [([], [*NEAR, million]), *FAR]
+    names = [make.__name__ for _, makers in settings for make in makers] + list(EXPERIMENTS)
     parser = argparse.ArgumentParser(prog="bench", description=__doc__)
     parser.add_argument("--rounds", type=int, default=5)
-    parser.add_argument("--only", choices=names, action="append")
-    parser.add_argument("--congestion", help="for the long link, in place of the machine's own")
+    parser.add_argument("--only", choices=list(dict.fromkeys(names)), action="append")
+    parser.add_argument("--congestion", help="for the copies' links, in place of the machine's own")
+    parser.add_argument("--plots", type=Path, default=BUILD / "plots", help="where pictures go")
     options = parser.parse_args()
-    near, far = (
-        [make for make in makers if make.__name__ in (options.only or names)]
-        for makers in ([*NEAR, million], FAR)
-    )
-    if far and not IS_ROOT:
-        parser.error("the long link needs root; choose other rows with --only")
+    chosen = set(options.only or names)
+    if chosen - {make.__name__ for make in settings[0][1]} - {"decisions"} and not IS_ROOT:
+        parser.error("links need root; choose other rows with --only")
     reached = []
     with roomy_directory(6 * GIB) as directory:
         (work := Path(directory)).chmod(0o755)
@@ -63,10 +63,12 @@ def main():
         print(
             f"Seconds for whole processes, on {os.cpu_count()} cores, with files in {work.parent}"
         )
-        for makers, rtt_ms in ((near, None), (far, 50)):
-            if makers:
-                with Servers(work, rtt_ms, options.congestion) as servers:
+        for links, all_makers in settings:
+            if makers := [make for make in all_makers if make.__name__ in chosen]:
+                with Servers(work, links, options.congestion) as servers:
                     reached += run_rows(makers, servers, options.rounds)
+    options.plots.mkdir(parents=True, exist_ok=True)
+    reached += [run(options.plots) for name, run in EXPERIMENTS.items() if name in chosen]
     return 0 if all(reached) else 1
 
 

@@ -4,6 +4,7 @@ import contextlib
 import functools
 import os
 import signal
+import tempfile
 from pathlib import Path
 
 from harness.pki import Site
@@ -32,17 +33,21 @@ def xrootd(directory, exported):
 
 
 class Servers(contextlib.ExitStack):
-    """Each starts when it is first named. With rtt_ms, they are across a link of 1 Gbit/s."""
+    """Each starts when it is first named. With links, they are across the first of those.
 
-    def __init__(self, work, rtt_ms=None, congestion=None):
+    A link is its Mbit/s and its round trip in milliseconds.
+    """
+
+    def __init__(self, work, links=(), congestion=None):
         super().__init__()
-        self.work = work
+        self.work, self.links = work, links
         self.address, self.host, self.near, self.far = "127.0.0.1", "localhost", [], []
-        self.site = Site(work / f"site-{rtt_ms}-{congestion}")
-        if rtt_ms:
+        self.site = Site(Path(tempfile.mkdtemp(dir=work)) / "site")
+        if links:
             network = self.enter_context(Network())
             near, far = network.host(congestion), network.host(congestion)
-            _, self.address = network.link(near, far, 1000 * MBIT, rtt_ms)
+            self.addresses = [network.link(near, far, rate * MBIT, ms)[1] for rate, ms in links]
+            self.address = self.addresses[0]
             self.host, self.near, self.far = "there-1", near.prefix, far.prefix
             self.site.ca.issue("far", [self.host]).save(self.site.host_file)
 
@@ -55,6 +60,10 @@ class Servers(contextlib.ExitStack):
     @functools.cached_property
     def ours(self):
         return self.start(braid_server, prefix=[tool("time"), "-f", "%M", "-o", self.report])
+
+    @functools.cached_property
+    def on_all_links(self):
+        return self.start(braid_server, "-paths", ",".join(self.addresses))
 
     @functools.cached_property
     def theirs(self):

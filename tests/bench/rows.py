@@ -32,6 +32,15 @@ class Cast:
     def both_ways(self, *words):
         return [self.braid("braid", *words), self.braid("braid", *words, upload=True)]
 
+    def over_all_links(self):
+        paths = [word for address in self.servers.addresses for word in ("--path", address)]
+        url, command = self.servers.on_all_links.url, [BRAID, "cp", *paths]
+        label = "braid cp --path A --path B"
+        return [
+            self.runner("braid", label, *command, url(self.source), self.target),
+            self.runner("braid", f"{label}, uploading", *command, self.source, url(self.target)),
+        ]
+
     def globus(self, *flags, server=None, label=None, role="peer"):
         url = (server or self.servers.theirs).url(f"{self.source}{self.end}")
         label = label or " ".join(["globus-url-copy", *flags])
@@ -135,5 +144,35 @@ def far_large(servers, source, target):
     return Row("512 MiB, 1 Gbit/s and 50 ms", source, 1.15, runners)
 
 
+def two_paths(servers, source, target):
+    cast = Cast(servers, sample(source, 256 * MIB), target)
+    offered = [BRAID, "cp", servers.on_all_links.url(source), target]
+    runners = [
+        *cast.over_all_links(),
+        cast.runner("extra", "braid cp, with the server offering both", *offered),
+        cast.globus("-p", "4", label="globus-url-copy -p 4, on the first"),
+    ]
+    return Row("256 MiB, two paths of 200 Mbit/s, 20 and 120 ms", source, 1.8, runners)
+
+
+def slow_path(mib):
+    def make(servers, source, target):
+        cast = Cast(servers, sample(source, mib * MIB), target)
+        runners = [*cast.over_all_links(), cast.braid("peer")]
+        (rate, ms), (slow_rate, slow_ms) = servers.links
+        title = f"{mib} MiB, {rate} Mbit/s and {ms} ms, adding {slow_rate} Mbit/s and {slow_ms} ms"
+        return Row(title, source, round(1 / 1.05, 3), runners, repeats=3 if mib < 10 else 1)
+
+    make.__name__ = "slow_path"
+    return make
+
+
 NEAR = [encrypted, clear, login, small_files, nothing_to_do]
-FAR = [far_tree, far_small, far_large]
+SLOW_PATH = [slow_path(mib) for mib in (2, 8, 48)]
+# The links, each with the rows that are measured across them.
+FAR = [
+    ([(1000, 50)], [far_tree, far_small, far_large]),
+    ([(200, 20), (200, 120)], [two_paths]),
+    ([(200, 20), (20, 20)], SLOW_PATH),
+    ([(200, 20), (20, 200)], SLOW_PATH),
+]

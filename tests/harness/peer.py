@@ -10,10 +10,10 @@ import zlib
 
 from .programs import BRAID, assert_no_sanitizer_report, environment
 
-TALK, TREE, SMALL, FLOW = range(4)
+TALK, TREE, SMALL = range(3)
 ROOT, ENTER, NAME, LEAVE, PROBLEM, END = range(6)
 HELLO, WELCOME, REFUSAL, CALL, ENTRY, REPLY, ORDER, SELECT, ENCLOSE, WANT, ASK = range(16, 27)
-ANSWER, CLOSE, BYTES, OUTCOME, NEWS, RESULT = range(27, 33)
+ANSWER, CLOSE, READING, OUTCOME, NEWS, RESULT = range(27, 33)
 DATA, CONFIRM, CREDIT = range(3)
 
 
@@ -71,7 +71,7 @@ class Peer:
     def __init__(self, connection):
         connection.settimeout(20)
         self.connection, self.input = connection, connection.makefile("rb")
-        self.sent, self.received = [0] * 4, [b""] * 4
+        self.sent, self.received = [0] * 3, [b""] * 3
 
     def frame(self, channel, offset, payload=b"", kind=DATA):
         header = struct.pack(">IIQ", kind << 24 | len(payload), channel, offset)
@@ -104,7 +104,7 @@ class Peer:
         if header:
             first, channel = struct.unpack(">II", header[:8])
             payload = self.input.read(first & 0xFFFFFF)
-            if channel < 4:
+            if channel <= SMALL:
                 self.received[channel] += payload
         return bool(header)
 
@@ -134,7 +134,7 @@ class FalseServer(Peer):
             with listener.accept()[0] as carrier:
                 super().__init__(socket.socket(fileno=socket.recv_fds(carrier, 1, 1)[1][0]))
         self.connection.sendall(b"220 braid/1\n")
-        self.send(TALK, [WELCOME, 0, 0, 0, ""])
+        self.send(TALK, [WELCOME, 0, 0, 0, "", 0])
 
     def finish(self):
         """Returns the command's status and errors."""
@@ -158,13 +158,14 @@ class FalseClient(Peer):
         super().__init__(ours)
         while not self.input.readline().startswith(b"220"):
             pass
-        self.send(TALK, [HELLO, 0, 0, 0, b"", 0, 0])
+        self.send(TALK, [HELLO, 0, 0, 0, b"", 0, 0, 0, 0])
 
     def order(self, uploads, source, target, *rules):
         """A recursive copy of one source's contents."""
-        flags = [1, *[0] * 10, 1, 0, 0]
+        flags = [1, *[0] * 10, 1, 0, 0, 0, 0]
         patterns = [part for rule in rules for part in (0, rule)]
-        self.send(TALK, [ORDER, uploads, *flags, 0, len(rules), *patterns, 1, source, "", target])
+        choices = [0, len(rules), *patterns]
+        self.send(TALK, [ORDER, uploads, *flags, 0, *choices, 1, source, "", target])
 
     def finish(self):
         self.close()

@@ -31,6 +31,17 @@ class Host:
     def run(self, *command, **options):
         return run(*self.prefix, *command, env=environment(), **options)
 
+    @contextlib.contextmanager
+    def deaf(self, device):
+        """Meanwhile it loses every packet that comes on that link, and nobody is told."""
+        rules = (
+            f"table inet {device} {{"
+            f" chain in {{ type filter hook input priority 0; iifname {device} drop; }}; }}"
+        )
+        self.run(tool("nft"), "-f", "-", input=rules.encode())
+        yield
+        self.run(tool("nft"), "delete", "table", "inet", device)
+
 
 class Network(contextlib.ExitStack):
     links = 0
@@ -52,24 +63,36 @@ class Network(contextlib.ExitStack):
         host.run(tool("ip"), "link", "set", "lo", "up")
         return host
 
-    def link(self, first, second, rate, rtt_ms, buffer=None, loss=0.0):
-        """Returns the two hosts' addresses on it.
+    def link(
+        self,
+        first,
+        second,
+        rate,
+        rtt_ms,
+        buffer=None,
+        loss=0.0,
+        back_loss=None,
+        mtu=1500,
+        seed=0,
+        offloads=True,
+    ):
+        """Returns the two hosts' addresses on it. Its devices are link1, link2 and so on.
 
-        rate is in bits a second, and loss applies to each direction. The buffer, in bytes, holds
-        one round trip's worth unless it is given.
+        rate is in bits a second. loss applies to each direction, unless that towards the first host
+        is given. The buffer, in bytes, holds one round trip's worth unless it is given. With
+        offloads, a direction that has no loss carries segments of up to 64 KiB as one packet.
         """
         self.links += 1
         device = f"link{self.links}"
         buffer = buffer or max(rate / 8 * rtt_ms / 1000, 256 << 10)
-        self.hold(
-            BUILD / "tests/wire", first.pid, second.pid, device, rate, rtt_ms * 500, buffer, loss
-        )
+        traits = [rate, rtt_ms * 500, buffer, loss, loss if back_loss is None else back_loss, seed]
+        self.hold(BUILD / "tests/wire", first.pid, second.pid, device, *traits, int(offloads))
         addresses = [f"10.77.{self.links}.{end}" for end in (1, 2)]
         for host, own, other in zip((first, second), addresses, addresses[::-1], strict=True):
             host.name(own, f"here-{self.links}")
             host.name(other, f"there-{self.links}")
             host.run(tool("ip"), "address", "add", own, "dev", device)
-            host.run(tool("ip"), "link", "set", device, "txqueuelen", 10000, "up")
+            host.run(tool("ip"), "link", "set", device, "mtu", mtu, "txqueuelen", 10000, "up")
             control = ["congctl", host.congestion] if host.congestion else []
             host.run(tool("ip"), "route", "add", other, "dev", device, *control)
         return addresses

@@ -1,6 +1,6 @@
 /* A link between two network namespaces, for kernels without netem.
  *
- *   wire PID PID DEVICE BITS_PER_SECOND ONE_WAY_US BUFFER_BYTES LOSS
+ *   wire PID PID DEVICE BITS_PER_SECOND ONE_WAY_US BUFFER_BYTES LOSS BACK_LOSS SEED OFFLOADS
  *
  * It makes a TUN device in the namespace of each process, prints "ready", and carries packets until
  * its standard input closes. Each direction is a drop-tail queue, a transmitter and a delay. */
@@ -134,11 +134,14 @@ int main(int argc, char **argv)
 	static struct direction ways[2];
 	pthread_t thread;
 
-	if (argc != 8)
-		errx(2, "usage: wire PID PID DEVICE BITS_PER_SECOND ONE_WAY_US BUFFER_BYTES LOSS");
-	double loss = strtod(argv[7], NULL);
-	int ends[] = { open_device(argv[1], argv[3], loss == 0),
-		       open_device(argv[2], argv[3], loss == 0) };
+	if (argc != 11)
+		errx(2, "usage: wire PID PID DEVICE BITS_PER_SECOND ONE_WAY_US BUFFER_BYTES LOSS "
+			"BACK_LOSS SEED OFFLOADS");
+	double losses[] = { strtod(argv[7], NULL), strtod(argv[8], NULL) };
+	unsigned short seed = (unsigned short)strtoul(argv[9], NULL, 10);
+	bool offloads = *argv[10] == '1';
+	int ends[] = { open_device(argv[1], argv[3], offloads && losses[0] == 0),
+		       open_device(argv[2], argv[3], offloads && losses[1] == 0) };
 
 	for (unsigned short i = 0; i < 2; i++) {
 		ways[i] = (struct direction){ .from = ends[i],
@@ -146,8 +149,8 @@ int main(int argc, char **argv)
 					      .bytes_per_second = strtod(argv[4], NULL) / 8,
 					      .delay = strtod(argv[5], NULL) / 1e6,
 					      .buffer = strtod(argv[6], NULL),
-					      .loss = loss,
-					      .seed = { 1, 2, i },
+					      .loss = losses[i],
+					      .seed = { 1, (unsigned short)(2 + seed), i },
 					      .in_flight =
 						      STAILQ_HEAD_INITIALIZER(ways[i].in_flight) };
 		if (pthread_create(&thread, NULL, carry, &ways[i]) != 0)

@@ -3,8 +3,7 @@
 
 #include "sched/growth.h"
 #include "sched/policy.h"
-#include "sched/reorder.h"
-#include "sched/stripe.h"
+#include "sched/ranges.h"
 #include "unit.h"
 
 void test_ranges(void)
@@ -16,8 +15,11 @@ void test_ranges(void)
 		for (int step = 0; step < 30; step++) {
 			uint64_t start = random_below(230), end = start + random_below(20);
 
-			CHECK(braid_ranges_add(&set, start, end) == 0);
-			memset(model + start, true, end - start);
+			bool adds = random_below(3);
+
+			CHECK((adds ? braid_ranges_add : braid_ranges_remove)(&set, start, end) ==
+			      0);
+			memset(model + start, adds, end - start);
 			for (size_t i = 1; i < set.count; i++)
 				CHECK(set.items[i - 1].end < set.items[i].start);
 
@@ -49,7 +51,9 @@ void test_ranges_limit(void)
 
 static uint64_t granted(enum braid_policy policy, uint64_t cwnd, uint64_t ssthresh, uint64_t queued)
 {
-	const struct braid_sample sample = { cwnd, ssthresh, cwnd ? 1000 : 0, queued, 0 };
+	const struct braid_sample sample = {
+		.cwnd = cwnd, .ssthresh = ssthresh, .mss = cwnd ? 1000 : 0, .queued = queued
+	};
 
 	return braid_policy_grant(policy, &sample).bytes;
 }
@@ -75,60 +79,18 @@ void test_wrr(void)
 	CHECK(granted(BRAID_POLICY_WRR, 0, 0, 0) == BRAID_MIB);
 }
 
-void test_stripe_shares(void)
+/* What is in flight does not count: 1 MB/s is topped up from 8 ms of data to 16. */
+void test_little_is_left_unsent(void)
 {
-	struct braid_flow flows[3] = { { .weight = 1 }, { .weight = 2 }, { .weight = 5 } };
-	uint64_t sent[3] = { 0 }, total = 0;
-	struct braid_stripe stripe = { 0 };
-	struct braid_block block;
+	struct braid_sample sample = {
+		.cwnd = 500000, .mss = 1000, .queued = 508000, .unsent = 8000, .rate = 1000000
+	};
 
-	for (int i = 0; i < 3; i++)
-		CHECK(braid_stripe_offer(&stripe, &flows[i], 0, INT64_MAX) == 0);
-	for (; total < 800 * BRAID_MIB; total += block.len) {
-		CHECK(braid_stripe_next(&stripe, 1 + random_below(BRAID_MIB), &block));
-		CHECK(block.offset == sent[block.flow - flows]);
-		sent[block.flow - flows] += block.len;
-	}
-	for (int i = 0; i < 3; i++) {
-		CHECK(sent[i] == 100 * BRAID_MIB * flows[i].weight);
-		braid_stripe_withdraw(&stripe, &flows[i]);
-	}
-	CHECK(!braid_stripe_next(&stripe, 1, &block));
-}
-
-/* Streams that stall at random carry a channel into a small reorder buffer: every byte comes out
- * once and in order, and some stream can always move. */
-void test_delivery(void)
-{
-	enum { SIZE = 200000, STREAMS = 6, WINDOW = 3000 };
-	static uint8_t source[SIZE], sink[SIZE];
-	struct braid_block streams[STREAMS] = { 0 };
-	struct braid_flow flow = { .weight = 1 };
-	struct braid_stripe stripe = { 0 };
-	struct braid_reorder buffer;
-
-	random_fill(source, SIZE);
-	CHECK(braid_reorder_init(&buffer, WINDOW) == 0);
-	CHECK(braid_stripe_offer(&stripe, &flow, 0, SIZE) == 0);
-	for (int steps = 0; buffer.head < SIZE; steps++) {
-		struct braid_block *block = &streams[random_below(1 + random_below(STREAMS))];
-		const uint8_t *due;
-
-		CHECK(steps < 10 * SIZE);
-		if (block->len == 0 && !braid_stripe_next(&stripe, 1 + random_below(5000), block))
-			continue;
-		uint64_t room = braid_reorder_room(&buffer, block->offset);
-		size_t len = random_below(MIN(block->len, room) + 1);
-
-		CHECK(braid_reorder_put(&buffer, block->offset, source + block->offset, len) == 0);
-		block->offset += len;
-		block->len -= len;
-		while ((len = braid_reorder_peek(&buffer, &due)) > 0)
-			braid_reorder_read(&buffer, sink + buffer.head, len);
-	}
-	CHECK(memcmp(source, sink, SIZE) == 0);
-	braid_stripe_withdraw(&stripe, &flow);
-	braid_reorder_dispose(&buffer);
+	CHECK(braid_policy_grant(BRAID_POLICY_AUTO, &sample).bytes == 8000);
+	sample.unsent++;
+	sample.queued++;
+	CHECK(braid_policy_grant(BRAID_POLICY_AUTO, &sample).bytes == 0);
+	CHECK(braid_policy_grant(BRAID_POLICY_AUTO, &sample).low_water == 508000);
 }
 
 /* The streams after a minute on a path where each carries so much, up to the link's rate. */

@@ -45,6 +45,8 @@ struct outcome {
 	bool cut_off; /* it failed only because the job stopped, which is told once */
 };
 
+struct braid_reading;
+
 struct context {
 	struct order order; /* zeroed unless the command copies */
 	struct braid_engine *engine;
@@ -57,6 +59,8 @@ struct context {
 	atomic_uint losses;	 /* a bit for each */
 
 	void (*tell)(struct context *context, const struct outcome *outcome);
+	/* At a client whose order traces. Its argument is the context. */
+	void (*trace)(void *arg, struct braid_reading *reading);
 };
 
 static inline void context_lose(struct context *context, enum loss loss)

@@ -64,6 +64,7 @@ static struct item *item_for(struct lane *lane, struct braid_accounts *accounts,
 	item->gid = (gid_t)-1;
 	if (order->owners && !lane->source->is_ftp)
 		braid_accounts_find(accounts, &finding->entry, &item->uid, &item->gid);
+	item->weight = order_weight(order, finding->root, finding->path);
 	item->enclosure = finding->enclosure;
 	item->sum = finding->sum;
 	item->content = finding->enclosure == ENCLOSE_CONTENT ? finding->content.bytes : NULL;

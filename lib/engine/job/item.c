@@ -42,6 +42,7 @@ int item_new(struct item **out, struct place source, struct place target,
 	if (!item)
 		return braid_no_memory(err);
 	item->bytes = bytes;
+	item->weight = 1;
 	item->root = source.root;
 	item->ticket = source.ticket;
 	item->source_trusted = source.trusted;

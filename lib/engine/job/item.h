@@ -40,6 +40,7 @@ struct item {
 	uint64_t device, inode; /* both 0 unless the source has other names */
 	unsigned root;
 	uint64_t ticket;
+	uint32_t weight;
 
 	enum change change;
 	bool in_doubt;	 /* unless the checksums differ; then its content changes */

@@ -21,6 +21,7 @@ enum {
 	QUICK_HELPERS = 3,
 	SHARE_AFTER = 64,
 	RUN_MAX = 128,
+	EXPRESS_PER_WEIGHT = 4,
 };
 
 bool job_is_over(const struct job *job)
@@ -85,7 +86,8 @@ static void work(struct lane *lane)
 	struct braid_error err;
 	struct item *item;
 
-	for (int rc; (rc = queue_take(&lane->job->queue, IDLE_MS, &item, &err)) != 0;) {
+	for (int rc;
+	     (rc = queue_take(&lane->job->queue, lane->weight, IDLE_MS, &item, &err)) != 0;) {
 		if (rc > 0)
 			lane_take(lane, item);
 		else if (rc == -EAGAIN)
@@ -105,6 +107,8 @@ static void *help(void *arg)
 	if (lane_open(lane, job, &err) == 0)
 		work(lane);
 	lane_close(lane);
+	if (lane->weight)
+		return NULL;
 	job->lanes_allowed = 0;
 	queue_count_takers(&job->queue, -1);
 	return NULL;
@@ -135,6 +139,24 @@ static void add_lane(struct job *job)
 			job->lanes_started++;
 		else
 			queue_count_takers(&job->queue, -1);
+	}
+	pthread_mutex_unlock(&job->lock);
+}
+
+/* A file with a weight must not wait for lanes that lighter ones may keep for hours. */
+static void add_express_lane(struct job *job, uint32_t weight)
+{
+	unsigned wanted = job->lanes[0].source->ops->foresee ? EXPRESS_PER_WEIGHT : 1, had = 0;
+
+	pthread_mutex_lock(&job->lock);
+	struct lane *lane = job->express;
+
+	for (; lane < job->express + job->express_started; lane++)
+		had += lane->weight == weight;
+	if (had < wanted && job->express_started < MIN(EXPRESS_LANES_MAX, job->lanes_allowed)) {
+		lane->job = job;
+		lane->weight = weight;
+		job->express_started += pthread_create(&lane->thread, NULL, help, lane) == 0;
 	}
 	pthread_mutex_unlock(&job->lock);
 }
@@ -188,8 +210,12 @@ void lane_offer(struct lane *lane, struct item *item)
 		lane->small_us += braid_now_us() - started_us - lane->small_us / SMOOTHING;
 		return;
 	}
+	uint32_t weight = item->weight;
+
 	if (queue_add(&job->queue, item, &backlog, &err) < 0)
 		job_stop(job, &err);
+	if (weight > 1)
+		add_express_lane(job, weight);
 	if (is_behind(job, backlog) && (!quick || job->lanes_started <= quick_helpers(job)))
 		add_lane(job);
 }
@@ -202,7 +228,10 @@ void job_drain(struct job *job)
 		lane_commit(&job->lanes[0]);
 	for (unsigned i = 1; i < job->lanes_started; i++)
 		pthread_join(job->lanes[i].thread, NULL);
+	for (unsigned i = 0; i < job->express_started; i++)
+		pthread_join(job->express[i].thread, NULL);
 	job->lanes_started = 1;
+	job->express_started = 0;
 }
 
 void job_init(struct job *job, struct endpoint *source, struct endpoint *target)

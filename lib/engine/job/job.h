@@ -8,11 +8,12 @@
 #include "engine/job/inodes.h"
 #include "engine/job/queue.h"
 
-enum { LANES_MAX = 64 };
+enum { LANES_MAX = 64, EXPRESS_LANES_MAX = 32 };
 
 struct lane {
 	struct job *job;
 	pthread_t thread;
+	uint32_t weight; /* an express lane takes only files of this or more; else 0 */
 	struct endpoint *source, *target;
 	struct items group; /* staged, and waiting to be flushed together */
 	unsigned group_count;
@@ -26,13 +27,14 @@ struct lane {
 struct job {
 	struct context *context;
 	struct lane lanes[LANES_MAX]; /* the first has the endpoints that the job was given */
+	struct lane express[EXPRESS_LANES_MAX];
 	struct queue queue;
 	struct inodes inodes;
 	unsigned staged_max; /* in all lanes together */
 	atomic_bool source_failed;
 
 	pthread_mutex_t lock; /* over starting a lane, and lost */
-	atomic_uint lanes_started, lanes_allowed;
+	atomic_uint lanes_started, lanes_allowed, express_started;
 	atomic_bool stopped;
 	struct braid_error lost; /* why it stopped: the user has not been told */
 };

@@ -84,7 +84,8 @@ void lane_commit_if_due(struct lane *lane)
 	struct job *job = lane->job;
 
 	if (lane->group_count > 0 &&
-	    (lane->group_count >= MIN(GROUP_FILES, job->staged_max / (job->lanes_started + 1)) ||
+	    (lane->group_count >= MIN(GROUP_FILES, job->staged_max / (job->lanes_started +
+								      job->express_started + 1)) ||
 	     lane->group_bytes >= GROUP_BYTES ||
 	     braid_now_ms() - lane->group_started_ms >= GROUP_MS))
 		lane_commit(lane);

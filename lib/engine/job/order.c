@@ -22,15 +22,22 @@ static void *code_array(struct braid_codec *codec, void *array, size_t *count, s
 
 void order_code(struct braid_codec *codec, struct order *order)
 {
-	bool *const flags[] = { &order->recursive,  &order->sync,     &order->checksum,
-				&order->deletes,    &order->dry_run,  &order->no_verify,
-				&order->owners,	    &order->xattrs,   &order->set_id,
-				&order->selects,    &order->itemises, &order->alone,
-				&order->from_stdin, &order->to_stdout };
+	bool *const flags[] = { &order->recursive,  &order->sync,      &order->checksum,
+				&order->deletes,    &order->dry_run,   &order->no_verify,
+				&order->owners,	    &order->xattrs,    &order->set_id,
+				&order->selects,    &order->itemises,  &order->alone,
+				&order->from_stdin, &order->to_stdout, &order->ordered,
+				&order->traces };
 
 	for (size_t i = 0; i < BRAID_COUNT(flags); i++)
 		BRAID_CODE_FLAG(codec, *flags[i]);
 	BRAID_CODE(codec, order->began, INT64_MAX);
+	BRAID_CODE(codec, order->weight_count, ORDER_WEIGHTS_MAX);
+	for (struct weighting *one = order->weights; one < order->weights + order->weight_count;
+	     one++) {
+		braid_code_text(codec, &one->pattern, PATH_MAX);
+		codec->failed |= BRAID_CODE(codec, one->weight, ORDER_WEIGHT_MAX) == 0;
+	}
 	order->rules = code_array(codec, order->rules, &order->rule_count, ORDER_RULES_MAX,
 				  sizeof(struct rule));
 	for (struct rule *rule = order->rules; rule < order->rules + order->rule_count; rule++) {
@@ -72,17 +79,49 @@ static bool matches(const char *pattern, const char *path, bool directory)
 	return true;
 }
 
-bool order_excludes(const struct order *order, unsigned root, const char *path, bool directory)
+/* The path from the top of the copy. Returns false if that is empty. */
+static bool from_top(const struct order *order, unsigned root, const char *path,
+		     char whole[2 * PATH_MAX])
 {
 	const char *name = order->roots[root].name;
+
+	return snprintf(whole, 2 * (size_t)PATH_MAX, "%s%s%s", name, *name && *path ? "/" : "",
+			path) > 0;
+}
+
+bool order_excludes(const struct order *order, unsigned root, const char *path, bool directory)
+{
 	char whole[2 * PATH_MAX];
 
-	if (order->rule_count == 0 || (!*name && !*path))
+	if (order->rule_count == 0 || !from_top(order, root, path, whole))
 		return false;
-	snprintf(whole, sizeof(whole), "%s%s%s", name, *name && *path ? "/" : "", path);
 	for (const struct rule *rule = order->rules; rule < order->rules + order->rule_count;
 	     rule++)
 		if (matches(rule->pattern, whole, directory))
 			return !rule->includes;
 	return false;
+}
+
+static bool matches_within(const char *pattern, char *path)
+{
+	bool found = matches(pattern, path, false);
+
+	for (char *slash = path; !found && (slash = strchr(slash, '/')); *slash++ = '/') {
+		*slash = '\0';
+		found = matches(pattern, path, true);
+	}
+	return found;
+}
+
+uint32_t order_weight(const struct order *order, unsigned root, const char *path)
+{
+	char whole[2 * PATH_MAX];
+
+	/* What goes to standard output must keep its order. */
+	if (order->weight_count == 0 || order->to_stdout || !from_top(order, root, path, whole))
+		return 1;
+	for (size_t i = 0; i < order->weight_count; i++)
+		if (matches_within(order->weights[i].pattern, whole))
+			return order->weights[i].weight;
+	return 1;
 }

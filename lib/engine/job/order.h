@@ -5,6 +5,7 @@
 #include "wire/codec.h"
 
 enum { ORDER_ROOTS_MAX = 200000, ORDER_RULES_MAX = 4096 };
+enum { ORDER_WEIGHTS_MAX = 16, ORDER_WEIGHT_MAX = 1000 };
 
 /* A source that the user named. */
 struct root {
@@ -18,6 +19,11 @@ struct rule {
 	const char *pattern;
 };
 
+struct weighting {
+	const char *pattern;
+	uint32_t weight;
+};
+
 /* The strings are borrowed. */
 struct order {
 	bool recursive, sync, checksum, deletes, dry_run, no_verify;
@@ -26,9 +32,13 @@ struct order {
 	bool itemises; /* the user is told of each name, and not only of failures */
 	bool alone;    /* the command has one source */
 	bool from_stdin, to_stdout;
+	bool ordered; /* each file is written at rising offsets */
+	bool traces;  /* the user wants readings of the streams */
 	/* After a lost connection: when the first attempt began, by the target's clock. Else 0. */
 	time_t began;
 
+	struct weighting weights[ORDER_WEIGHTS_MAX];
+	size_t weight_count;
 	struct rule *rules;
 	struct root *roots;
 	size_t rule_count, root_count;
@@ -40,3 +50,5 @@ void order_code(struct braid_codec *codec, struct order *order);
 
 /* Whether the first rule to match a path below a root leaves it out. */
 bool order_excludes(const struct order *order, unsigned root, const char *path, bool directory);
+/* That of the first pattern to match a file or a directory above it, or else 1. */
+uint32_t order_weight(const struct order *order, unsigned root, const char *path);

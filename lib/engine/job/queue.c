@@ -17,13 +17,36 @@ static size_t footprint(const struct item *item)
 void queue_init(struct queue *queue)
 {
 	*queue = (struct queue){ .lock = PTHREAD_MUTEX_INITIALIZER,
-				 .changed = PTHREAD_COND_INITIALIZER,
-				 .items = STAILQ_HEAD_INITIALIZER(queue->items) };
+				 .changed = PTHREAD_COND_INITIALIZER };
 }
 
 void queue_dispose(struct queue *queue)
 {
-	braid_spool_dispose(&queue->overflow);
+	for (size_t i = 0; i < queue->level_count; i++)
+		braid_spool_dispose(&queue->levels[i].overflow);
+}
+
+static struct level *level_for(struct queue *queue, uint32_t weight)
+{
+	struct level *level = queue->levels, *end = level + queue->level_count;
+
+	while (level < end && level->weight != weight)
+		level++;
+	if (level == end) {
+		queue->level_count++;
+		level->weight = weight;
+		STAILQ_INIT(&level->items);
+	}
+	return level;
+}
+
+static bool is_long(const struct queue *queue)
+{
+	uint64_t spooled = 0;
+
+	for (size_t i = 0; i < queue->level_count; i++)
+		spooled += queue->levels[i].overflow.size;
+	return spooled > PAUSE_AT && queue->takers > 0;
 }
 
 int queue_add(struct queue *queue, struct item *item, struct backlog *backlog,
@@ -33,20 +56,23 @@ int queue_add(struct queue *queue, struct item *item, struct backlog *backlog,
 	int rc = 0;
 
 	pthread_mutex_lock(&queue->lock);
-	if (item->content || (queue->in_memory < SPOOL_AT && queue->overflow.size == 0)) {
-		STAILQ_INSERT_TAIL(&queue->items, item, entry);
+	struct level *level = level_for(queue, item->weight);
+
+	if (item->content || (queue->in_memory < SPOOL_AT && level->overflow.size == 0)) {
+		STAILQ_INSERT_TAIL(&level->items, item, entry);
 		queue->in_memory += footprint(item);
 	} else {
-		rc = item_spool(&queue->overflow, item, err);
+		rc = item_spool(&level->overflow, item, err);
 		item_free(item);
-		queue->is_long = queue->overflow.size > PAUSE_AT && queue->takers > 0;
+		queue->is_long = is_long(queue);
 	}
 	if (rc == 0) {
 		queue->backlog.files++;
 		queue->backlog.bytes += size;
 	}
 	*backlog = queue->backlog;
-	pthread_cond_signal(&queue->changed);
+	/* With weights, not every thread that waits may take it. */
+	(queue->level_count > 1 ? pthread_cond_broadcast : pthread_cond_signal)(&queue->changed);
 	pthread_mutex_unlock(&queue->lock);
 	return rc;
 }
@@ -78,7 +104,7 @@ void queue_pause(struct queue *queue)
 {
 	pthread_mutex_lock(&queue->lock);
 	queue->is_long = false;
-	while (queue->overflow.size > PAUSE_AT && queue->takers > 0)
+	while (is_long(queue))
 		pthread_cond_wait(&queue->changed, &queue->lock);
 	pthread_mutex_unlock(&queue->lock);
 }
@@ -99,39 +125,48 @@ void queue_close(struct queue *queue)
 	pthread_mutex_unlock(&queue->lock);
 }
 
-static int take_first(struct queue *queue, struct item **item, struct braid_error *err)
+static int take_first(struct queue *queue, uint32_t weight, struct item **item,
+		      struct braid_error *err)
 {
-	if (queue->in_memory > 0) {
-		*item = STAILQ_FIRST(&queue->items);
-		STAILQ_REMOVE_HEAD(&queue->items, entry);
+	struct level *level = NULL;
+
+	for (struct level *one = queue->levels; one < queue->levels + queue->level_count; one++)
+		if (one->weight >= (level ? level->weight : weight) &&
+		    (!STAILQ_EMPTY(&one->items) || one->overflow.size > 0))
+			level = one;
+	if (!level)
+		return 0;
+	if ((*item = STAILQ_FIRST(&level->items))) {
+		STAILQ_REMOVE_HEAD(&level->items, entry);
 		queue->in_memory -= footprint(*item);
 		return 1;
 	}
-	int rc = item_unspool(&queue->overflow, &queue->position, true, item, err);
+	int rc = item_unspool(&level->overflow, &level->position, true, item, err);
 
-	if (rc < 0 || (rc > 0 && queue->position == queue->overflow.size)) {
-		braid_spool_dispose(&queue->overflow);
-		queue->position = 0;
+	if (rc < 0 || level->position == level->overflow.size) {
+		braid_spool_dispose(&level->overflow);
+		level->position = 0;
 		pthread_cond_broadcast(&queue->changed);
 	}
 	return rc;
 }
 
-int queue_take(struct queue *queue, int timeout_ms, struct item **item, struct braid_error *err)
+int queue_take(struct queue *queue, uint32_t weight, int timeout_ms, struct item **item,
+	       struct braid_error *err)
 {
 	struct timespec deadline = braid_deadline(timeout_ms);
 	int rc;
 
 	pthread_mutex_lock(&queue->lock);
-	queue->backlog.idle++;
-	while ((rc = take_first(queue, item, err)) == 0 && !queue->closed) {
+	queue->backlog.idle += weight <= 1;
+	while ((rc = take_first(queue, weight, item, err)) == 0 && !queue->closed) {
 		if (pthread_cond_clockwait(&queue->changed, &queue->lock, CLOCK_MONOTONIC,
 					   &deadline)) {
 			rc = -EAGAIN;
 			break;
 		}
 	}
-	queue->backlog.idle--;
+	queue->backlog.idle -= weight <= 1;
 	if (rc > 0) {
 		queue->backlog.files--;
 		queue->backlog.bytes -= item_size(*item);

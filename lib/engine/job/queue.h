@@ -1,5 +1,5 @@
-/* Files that wait for a lane. Adding never waits, since a server gives up on a listing that is not
- * read; what does not fit in memory goes to a spool. Any thread may call. */
+/* Files that wait for a lane, the heaviest first. Adding never waits, since a server gives up on a
+ * listing that is not read; what does not fit in memory goes to a spool. Any thread may call. */
 #pragma once
 #include <pthread.h>
 
@@ -8,12 +8,16 @@
 struct queue {
 	pthread_mutex_t lock;
 	pthread_cond_t changed;
-	struct items items;
+	struct level {
+		uint32_t weight;
+		struct items items;
+		struct braid_spool overflow;
+		uint64_t position; /* in overflow */
+	} levels[ORDER_WEIGHTS_MAX + 1];
+	size_t level_count;
 	size_t in_memory; /* bytes */
-	struct braid_spool overflow;
-	uint64_t position; /* in overflow */
 	struct backlog {
-		size_t files, idle; /* idle counts the threads that wait for one */
+		size_t files, idle; /* idle counts the threads that wait for any */
 		uint64_t bytes;
 	} backlog;
 	unsigned takers; /* threads that will go on taking */
@@ -37,6 +41,7 @@ void queue_count_takers(struct queue *queue, int change);
 /* Nothing more will be added. */
 void queue_close(struct queue *queue);
 
-/* Returns 1 with an item; 0 once the queue is closed and empty; -EAGAIN if nothing came in time;
- * or an error, with which the items in the spool are lost. */
-int queue_take(struct queue *queue, int timeout_ms, struct item **item, struct braid_error *err);
+/* Returns 1 with an item of at least that weight; 0 once the queue is closed and has none; -EAGAIN
+ * if nothing came in time; or an error, with which the items in the spool are lost. */
+int queue_take(struct queue *queue, uint32_t weight, int timeout_ms, struct item **item,
+	       struct braid_error *err);

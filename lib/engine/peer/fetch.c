@@ -1,8 +1,8 @@
 /* The end that has the target: the sender, as the source endpoint of the job's lanes. */
-#include <isa-l/crc64.h>
 #include <stdlib.h>
 
 #include "engine/peer/receiver.h"
+#include "sched/growth.h"
 #include "store/crc64.h"
 #include "util.h"
 
@@ -10,6 +10,11 @@
  * ones that the disks must seek among them. */
 #define BYTES_IN_FLIGHT (256 * BRAID_MIB)
 enum { FILES_IN_FLIGHT = 4, NEAR_LANES = 8, LANE_US = 1000 };
+
+/* The room that files which come in order have: each, and together. */
+#define NEAR_WINDOW (8 * BRAID_MIB)
+#define LEAST_WINDOW (4 * BRAID_MIB)
+#define WINDOWS (64 * BRAID_MIB)
 
 struct source {
 	struct endpoint endpoint;
@@ -24,6 +29,9 @@ struct question {
 	/* Under the receiver's lock. A failure may follow a first answer. */
 	bool answered;
 	struct answer answer;
+	uint32_t weight; /* 0 until its file is in flight */
+	uint64_t bytes;
+	size_t window;
 };
 
 void receiver_take_answer(struct receiver *receiver, struct braid_codec *message)
@@ -103,7 +111,7 @@ static int await_answer(struct question *question, struct answer *answer, struct
 
 	while ((rc = look_for_answer(question, answer, err)) == 0 &&
 	       (rc = braid_link_error(question->source->receiver->peer->link, err)) == 0)
-		peer_await(&question->bell);
+		braid_bell_await(&question->bell, TICK_MS);
 	return MIN(rc, 0);
 }
 
@@ -123,6 +131,7 @@ static int end(struct question *question, int rc, struct braid_error *err)
 
 	pthread_mutex_lock(&receiver->lock);
 	LIST_REMOVE(question, entry);
+	pthread_cond_broadcast(&receiver->landed);
 	pthread_mutex_unlock(&receiver->lock);
 	if (rc < 0 && braid_link_error(receiver->peer->link, &cause) < 0) {
 		question->source->endpoint.unreachable = true;
@@ -175,53 +184,23 @@ static int compare(const struct endpoint *self, const struct answer *answer, boo
 	return 0;
 }
 
-/* Returns 1 with bytes, or with none if nothing came for a tick; 0 at the end of the flow. */
-static int next_bytes(struct peer *peer, struct braid_codec *message, struct braid_blob *bytes,
-		      struct braid_error *err)
+static int drain(void *arg, const void *data, size_t len, struct braid_error *err)
 {
-	int type = braid_pipe_receive(peer->link, BRAID_PIPE_FLOW, message, TICK_MS, err);
+	struct sink *to = arg;
 
-	*bytes = (struct braid_blob){ 0 };
-	if (type < 0)
-		return type == -EAGAIN ? 1 : type;
-	braid_code_blob(message, bytes, SMALL_MAX);
-	return type != MESSAGE_BYTES || message->failed ? peer_violation(peer, err)
-							: bytes->len > 0;
+	return to->put(to, data, len, err);
 }
 
-static int fetch_flow(struct question *question, struct item *item, struct sink *to,
-		      struct braid_error *err)
+static void note_progress(struct context *context, struct braid_channel *channel, struct item *item,
+			  struct sink *to)
 {
-	struct peer *peer = question->source->receiver->peer;
-	struct braid_codec message = { 0 };
-	struct braid_error later;
-	struct braid_blob bytes;
-	struct answer answer = { 0 };
-	uint64_t sum = 0;
-	int rc = ask(question, (struct ask){ .kind = ASK_FLOW, .stamp = item->stamp },
-		     item_source(item), err);
-	int more = rc < 0 ? rc : 1;
-
-	/* After a failure here, what is on its way is still taken out of the pipe. */
-	while (more > 0 && (more = next_bytes(peer, &message, &bytes, rc < 0 ? &later : err)) > 0) {
-		if (rc < 0)
-			continue;
-		sum = crc64_ecma_refl(sum, bytes.bytes, bytes.len);
-		item_count(peer->context, item, item->moved + bytes.len);
-		if ((rc = to->put(to, bytes.bytes, bytes.len, err)) < 0 ||
-		    (rc = to->tick(to, err)) < 0)
-			close_question(question);
-	}
-	braid_codec_dispose(&message);
-	if (rc == 0)
-		rc = more < 0 ? more : await_answer(question, &answer, err);
-	bool whole = item->moved == answer.bytes &&
-		     (item->size == BRAID_SIZE_UNKNOWN || item->size == answer.bytes);
-
-	return rc < 0 ? rc : compare(&question->source->endpoint, &answer, whole, sum, err);
+	item_count(context, item, channel->moved);
+	braid_channel_write_back(channel);
+	if (!to->put)
+		braid_channel_stored(channel, &to->held);
 }
 
-/* Until all the sender's blocks are in, and what was held before has been summed. */
+/* Until all the sender's blocks are in and written, and what was held before has been summed. */
 static int follow(struct question *question, struct braid_channel *channel, struct item *item,
 		  struct sink *to, struct answer *answer, struct braid_error *err)
 {
@@ -230,22 +209,20 @@ static int follow(struct question *question, struct braid_channel *channel, stru
 	int rc = braid_file_error(err, channel->digest ? braid_ranges_merge(&kept, &to->held) : 0,
 				  "go on");
 
-	while (rc == 0) {
-		int answered = look_for_answer(question, answer, err);
-
-		if (answered > 0)
+	while (rc == 0 && (rc = look_for_answer(question, answer, err)) >= 0) {
+		if (rc > 0)
 			channel->goal = answer->bytes;
-		if (answered < 0 || (channel->moved >= channel->goal && kept.count == 0)) {
-			rc = MIN(answered, 0);
+		bool all_in = channel->moved >= channel->goal;
+		int pumped = channel->window ? braid_mux_pump(peer->link, channel, err) : 0;
+
+		rc = MIN(pumped, 0);
+		if (pumped < 0 || (all_in && !pumped && kept.count == 0))
 			break;
-		}
-		if (kept.count > 0)
+		if (!pumped && kept.count > 0)
 			rc = braid_channel_recall(channel, &kept, err);
-		else
-			peer_await(&question->bell);
-		item_count(peer->context, item, channel->moved);
-		braid_channel_write_back(channel);
-		braid_channel_stored(channel, &to->held);
+		else if (!pumped)
+			braid_bell_await(&question->bell, TICK_MS);
+		note_progress(peer->context, channel, item, to);
 		if (rc == 0)
 			rc = braid_mux_check(peer->link, channel, err);
 		if (rc == 0 && channel->moved < channel->goal)
@@ -260,11 +237,17 @@ static int fetch_blocks(struct question *question, struct item *item, struct sin
 {
 	struct peer *peer = question->source->receiver->peer;
 	struct braid_channel channel = { .fd = to->fd,
-					 .limit = item->size,
+					 .drain = to->put ? drain : NULL,
+					 .arg = to,
+					 .limit = MAX(item->size, 1),
 					 .digest = !peer->context->order.no_verify,
+					 .window = question->window,
 					 .number = question->number,
 					 .bell = &question->bell,
 					 .goal = UINT64_MAX };
+	struct ask what = {
+		.kind = ASK_DATA, .stamp = item->stamp, .held = to->held, .window = channel.window
+	};
 	struct answer answer = { 0 };
 	int copied = braid_ranges_merge(&channel.ranges, &to->held);
 	int rc = braid_mux_open(peer->link, &channel, false, err);
@@ -272,33 +255,67 @@ static int fetch_blocks(struct question *question, struct item *item, struct sin
 	if (rc == 0)
 		rc = braid_file_error(err, copied, "go on");
 	if (rc == 0)
-		rc = ask(question,
-			 (struct ask){ .kind = ASK_DATA, .stamp = item->stamp, .held = to->held },
-			 item_source(item), err);
+		rc = ask(question, what, item_source(item), err);
 	if (rc == 0)
 		rc = follow(question, &channel, item, to, &answer, err);
 	braid_mux_close(peer->link, &channel);
 	close_question(question);
-	braid_channel_stored(&channel, &to->held);
-	item_count(peer->context, item, channel.moved);
-	bool whole = channel.moved == answer.bytes &&
-		     (item->holes || braid_ranges_has(&channel.ranges, 0, item->size));
+	note_progress(peer->context, &channel, item, to);
+	uint64_t size = item->size == BRAID_SIZE_UNKNOWN ? answer.bytes : item->size;
+	bool whole =
+		channel.moved == answer.bytes && braid_channel_size(&channel) <= size &&
+		((item->holes && !channel.window) || braid_ranges_has(&channel.ranges, 0, size));
 
 	if (rc == 0)
 		rc = compare(&question->source->endpoint, &answer, whole,
-			     braid_crc64_finish(channel.terms, item->size), err);
+			     braid_crc64_finish(channel.terms, size), err);
+	if (item->holes && channel.window && !to->put)
+		context_lose(peer->context, LOSS_HOLES);
 	braid_channel_dispose(&channel);
 	return rc;
 }
 
-static int take_off(struct receiver *receiver, uint64_t bytes, struct sink *to,
+/* A file waits only for those that weigh as much. Needs the lock. */
+static bool must_wait(struct receiver *receiver, uint32_t weight, size_t *window)
+{
+	uint64_t files = 0, bytes = 0, windows = 0, all_windows = 0;
+	const struct question *other;
+
+	LIST_FOREACH (other, &receiver->questions, entry) {
+		all_windows += other->window;
+		if (other->weight >= weight) {
+			files++;
+			bytes += other->bytes;
+			windows += other->window;
+		}
+	}
+	if ((files >= FILES_IN_FLIGHT && bytes >= BYTES_IN_FLIGHT) || windows + *window > WINDOWS)
+		return true;
+	if (all_windows + *window > WINDOWS)
+		*window = MIN(*window, LEAST_WINDOW);
+	return false;
+}
+
+static size_t window_for(struct peer *peer, const struct item *item, const struct sink *to)
+{
+	struct braid_mux_state state;
+
+	if (!to->put && !peer->context->order.ordered)
+		return 0;
+	braid_mux_describe(peer->link, &state);
+	return MIN(MAX(item->size, 1),
+		   state.rtt_us && state.rtt_us < BRAID_NEAR_US ? NEAR_WINDOW : ASK_WINDOW_MAX);
+}
+
+static int take_off(struct question *question, const struct item *item, struct sink *to,
 		    struct braid_error *err)
 {
+	struct receiver *receiver = question->source->receiver;
+	size_t window = window_for(receiver->peer, item, to);
 	int rc = 0;
 
 	pthread_mutex_lock(&receiver->lock);
-	while (rc == 0 && receiver->files_in_flight >= FILES_IN_FLIGHT &&
-	       receiver->bytes_in_flight >= BYTES_IN_FLIGHT) {
+	while (rc == 0 && must_wait(receiver, item->weight, &window)) {
 		struct timespec deadline = braid_deadline(TICK_MS);
 
 		pthread_cond_clockwait(&receiver->landed, &receiver->lock, CLOCK_MONOTONIC,
@@ -307,8 +324,9 @@ static int take_off(struct receiver *receiver, uint64_t bytes, struct sink *to,
 		rc = to->tick(to, err);
 		pthread_mutex_lock(&receiver->lock);
 	}
-	receiver->files_in_flight++;
-	receiver->bytes_in_flight += bytes;
+	question->weight = item->weight;
+	question->bytes = MIN(item_size(item), BYTES_IN_FLIGHT);
+	question->window = window;
 	pthread_mutex_unlock(&receiver->lock);
 	return rc;
 }
@@ -316,25 +334,12 @@ static int take_off(struct receiver *receiver, uint64_t bytes, struct sink *to,
 static int fetch_there(struct endpoint *self, struct item *item, struct sink *to,
 		       struct braid_error *err)
 {
-	struct receiver *receiver = ((struct source *)self)->receiver;
-	uint64_t bytes = MIN(item_size(item), BYTES_IN_FLIGHT);
 	struct question question;
-	int rc = take_off(receiver, bytes, to, err);
 
 	begin(&question, self);
-	if (rc == 0 && to->put) {
-		pthread_mutex_lock(&receiver->flow);
-		rc = fetch_flow(&question, item, to, err);
-		pthread_mutex_unlock(&receiver->flow);
-	} else if (rc == 0) {
-		rc = fetch_blocks(&question, item, to, err);
-	}
-	pthread_mutex_lock(&receiver->lock);
-	receiver->files_in_flight--;
-	receiver->bytes_in_flight -= bytes;
-	pthread_cond_signal(&receiver->landed);
-	pthread_mutex_unlock(&receiver->lock);
-	return end(&question, rc, err);
+	int rc = take_off(&question, item, to, err);
+
+	return end(&question, rc < 0 ? rc : fetch_blocks(&question, item, to, err), err);
 }
 
 static bool foresee(struct endpoint *self, const struct item *item)

@@ -1,7 +1,6 @@
 /* The client's end: hello, and ordering a copy. */
 #include "engine/peer/talk.h"
-
-enum { FAR_US = 2000 };
+#include "sched/growth.h"
 
 int peer_greet(struct peer *peer, struct hello *hello, struct braid_error *err)
 {
@@ -74,7 +73,7 @@ int peer_copy(struct peer *peer, struct endpoint *local, names_fn *names, void *
 	/* Over a long path, streams take too long to join to wait and see whether they are needed.
 	 */
 	braid_mux_describe(peer->link, &state);
-	if (state.rtt_us >= FAR_US && !order->dry_run && (order->recursive || !uploads))
+	if (state.rtt_us >= BRAID_NEAR_US && !order->dry_run && (order->recursive || !uploads))
 		braid_mux_expect_bulk(peer->link);
 	braid_mux_tend(peer->link);
 	if (rc == 0)

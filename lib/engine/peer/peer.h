@@ -7,17 +7,21 @@
 
 struct hello {
 	bool clear;
-	enum braid_policy policy;
+	enum braid_policy policy; /* BRAID_POLICIES leaves it to the server */
 	uint64_t rate;
+	bool names_paths; /* so the first stream carries only what no other can */
 	/* Over ssh, for streams to join with: */
 	struct braid_blob key;
 	struct braid_port_range ports;
+	bool multipath;
 };
 
 struct welcome {
 	time_t now;
 	struct braid_buffer_limits limits;
-	union braid_address listening; /* over ssh; zeroed if streams cannot join */
+	union braid_address listening;		     /* over ssh; zeroed if streams cannot join */
+	union braid_address offers[BRAID_PATHS_MAX]; /* the server's addresses, without ports */
+	size_t offer_count;
 };
 
 /* Shares of a job's time, in thousandths. */
@@ -44,6 +48,7 @@ struct peer {
 	uint64_t started_us; /* of the copy, or 0 */
 	struct braid_load started_load;
 
+	bool surveys; /* this end sends, and the user wants a trace */
 	uint64_t ticked_ms;
 };
 
@@ -52,6 +57,8 @@ struct host {
 	void *arg;
 	unsigned idle_seconds; /* between requests; 0 for no limit */
 	mode_t file_mode;
+	enum braid_policy policy;
+	bool ordered; /* its storage needs rising offsets */
 	/* Refuses the client's wishes, or says how streams may join. */
 	int (*admit)(void *arg, const struct hello *hello, struct braid_link_config *config,
 		     struct welcome *welcome, struct braid_error *err);

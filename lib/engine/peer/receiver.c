@@ -86,7 +86,7 @@ bool receiver_foresee(struct receiver *receiver, const struct item *item)
 	if (!is_small(item->mode, item->size, item->holes))
 		return false;
 	advise(receiver, needed ? ENCLOSE_CONTENT : item->in_doubt ? ENCLOSE_SUM : ENCLOSE_NOTHING);
-	if (!needed || item->content || !*ask.path)
+	if (!needed || item->content || !*ask.path || item->weight > 1)
 		return false;
 	if (!receiver->collecting &&
 	    pthread_create(&receiver->collector, NULL, collect, receiver) != 0)
@@ -160,7 +160,6 @@ int peer_receive(struct peer *peer, struct endpoint *target, struct braid_error 
 {
 	struct receiver receiver = { .peer = peer,
 				     .enclosure = first_enclosure(&peer->context->order),
-				     .flow = PTHREAD_MUTEX_INITIALIZER,
 				     .lock = PTHREAD_MUTEX_INITIALIZER,
 				     .landed = PTHREAD_COND_INITIALIZER,
 				     .last_number = BRAID_PIPES - 1 };

@@ -16,12 +16,9 @@ struct receiver {
 	bool collecting;
 	_Atomic uint64_t wanted;
 
-	pthread_mutex_t flow; /* one file at a time comes in order */
 	pthread_mutex_t lock; /* over the rest */
 	LIST_HEAD(, question) questions;
 	uint32_t last_number;
-	unsigned files_in_flight;
-	uint64_t bytes_in_flight;
 	pthread_cond_t landed;
 };
 

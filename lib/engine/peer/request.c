@@ -1,6 +1,5 @@
 /* The end that has the source: one request about one file. */
 #include <fcntl.h>
-#include <isa-l/crc64.h>
 #include <stdlib.h>
 #include <unistd.h>
 
@@ -12,12 +11,14 @@
 
 /* A lane has one at a time, but its last may still be winding up. */
 enum { REQUESTS_MAX = 4 * LANES_MAX };
+#define WINDOWS_MAX (512 * BRAID_MIB)
 
 struct request {
-	struct sink sink; /* for a flow */
+	struct sink sink; /* for a pipe or a device */
 	struct sender *sender;
 	LIST_ENTRY(request) entry;
-	struct braid_codec message, bytes;
+	struct braid_codec message;
+	struct braid_channel channel;
 	struct ask ask;
 	char path[PATH_MAX];
 	struct place place;
@@ -46,77 +47,95 @@ static int check_wanted(struct sink *sink, struct braid_error *err)
 {
 	struct request *request = (struct request *)sink;
 
-	if (request->closed)
-		return braid_fail(err, BRAID_FAULT_NETWORK, ECANCELED, "the receiver gave it up");
-	return braid_link_error(request->sender->peer->link, err);
+	return braid_mux_check(request->sender->peer->link, &request->channel, err);
 }
 
-/* No bytes end the flow. */
 static int put_bytes(struct sink *sink, const void *data, size_t len, struct braid_error *err)
 {
 	struct request *request = (struct request *)sink;
 
-	request->answer.bytes += len;
-	request->answer.sum = crc64_ecma_refl(request->answer.sum, data, len);
-	braid_codec_begin(&request->bytes, MESSAGE_BYTES);
-	braid_code_blob(&request->bytes, &(struct braid_blob){ data, len }, SMALL_MAX);
-	return braid_pipe_send(request->sender->peer->link, BRAID_PIPE_FLOW, &request->bytes, false,
+	return braid_mux_write(request->sender->peer->link, &request->channel, data, len, false,
 			       err);
 }
 
 /* Returns once every block has been read. kept is what the receiver has, which is only summed. */
-static int await_blocks(struct request *request, struct braid_channel *channel,
-			struct braid_ranges *kept, struct braid_error *err)
+static int await_blocks(struct request *request, struct braid_ranges *kept, struct braid_error *err)
 {
+	struct braid_channel *channel = &request->channel;
 	int rc = 0;
 
 	while (rc == 0 && (channel->moved < channel->goal || kept->count > 0)) {
 		if (kept->count > 0)
 			rc = braid_channel_recall(channel, kept, err);
 		else
-			peer_await(&request->bell);
+			braid_bell_await(&request->bell, TICK_MS);
 		if (rc == 0)
-			rc = braid_mux_check(request->sender->peer->link, channel, err);
-		if (rc == 0 && (channel->moved < channel->goal || kept->count > 0))
 			rc = check_wanted(&request->sink, err);
 	}
 	return rc;
 }
 
+/* Answers, unless rc is negative, and closes the channel once the receiver has all of it. Until
+ * then any block may have to be sent again. */
+static int conclude(struct request *request, uint64_t size, int rc, struct braid_error *err)
+{
+	request->answer.bytes = request->channel.moved;
+	request->answer.sum = braid_crc64_finish(request->channel.terms, size);
+	if (rc == 0)
+		send_answer(request, 0);
+	while (rc == 0 && (rc = check_wanted(&request->sink, err)) == 0)
+		braid_bell_await(&request->bell, TICK_MS);
+	braid_mux_close(request->sender->peer->link, &request->channel);
+	return request->answered && request->closed ? 0 : rc;
+}
+
+/* A receiver that writes in order could not tell a hole from bytes that are late. */
+static int find_missing(struct request *request, const struct local_file *file,
+			struct braid_ranges *kept)
+{
+	struct braid_channel *channel = &request->channel;
+	const struct braid_ranges *held = &request->ask.held;
+	uint64_t size = (uint64_t)file->st.st_size;
+
+	if (!channel->window)
+		return braid_file_missing(file->fd, &file->st, held, &channel->ranges, kept);
+	int rc = braid_ranges_add_missing(&channel->ranges, held, 0, size);
+
+	return rc < 0 || !kept ? rc : braid_ranges_add_missing(kept, &channel->ranges, 0, size);
+}
+
 static int send_blocks(struct request *request, const struct local_file *file,
 		       struct braid_error *err)
 {
-	struct peer *peer = request->sender->peer;
-	struct braid_channel channel = { .fd = file->fd,
-					 .digest = !peer->context->order.no_verify,
-					 .number = request->ask.number,
-					 .bell = &request->bell };
+	struct braid_channel *channel = &request->channel;
 	struct braid_ranges kept = { 0 };
-	int found = braid_file_missing(file->fd, &file->st, &request->ask.held, &channel.ranges,
-				       channel.digest ? &kept : NULL);
+	int found = find_missing(request, file, channel->digest ? &kept : NULL);
 
-	channel.goal = request->answer.bytes = braid_ranges_bytes(&channel.ranges);
+	channel->fd = file->fd;
+	channel->goal = braid_ranges_bytes(&channel->ranges);
 	posix_fadvise(file->fd, 0, 0, POSIX_FADV_SEQUENTIAL);
-	int rc = braid_mux_open(peer->link, &channel, true, err);
+	int rc = braid_mux_open(request->sender->peer->link, channel, true, err);
 
 	if (rc == 0)
 		rc = braid_file_error(err, found, "find the file's holes");
 	if (rc == 0)
-		rc = await_blocks(request, &channel, &kept, err);
+		rc = await_blocks(request, &kept, err);
 	if (rc == 0)
 		rc = braid_file_check_unchanged(file->fd, &file->st, err);
-	request->answer.sum = braid_crc64_finish(channel.terms, (uint64_t)file->st.st_size);
-	if (rc == 0)
-		send_answer(request, 0);
-	/* Until the receiver has them all, any block may have to be read again. */
-	while (rc == 0 && !request->closed) {
-		peer_await(&request->bell);
-		rc = request->closed ? 0 : braid_mux_check(peer->link, &channel, err);
-	}
-	braid_mux_close(peer->link, &channel);
-	braid_channel_dispose(&channel);
 	braid_ranges_dispose(&kept);
-	return rc;
+	return conclude(request, (uint64_t)file->st.st_size, rc, err);
+}
+
+static int send_pipe(struct request *request, struct endpoint *source, struct item *item,
+		     struct braid_error *err)
+{
+	request->channel.buffered = true;
+	request->channel.goal = UINT64_MAX;
+	int rc = braid_mux_open(request->sender->peer->link, &request->channel, true, err);
+
+	if (rc == 0)
+		rc = source->ops->fetch(source, item, &request->sink, err);
+	return conclude(request, request->channel.moved, rc, err);
 }
 
 static int send_file(struct request *request, struct endpoint *source, struct braid_error *err)
@@ -124,17 +143,17 @@ static int send_file(struct request *request, struct endpoint *source, struct br
 	struct braid_entry entry;
 	struct local_file file;
 	struct item *item = NULL;
-	bool flows = request->ask.kind == ASK_FLOW;
 	int rc = source->ops->look(source, request->place, &entry, err);
 
 	/* Only what the user named may be a pipe or a device. */
-	if (rc == 0 && (S_ISREG(entry.mode) ? entry.stamp != request->ask.stamp
-					    : !flows || !place_is_named(request->place)))
+	if (rc == 0 &&
+	    (S_ISREG(entry.mode) ? entry.stamp != request->ask.stamp
+				 : !request->ask.window || !place_is_named(request->place)))
 		rc = braid_file_changed(err);
 	if (rc == 0)
 		rc = item_new(&item, request->place, request->place, &entry, err);
-	if (rc == 0 && flows) {
-		rc = source->ops->fetch(source, item, &request->sink, err);
+	if (rc == 0 && !S_ISREG(entry.mode)) {
+		rc = send_pipe(request, source, item, err);
 	} else if (rc == 0 && (rc = local_open(source, item, &file, err)) == 0) {
 		rc = send_blocks(request, &file, err);
 		close(file.fd);
@@ -166,7 +185,7 @@ static int perform(struct request *request, struct endpoint *source, struct brai
 static void free_request(struct request *request)
 {
 	braid_codec_dispose(&request->message);
-	braid_codec_dispose(&request->bytes);
+	braid_channel_dispose(&request->channel);
 	braid_ranges_dispose(&request->ask.held);
 	free(request);
 }
@@ -176,11 +195,8 @@ static void *serve(void *arg)
 	struct request *request = arg;
 	struct sender *sender = request->sender;
 	struct endpoint *source = sender->source->ops->clone(sender->source);
-	struct braid_error ignored;
 	int rc = perform(request, source, &request->answer.err);
 
-	if (request->ask.kind == ASK_FLOW)
-		put_bytes(&request->sink, "", 0, &ignored);
 	if (rc < 0 || !request->answered)
 		send_answer(request, rc);
 	endpoint_close(source);
@@ -193,9 +209,23 @@ static void *serve(void *arg)
 	return NULL;
 }
 
+/* Needs the sender's lock. */
+static bool admits(struct sender *sender, struct request *request)
+{
+	size_t windows = request->ask.window;
+	const struct request *other;
+
+	LIST_FOREACH (other, &sender->requests, entry)
+		windows += other->closed ? 0 : other->ask.window;
+	return !request->message.failed && request->ask.number >= BRAID_PIPES &&
+	       sender->request_count < REQUESTS_MAX && windows <= WINDOWS_MAX &&
+	       sender_locate(sender, &request->ask, &request->place, request->path);
+}
+
 int sender_start_request(struct sender *sender, struct braid_codec *message,
 			 struct braid_error *err)
 {
+	const struct order *order = &sender->peer->context->order;
 	struct request *request = calloc(1, sizeof(*request));
 	pthread_t thread;
 
@@ -206,11 +236,16 @@ int sender_start_request(struct sender *sender, struct braid_codec *message,
 	request->message = *message;
 	*message = (struct braid_codec){ 0 };
 	sem_init(&request->bell, 0, 0);
-	ask_code(&request->message, &request->ask, sender->peer->context->order.root_count);
+	ask_code(&request->message, &request->ask, order->root_count);
+	request->channel = (struct braid_channel){
+		.digest = !order->no_verify,
+		.window = request->ask.window,
+		.number = request->ask.number,
+		.bell = &request->bell,
+		.flow.weight = order_weight(order, request->ask.root, request->ask.path),
+	};
 	pthread_mutex_lock(&sender->lock);
-	bool allowed = !request->message.failed && request->ask.number >= BRAID_PIPES &&
-		       sender->request_count < REQUESTS_MAX &&
-		       sender_locate(sender, &request->ask, &request->place, request->path);
+	bool allowed = admits(sender, request);
 	int rc = allowed ? -pthread_create(&thread, NULL, serve, request) : -EPROTO;
 
 	if (rc == 0) {
@@ -228,13 +263,15 @@ int sender_start_request(struct sender *sender, struct braid_codec *message,
 void sender_close_request(struct sender *sender, struct braid_codec *message)
 {
 	uint64_t number = braid_code_number(message, 0, UINT32_MAX);
+	struct braid_error err;
 
+	braid_error_set(&err, BRAID_FAULT_NETWORK, ECANCELED, "the receiver gave it up");
 	pthread_mutex_lock(&sender->lock);
 	for (struct request *request = LIST_FIRST(&sender->requests); request;
 	     request = LIST_NEXT(request, entry)) {
 		if (request->ask.number == number) {
 			request->closed = true;
-			sem_post(&request->bell);
+			braid_mux_fail(sender->peer->link, &request->channel, &err);
 		}
 	}
 	pthread_mutex_unlock(&sender->lock);

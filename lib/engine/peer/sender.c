@@ -103,8 +103,14 @@ static int send_found(void *arg, struct finding *finding)
 	if (finding->step == STEP_ROOT && !S_ISDIR(entry->mode) &&
 	    (!S_ISREG(entry->mode) || entry->size >= BULK_FILE))
 		braid_mux_expect_bulk(sender->peer->link);
+	const struct order *order = &sender->peer->context->order;
 	enum enclosure enclosure = sender->enclosure;
 
+	/* With weights the listing runs ahead, to find the heavy files, and the light ones follow.
+	 */
+	if (enclosure == ENCLOSE_CONTENT && order->weight_count && finding->step == STEP_NAME &&
+	    order_weight(order, finding->root, finding->path) == 1)
+		enclosure = ENCLOSE_NOTHING;
 	/* Only one of a file's names needs its content. */
 	return dispatch(courier, finding,
 			entry->links > 1 ? MIN(enclosure, ENCLOSE_SUM) : enclosure);
@@ -214,6 +220,9 @@ int peer_send(struct peer *peer, struct endpoint *source, names_fn *names, void 
 	int rc =
 		couriers && second && RAND_bytes(sender.key, sizeof(sender.key)) == 1 ? 0 : -ENOMEM;
 
+	peer->surveys = peer->context->order.traces;
+	if (peer->context->order.weight_count)
+		braid_pipe_demote(peer->link, BRAID_PIPE_SMALL);
 	while (rc == 0 && started < BRAID_COUNT(duties)) {
 		struct courier *courier = &couriers[started];
 
@@ -225,6 +234,7 @@ int peer_send(struct peer *peer, struct endpoint *source, names_fn *names, void 
 	}
 	rc = rc < 0 ? braid_file_error(err, rc, "start the copy")
 		    : listen_to_receiver(&sender, err);
+	peer_survey(peer, true);
 	braid_file_error(&over, -ECANCELED, "go on");
 	braid_mux_abort(peer->link, &over);
 	for (size_t i = 0; i < started; i++) {

@@ -70,6 +70,7 @@ static int carry_out(struct server_end *end, bool receives, struct braid_error *
 		rc = expand(peer->host, &order->target, rc, err);
 	for (size_t i = 0; !receives && i < order->root_count; i++)
 		rc = expand(peer->host, &order->roots[i].path, rc, err);
+	order->ordered |= peer->host->ordered;
 	peer->receives = receives;
 	peer->started_load = braid_load_now();
 	peer->started_us = braid_now_us();
@@ -112,7 +113,8 @@ static int welcome(struct server_end *end, struct braid_link_config *config,
 	hello_code(&end->request, &hello);
 	if (type != MESSAGE_HELLO || end->request.failed)
 		return peer_violation(peer, err);
-	config->policy = hello.policy;
+	config->policy = hello.policy < BRAID_POLICIES ? hello.policy : peer->host->policy;
+	config->spares_first = hello.names_paths;
 	config->protection = hello.clear ? BRAID_PROTECT_IDENTITY : BRAID_PROTECT_PRIVATE;
 	end->context.pace.rate = hello.rate;
 	int rc = peer->host->admit(peer->host->arg, &hello, config, &welcome, err);

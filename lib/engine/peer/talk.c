@@ -21,38 +21,63 @@ struct strain strain_since(struct braid_load load, uint64_t started_us, unsigned
 void hello_code(struct braid_codec *codec, struct hello *hello)
 {
 	BRAID_CODE_FLAG(codec, hello->clear);
-	BRAID_CODE(codec, hello->policy, BRAID_POLICY_URR);
+	BRAID_CODE(codec, hello->policy, BRAID_POLICIES);
 	BRAID_CODE(codec, hello->rate, BRAID_RATE_MAX);
 	braid_code_blob(codec, &hello->key, BRAID_TLS_SECRET);
 	BRAID_CODE(codec, hello->ports.high, UINT16_MAX);
 	BRAID_CODE(codec, hello->ports.low, hello->ports.high);
+	BRAID_CODE_FLAG(codec, hello->names_paths);
+	BRAID_CODE_FLAG(codec, hello->multipath);
+}
+
+static void address_code(struct braid_codec *codec, union braid_address *address)
+{
+	char buffer[BRAID_ADDRESS_TEXT] = "";
+	const char *text = buffer;
+
+	if (address->any.sa_family)
+		braid_address_format_eprt(address, buffer);
+	braid_code_text(codec, &text, sizeof(buffer));
+	if (codec->reading && *text && !braid_address_scan_eprt(&text, address))
+		codec->failed = true;
 }
 
 void welcome_code(struct braid_codec *codec, struct welcome *welcome)
 {
-	char text[BRAID_ADDRESS_TEXT] = "";
-	const char *address = text;
-
 	BRAID_CODE(codec, welcome->now, INT64_MAX);
 	BRAID_CODE(codec, welcome->limits.send, INT64_MAX);
 	BRAID_CODE(codec, welcome->limits.receive, INT64_MAX);
-	if (welcome->listening.any.sa_family)
-		braid_address_format_eprt(&welcome->listening, text);
-	braid_code_text(codec, &address, sizeof(text));
-	if (codec->reading && *address && !braid_address_scan_eprt(&address, &welcome->listening))
-		codec->failed = true;
+	address_code(codec, &welcome->listening);
+	BRAID_CODE(codec, welcome->offer_count, BRAID_PATHS_MAX);
+	for (size_t i = 0; i < welcome->offer_count; i++)
+		address_code(codec, &welcome->offers[i]);
+}
+
+/* The client's address comes first, whichever end writes it. */
+static void reading_code(struct braid_codec *codec, struct braid_reading *reading)
+{
+	BRAID_CODE(codec, reading->stream, UINT32_MAX);
+	address_code(codec, codec->reading ? &reading->local : &reading->remote);
+	address_code(codec, codec->reading ? &reading->remote : &reading->local);
+	BRAID_CODE(codec, reading->bytes, UINT64_MAX);
+	BRAID_CODE(codec, reading->rate, UINT64_MAX);
+	BRAID_CODE(codec, reading->share, WHOLE);
+	BRAID_CODE(codec, reading->window, UINT64_MAX);
+	BRAID_CODE(codec, reading->unsent, UINT64_MAX);
+	BRAID_CODE(codec, reading->rtt_us, UINT32_MAX);
 }
 
 void ask_code(struct braid_codec *codec, struct ask *ask, size_t root_count)
 {
 	BRAID_CODE(codec, ask->number, UINT32_MAX);
-	BRAID_CODE(codec, ask->kind, ASK_FLOW);
+	BRAID_CODE(codec, ask->kind, ASK_DATA);
 	BRAID_CODE(codec, ask->root, root_count - 1);
 	braid_code_text(codec, &ask->path, PATH_MAX);
 	BRAID_CODE(codec, ask->ticket, UINT64_MAX);
 	BRAID_CODE(codec, ask->stamp, UINT64_MAX);
 	BRAID_CODE(codec, ask->change, CHANGE_CONTENT);
 	braid_code_ranges(codec, &ask->held);
+	BRAID_CODE(codec, ask->window, ASK_WINDOW_MAX);
 }
 
 void answer_code(struct braid_codec *codec, struct answer *answer)
@@ -144,6 +169,24 @@ int peer_say_number(struct peer *peer, enum braid_pipe_id pipe, unsigned type, u
 	return rc;
 }
 
+static void send_reading(void *arg, struct braid_reading *reading)
+{
+	struct braid_codec message = { 0 };
+	struct braid_error ignored;
+
+	braid_codec_begin(&message, MESSAGE_READING);
+	reading_code(&message, reading);
+	peer_say(arg, &message, &ignored);
+}
+
+void peer_survey(struct peer *peer, bool last)
+{
+	if (peer->surveys && peer->host)
+		braid_link_survey(peer->link, last, send_reading, peer);
+	else if (peer->surveys)
+		braid_link_survey(peer->link, last, peer->context->trace, peer->context);
+}
+
 static void tick(struct peer *peer)
 {
 	struct braid_codec message = { 0 };
@@ -153,6 +196,7 @@ static void tick(struct peer *peer)
 	if (context_check(peer->context, &err) < 0)
 		braid_mux_abort(peer->link, &err);
 	braid_mux_tend(peer->link);
+	peer_survey(peer, false);
 	if (peer->host && peer->started_us) {
 		braid_codec_begin(&message, MESSAGE_NEWS);
 		news_code(&message, peer);
@@ -164,6 +208,7 @@ static void tick(struct peer *peer)
 static int take_notice(struct peer *peer, int type, struct braid_codec *message,
 		       struct braid_error *err)
 {
+	struct braid_reading reading = { 0 };
 	struct outcome outcome = { 0 };
 	int rc = 1;
 
@@ -178,6 +223,10 @@ static int take_notice(struct peer *peer, int type, struct braid_codec *message,
 		outcome_code(message, &outcome, err);
 		if (!message->failed)
 			peer->context->tell(peer->context, &outcome);
+	} else if (type == MESSAGE_READING && peer->context->order.traces) {
+		reading_code(message, &reading);
+		if (!message->failed)
+			peer->context->trace(peer->context, &reading);
 	} else if (type == MESSAGE_REFUSAL && (rc = braid_code_error(message, err)) < 0) {
 		braid_mux_abort(peer->link, err);
 	} else {
@@ -230,11 +279,4 @@ int peer_next(struct peer *peer, enum braid_pipe_id pipe, struct braid_codec *me
 		return type;
 	braid_pipe_flush(peer->link, BRAID_PIPE_SMALL);
 	return braid_pipe_receive(peer->link, pipe, message, TICK_MS, err);
-}
-
-void peer_await(sem_t *bell)
-{
-	struct timespec deadline = braid_deadline(TICK_MS);
-
-	sem_clockwait(bell, CLOCK_MONOTONIC, &deadline);
 }

@@ -1,6 +1,7 @@
 /* Inside braid/1's ends: the messages, and the roles that trade them. */
 #pragma once
 #include "engine/peer/peer.h"
+#include "util.h"
 
 /* Types below these are the steps of findings. */
 enum message {
@@ -17,11 +18,13 @@ enum message {
 	MESSAGE_ASK,
 	MESSAGE_ANSWER,
 	MESSAGE_CLOSE,
-	MESSAGE_BYTES,
+	MESSAGE_READING,
 	MESSAGE_OUTCOME,
 	MESSAGE_NEWS,
 	MESSAGE_RESULT,
 };
+
+#define ASK_WINDOW_MAX (32 * BRAID_MIB)
 
 enum { TICK_MS = 100, BULK_FILE = 1 << 20 /* worth further streams */ };
 
@@ -41,13 +44,14 @@ static inline enum enclosure first_enclosure(const struct order *order)
 
 /* The receiver's request about one file that it was offered. */
 struct ask {
-	enum { ASK_FACTS, ASK_SUM, ASK_DATA, ASK_FLOW } kind;
+	enum { ASK_FACTS, ASK_SUM, ASK_DATA } kind;
 	uint32_t number; /* also that of its channel */
 	unsigned root;
 	const char *path;
 	uint64_t ticket, stamp;
 	enum change change;
 	struct braid_ranges held;
+	size_t window; /* if the bytes are wanted in order */
 };
 
 struct answer {
@@ -80,8 +84,8 @@ int peer_hear(struct peer *peer, struct braid_codec *message, unsigned seconds,
  * held back on SMALL. */
 int peer_next(struct peer *peer, enum braid_pipe_id pipe, struct braid_codec *message,
 	      struct braid_error *err);
-/* Waits a tick for a bell. */
-void peer_await(sem_t *bell);
+/* Gives the user readings of the streams, if they are due or last is set. */
+void peer_survey(struct peer *peer, bool last);
 
 /* calls.c */
 int peer_serve_call(struct peer *peer, struct endpoint *local, struct braid_codec *message,

@@ -1,0 +1,19 @@
+/* What the kernel knows of a connection. */
+#pragma once
+#include <stdbool.h>
+
+#include "sched/policy.h"
+
+/* Whether both ends have agreed on MPTCP. */
+bool braid_net_is_multipath(int fd);
+/* With multipath, the sample is of all the subflows together. */
+void braid_net_sample(int fd, bool multipath, struct braid_sample *sample);
+/* The smoothed round trip, or 0 if fd is not TCP. */
+uint32_t braid_net_rtt_us(int fd);
+
+/* The most that the kernel lets one socket's buffers grow to, or 0 where that is unknown. */
+struct braid_buffer_limits {
+	uint64_t send, receive;
+};
+
+struct braid_buffer_limits braid_net_buffer_limits(void);

@@ -1,0 +1,38 @@
+"""Draws the experiments' results."""
+
+import math
+
+from matplotlib.figure import Figure
+
+
+def grid_of(count):
+    figure = Figure(figsize=(9, 3 * math.ceil(count / 2)), dpi=80, layout="constrained")
+    return figure, figure.subplots(math.ceil(count / 2), 2, squeeze=False).flat
+
+
+def bars(panels, picture):
+    """panels[label][case][series] is a bar's height."""
+    figure, axes = grid_of(len(panels))
+    for axis, (label, cases) in zip(axes, panels.items(), strict=True):
+        names = list(next(iter(cases.values())))
+        for number, name in enumerate(names):
+            places = [at + (number - (len(names) - 1) / 2) * 0.27 for at in range(len(cases))]
+            drawn = axis.bar(places, [of[name] for of in cases.values()], 0.27, label=name)
+            axis.bar_label(drawn, fmt="%.3g", fontsize=7)
+        axis.set_xticks(range(len(cases)), [case.replace(", ", "\n") for case in cases])
+        axis.set_title(label)
+        axis.margins(y=0.15)
+    axes[1].legend()
+    figure.savefig(picture)
+
+
+def lines(panels, picture):
+    """panels[title, x label, y label][series][x] is a point's height."""
+    figure, axes = grid_of(len(panels))
+    for axis, ((title, across, up), series) in zip(axes, panels.items(), strict=True):
+        for name, points in series.items():
+            axis.plot(list(points), list(points.values()), marker=".", label=name)
+        axis.set(title=title, xlabel=across, ylabel=up, ylim=(0, None))
+        axis.grid(alpha=0.3)
+        axis.legend()
+    figure.savefig(picture)
