@@ -4,6 +4,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "gridftp.h"
 #include "report.h"
 #include "wire/text.h"
 
@@ -81,6 +82,35 @@ bool paths_prepare(struct client *client)
 	return true;
 }
 
+static struct braid_path named_path(const struct site *site, size_t index)
+{
+	const struct braid_path *own = &site->config.path;
+	struct braid_path path = ((const struct client *)site->peer.context)->paths[index];
+
+	if (braid_address_port(&path.remote) == 0)
+		braid_address_set_port(&path.remote, braid_address_port(&own->remote));
+	path.multipath = own->multipath;
+	return path;
+}
+
+size_t paths_find_login(const struct site *site)
+{
+	const struct client *client = (const struct client *)site->peer.context;
+	size_t index = 0, count = client->options->path_count;
+
+	for (; index < count && site->login; index++) {
+		const struct control *login = &((const struct gridftp *)site->login)->control;
+		struct braid_path path = named_path(site, index);
+
+		if (!*path.device && braid_address_same_host(&path.remote, &login->peer) &&
+		    braid_address_port(&path.remote) == braid_address_port(&login->peer) &&
+		    (!path.local.any.sa_family ||
+		     braid_address_same_host(&path.local, &login->local)))
+			return index;
+	}
+	return count;
+}
+
 void paths_add(struct site *site)
 {
 	const struct client *client = (const struct client *)site->peer.context;
@@ -91,12 +121,9 @@ void paths_add(struct site *site)
 	if (client->options->path_count == 0)
 		braid_mux_add_path(site->peer.link, own, !site->ssh.pid);
 	for (size_t i = 0; i < client->options->path_count; i++) {
-		struct braid_path path = client->paths[i];
+		struct braid_path path = named_path(site, i);
 
-		if (braid_address_port(&path.remote) == 0)
-			braid_address_set_port(&path.remote, braid_address_port(&own->remote));
-		path.multipath = own->multipath;
-		braid_mux_add_path(site->peer.link, &path, false);
+		braid_mux_add_path(site->peer.link, &path, i == paths_find_login(site));
 	}
 }
 

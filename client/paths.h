@@ -4,6 +4,8 @@
 
 /* Looks up each --path, and checks --mptcp. Returns false, having said why, if one is no use. */
 bool paths_prepare(struct client *client);
+/* Which of the user's paths the login is on; their count if it is on none. */
+size_t paths_find_login(const struct site *site);
 /* Gives the link the user's paths, or else the site's own, once that is known. */
 void paths_add(struct site *site);
 /* Adds the addresses in the server's welcome, unless the user has named paths. */

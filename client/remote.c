@@ -83,7 +83,7 @@ static int admit(void *arg, const struct hello *hello, struct braid_link_config 
 {
 	struct remote *remote = arg;
 	struct braid_port_range range = hello->ports;
-	union braid_address address = own_address(hello->names_paths);
+	union braid_address address = own_address(hello->other_paths);
 
 	if (hello->key.len != sizeof(remote->key) || braid_port_range_from_env(&range, err) < 0 ||
 	    braid_tls_context_new(&remote->tls, err) < 0)

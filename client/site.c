@@ -32,7 +32,8 @@ static int start_braid(struct site *site, const struct braid_first_stream *first
 
 	config->framing = &braid_framing_braid;
 	config->policy = options_policy(options);
-	config->spares_first = hello.names_paths = options->path_count > 0;
+	config->spares_first = hello.other_paths =
+		paths_find_login(site) == options->path_count && options->path_count > 0;
 	config->path.multipath = hello.multipath = options->mptcp;
 	config->protection = options->clear ? BRAID_PROTECT_IDENTITY : BRAID_PROTECT_PRIVATE;
 	config->security.key = site->join.key;

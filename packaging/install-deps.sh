@@ -22,7 +22,7 @@ test)
 	;;
 bench)
 	packages="$globus rsync openssh-client openssh-server xrootd-client xrootd-server time iproute2
-		python3-matplotlib"
+		python3-matplotlib valgrind"
 	;;
 lint) packages='clang-format clang-tidy git python3-venv shellcheck' ;;
 *)

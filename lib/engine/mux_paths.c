@@ -20,6 +20,7 @@ void braid_mux_add_path(struct braid_link *link, const struct braid_path *path, 
 		struct braid_route *route = &mux->routes[mux->route_count];
 
 		route->path = *path;
+		route->joined = has_first;
 		route->rtt_us = has_first ? mux->rtt_us : 0;
 		if (has_first && (first = LIST_FIRST(&link->streams)))
 			first->duplex.route = route;

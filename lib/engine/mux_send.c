@@ -104,12 +104,12 @@ static int send_block(struct braid_stream *stream, struct braid_channel *channel
 }
 
 /* Returns the channel that is next for the stream, or NULL. Sampling costs system calls, so it is
- * done only if there is one, or if other streams may need help. Needs the lock. */
+ * done only if there is one, or if some stream may need help. Needs the lock. */
 static struct braid_channel *look_for_work(struct braid_stream *stream, uint64_t now_ms)
 {
 	struct braid_sched *sched = &stream->link->sched;
 	struct braid_strand *strand = &stream->strand;
-	bool watches = sched->unconfirmed > strand->sent - strand->confirmed;
+	bool watches = sched->unconfirmed > 0 && stream->link->stream_count > 1;
 
 	if (watches)
 		stream->wake_ms = MIN(stream->wake_ms, WATCH_MS);
@@ -153,6 +153,7 @@ static int next_block(struct braid_stream *stream, uint64_t now_ms, struct braid
 	if (verdict == BRAID_SEND) {
 		channel = BRAID_OWNER(block.flow, struct braid_channel, flow);
 		channel->busy++;
+		stream->duplex.watched_ms = 0; /* it may go straight on to help others */
 		braid_pace_spend(link->config.pace, block.len);
 	}
 	/* What is left must not wait for this socket while another has room. */

@@ -4,11 +4,13 @@
 
 #include "inner.h"
 
-/* How long past its time a block may be, besides a number of round trips. */
 enum {
-	STALL_US = 1000000,    /* and four */
-	SAME_PATH_US = 50000,  /* and two, since a second copy would compete with the first */
-	OTHER_PATH_US = 20000, /* and a quarter */
+	PROOF = 2 << 20, /* bytes that a path must deliver before its samples are believed */
+	MINOR_PARTS = 4,
+	/* How long past its time a block may be, besides a number of round trips: */
+	STALL_US = 1000000, /* and four */
+	LATE_US =
+		25000, /* and a quarter; or a whole one if a second copy would take the same path */
 };
 
 static struct braid_sent *sent_at(struct braid_strand *strand, uint64_t count)
@@ -21,7 +23,7 @@ void braid_ledger_add(struct braid_sched *sched, struct braid_strand *strand,
 {
 	*sent_at(strand, strand->sent++) =
 		(struct braid_sent){ block->flow, block->offset, block->len,
-				     now_us + braid_forecast_us(strand, block->len, now_us) };
+				     now_us + braid_forecast_us(strand, block->len, now_us), 0 };
 	strand->kept = strand->sent;
 	strand->sample.unsent += block->len;
 	strand->sample.queued += block->len;
@@ -80,6 +82,7 @@ void braid_sched_confirm(struct braid_sched *sched, struct braid_strand *strand,
 		const struct braid_sent *block = sent_at(strand, strand->confirmed);
 
 		strand->confirmed_us = now_us;
+		strand->delivered += block->len;
 		sched->unconfirmed--;
 		if (!block->flow)
 			continue;
@@ -118,29 +121,59 @@ static uint64_t overdue_us(struct braid_strand *strand, uint64_t now_us)
 	return now_us - MIN(now_us, due_us);
 }
 
-static uint64_t patience_us(const struct braid_strand *strand, const struct braid_strand *other)
+static uint64_t delivered_on(const struct braid_sched *sched, uint32_t path)
 {
-	uint64_t rtt_us = MAX(other->sample.rtt_us, other->sample.rate ? 0 : strand->sample.rtt_us);
+	const struct braid_strand *strand;
+	uint64_t bytes = 0;
 
-	return strand->path == other->path || !other->sample.rate ? 2 * rtt_us + SAME_PATH_US
-								  : rtt_us / 4 + OTHER_PATH_US;
+	EACH_STRAND (strand, sched)
+		bytes += strand->path == path ? strand->delivered : 0;
+	return bytes;
+}
+
+/* A path that is new or does little is never waited for, so that adding it cannot slow a copy. */
+static bool is_minor(const struct braid_sched *sched, uint32_t path, uint32_t beside)
+{
+	uint64_t bytes = delivered_on(sched, path), more = delivered_on(sched, beside);
+
+	return bytes < more && (bytes < PROOF || bytes < more / MINOR_PARTS);
 }
 
 /* A strand with nothing else to do takes over what is overdue, or else the newest block if that
- * would come much sooner. The two strands then work towards each other. */
+ * may come sooner. The two strands then work towards each other. */
 static void relieve(struct braid_sched *sched, struct braid_strand *strand,
 		    struct braid_strand *other, uint64_t now_us)
 {
 	const struct braid_sent *newest = sent_at(other, other->kept - 1);
-	uint64_t patience = patience_us(strand, other);
+	bool competes = strand->path == other->path || !other->sample.rate;
+	uint64_t rtt_us = (other->sample.rate ? other : strand)->sample.rtt_us;
+	uint64_t patience_us = LATE_US + (competes ? rtt_us : rtt_us / 4);
+	uint64_t own_us = braid_forecast_us(strand, newest->len, now_us);
+	bool sooner = now_us + own_us + (competes ? patience_us : 0) <
+		      MAX(newest->arrival_us, newest->revised_us);
 
 	if (newest->flow && !carries(strand, newest->flow->kind))
 		return;
-	if (overdue_us(other, now_us) > patience && overdue_us(strand, now_us) == 0)
+	if (overdue_us(other, now_us) > MAX(patience_us, own_us) && overdue_us(strand, now_us) == 0)
 		take_back(sched, other, other->confirmed);
-	else if (newest->arrival_us >
-		 now_us + braid_forecast_us(strand, newest->len, now_us) + patience)
+	else if (competes ? sooner
+			  : is_minor(sched, other->path, strand->path) ||
+				    (sooner && !is_minor(sched, strand->path, other->path)))
 		take_back(sched, other, other->kept - 1);
+}
+
+/* Blocks that are still in the socket may have missed the time that was forecast for them. */
+static void revise(struct braid_strand *strand, uint64_t now_us)
+{
+	uint64_t arrival_us = now_us + braid_forecast_us(strand, 0, now_us), newer = 0;
+
+	for (uint64_t i = strand->sent; i > strand->confirmed && newer < strand->sample.unsent;
+	     i--) {
+		struct braid_sent *block = sent_at(strand, i - 1);
+
+		block->revised_us = arrival_us;
+		newer += block->len;
+	}
 }
 
 void braid_sched_observe(struct braid_sched *sched, struct braid_strand *strand,
@@ -150,6 +183,7 @@ void braid_sched_observe(struct braid_sched *sched, struct braid_strand *strand,
 
 	strand->sample = *sample;
 	strand->sampled_us = now_us;
+	revise(strand, now_us);
 	if (is_behind(strand) || overdue_us(strand, now_us) > STALL_US / 2)
 		return;
 	bool spare = sched->policy != BRAID_POLICY_PIN && !braid_sched_peek(sched, strand) &&

@@ -54,12 +54,13 @@ struct braid_strand {
 	unsigned refused; /* a bit for each kind */
 	struct braid_sample sample;
 	uint64_t sampled_us, confirmed_us;
-	uint64_t allowance;
-	bool busy;     /* it will ask again as soon as it has room */
-	uint64_t kept; /* the blocks from this one on have been offered again */
+	uint64_t allowance, delivered; /* bytes */
+	bool busy;		       /* it will ask again as soon as it has room */
+	uint64_t kept;		       /* the blocks from this one on have been offered again */
 	struct braid_sent {
 		struct braid_flow *flow; /* NULL once withdrawn */
-		uint64_t offset, len, arrival_us;
+		uint64_t offset, len;
+		uint64_t arrival_us, revised_us; /* as first forecast, and as later */
 	} ledger[BRAID_UNCONFIRMED_MAX];
 	struct braid_queue queue;
 	LIST_HEAD(, braid_flow) pinned;

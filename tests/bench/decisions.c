@@ -1,11 +1,13 @@
-/* Prints the nanoseconds that one decision takes, for each policy and number of channels. */
+/* decisions POLICY CHANNELS
+ *
+ * Prints how many blocks it had scheduled, and the nanoseconds that each took. */
 #include <stdio.h>
 #include <stdlib.h>
 
 #include "sched/sched.h"
 #include "util.h"
 
-enum { STRANDS = 8, DECISIONS = 2000000, BLOCK = 16384, CHURN = 16 };
+enum { STRANDS = 8, DECISIONS = 1000000, BLOCK = 16384, CHURN = 16 };
 
 static void open_flow(struct braid_sched *sched, struct braid_flow *flow, unsigned short seed[3])
 {
@@ -15,7 +17,7 @@ static void open_flow(struct braid_sched *sched, struct braid_flow *flow, unsign
 }
 
 /* One decision in 16 ends a channel and starts another. */
-static double measure(enum braid_policy policy, struct braid_flow *flows, size_t count)
+static void measure(enum braid_policy policy, struct braid_flow *flows, size_t count)
 {
 	static struct braid_strand strands[STRANDS];
 	const struct braid_sample sample = { 1 << 20, 0, 1448, 0, 0, 1 << 27, 10000, 10000 };
@@ -43,20 +45,19 @@ static double measure(enum braid_policy policy, struct braid_flow *flows, size_t
 			open_flow(&sched, block.flow, seed);
 		}
 	}
-	double each_ns = (double)(braid_now_us() - started_us) * 1000 / (double)sent;
-
+	printf("%ju %.0f\n", (uintmax_t)sent,
+	       (double)(braid_now_us() - started_us) * 1000 / (double)sent);
 	for (size_t i = 0; i < count; i++)
 		braid_sched_withdraw(&sched, &flows[i]);
-	return each_ns;
 }
 
-int main(void)
+int main(int argc, char **argv)
 {
 	static struct braid_flow flows[100000];
+	enum braid_policy policy;
 
-	for (enum braid_policy policy = 0; policy < BRAID_POLICIES; policy++)
-		for (size_t count = 10; count <= BRAID_COUNT(flows); count *= 10)
-			printf("%s %zu %.0f\n", braid_policy_name(policy), count,
-			       measure(policy, flows, count));
+	if (argc != 3 || braid_policy_parse(argv[1], &policy) < 0)
+		return 2;
+	measure(policy, flows, MIN(strtoul(argv[2], NULL, 10), BRAID_COUNT(flows)));
 	return 0;
 }

@@ -1,10 +1,11 @@
 """The papers' experiments on the scheduler. Each prints a table, draws it, and says if it passed."""
 
 import math
+import re
 from collections import defaultdict
 from statistics import mean
 
-from harness.programs import BUILD, environment, run
+from harness.programs import BUILD, environment, run, tool
 from testbed import MBIT
 
 from . import charts
@@ -174,18 +175,32 @@ def channel_delay(plots):
     return True
 
 
+def decision_cost(policy, channels):
+    """Nanoseconds, and instructions, which neither the cache nor a busy machine changes."""
+    command = [BUILD / "tests/decisions", policy, channels]
+    count, nanoseconds = map(int, run(*command, env=environment()).stdout.split())
+    counter = [
+        tool("valgrind"),
+        "--tool=cachegrind",
+        "--cache-sim=no",
+        "--cachegrind-out-file=/dev/null",
+    ]
+    report = run(*counter, *command, env=environment()).errors
+    return nanoseconds, int(re.search(r"I\s+refs:\s+([\d,]+)", report)[1].replace(",", "")) // count
+
+
 def decisions(_):
-    costs = defaultdict(dict)
-    for line in run(BUILD / "tests/decisions", env=environment()).stdout.decode().splitlines():
-        policy, channels, nanoseconds = line.split()
-        costs[policy][int(channels)] = int(nanoseconds)
-    print("\nNanoseconds for a decision, from 10 to 100,000 channels")
-    reached = []
-    for policy, by_count in costs.items():
-        # The logarithm grows 2.5-fold, and as much again is for channels that leave the cache.
-        growth = by_count[100_000] / by_count[100]
-        text = f"{policy:7}{list(by_count.values())}: {growth:.1f}x from 100 channels on (5)"
-        reached.append(verdict(text, growth <= 5))
+    counts, reached = (10, 1000, 100_000), []
+    allowed = math.log(counts[-1]) / math.log(counts[-2])
+    print("\nOne decision among 10, 1,000 and 100,000 channels")
+    for policy in BLOCK_POLICIES + CHANNEL_POLICIES:
+        nanoseconds, instructions = zip(*(decision_cost(policy, n) for n in counts), strict=True)
+        growth = instructions[-1] / instructions[-2]
+        text = (
+            f"{policy:7}{nanoseconds} ns, {instructions} instructions;"
+            f" the last step is {growth:.2f}x, and the logarithm's {allowed:.2f}x"
+        )
+        reached.append(verdict(text, growth <= allowed))
     return all(reached)
 
 

@@ -9,7 +9,7 @@ struct hello {
 	bool clear;
 	enum braid_policy policy; /* BRAID_POLICIES leaves it to the server */
 	uint64_t rate;
-	bool names_paths; /* so the first stream carries only what no other can */
+	bool other_paths; /* the user's; the first stream then carries only what they cannot */
 	/* Over ssh, for streams to join with: */
 	struct braid_blob key;
 	struct braid_port_range ports;

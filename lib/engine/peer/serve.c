@@ -114,7 +114,7 @@ static int welcome(struct server_end *end, struct braid_link_config *config,
 	if (type != MESSAGE_HELLO || end->request.failed)
 		return peer_violation(peer, err);
 	config->policy = hello.policy < BRAID_POLICIES ? hello.policy : peer->host->policy;
-	config->spares_first = hello.names_paths;
+	config->spares_first = hello.other_paths;
 	config->protection = hello.clear ? BRAID_PROTECT_IDENTITY : BRAID_PROTECT_PRIVATE;
 	end->context.pace.rate = hello.rate;
 	int rc = peer->host->admit(peer->host->arg, &hello, config, &welcome, err);

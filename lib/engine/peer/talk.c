@@ -26,7 +26,7 @@ void hello_code(struct braid_codec *codec, struct hello *hello)
 	braid_code_blob(codec, &hello->key, BRAID_TLS_SECRET);
 	BRAID_CODE(codec, hello->ports.high, UINT16_MAX);
 	BRAID_CODE(codec, hello->ports.low, hello->ports.high);
-	BRAID_CODE_FLAG(codec, hello->names_paths);
+	BRAID_CODE_FLAG(codec, hello->other_paths);
 	BRAID_CODE_FLAG(codec, hello->multipath);
 }
 
