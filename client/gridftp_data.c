@@ -86,7 +86,7 @@ static int offer_port(struct gridftp *remote, struct braid_error *err)
 	braid_address_set_port(&address, 0);
 	if (rc == 0)
 		rc = config->listener = braid_net_error(
-			err, braid_net_listen(&address, range, config->path.multipath),
+			err, braid_net_listen_for_data(&address, range, config->path.multipath),
 			"open a data port");
 	if (rc >= 0)
 		rc = control_send(control, err, "OPTS RETR Parallelism=%u,%u,%u;", config->streams,

@@ -150,7 +150,8 @@ static bool has_listed_parent(struct reader *reader, char *name)
 	return found;
 }
 
-/* No file may come twice, as each would in the output of find once its directory is walked. */
+/* No file may come twice, as each would in the output of find once its directory is walked. Such a
+ * name is still checked, since the walk will not come upon one that is missing or behind a link. */
 static int keep_distinct(struct reader *reader, struct name_list *list, bool recursive,
 			 struct braid_error *err)
 {
@@ -163,10 +164,13 @@ static int keep_distinct(struct reader *reader, struct name_list *list, bool rec
 	for (uint64_t start = 0;
 	     rc == 0 && (rc = braid_spool_next(&reader->names, &position, &name, err)) > 0;
 	     start = position) {
-		bool again = is_listed(reader, name, start) ||
-			     (recursive && has_listed_parent(reader, name));
+		char marked[PATH_MAX];
+		bool covered = recursive && has_listed_parent(reader, name);
 
-		rc = again ? 0 : braid_spool_append(&list->names, name, (size_t)rc, err);
+		snprintf(marked, sizeof(marked), "%s%s", covered ? "/" : "", (char *)name);
+		rc = is_listed(reader, name, start)
+			     ? 0
+			     : braid_spool_append(&list->names, marked, strlen(marked) + 1, err);
 		free(name);
 	}
 	return rc;

@@ -63,7 +63,7 @@ void copy_close_failures(struct copy *copy)
 	if (copy->unfinished && !options->files_from)
 		name_list_put(copy->failures, ".");
 	while (copy->unfinished && name_list_next(&copy->selection, name, &err) > 0)
-		name_list_put(copy->failures, name);
+		name_list_put(copy->failures, name + (*name == '/'));
 	if (braid_file_error(&err, ferror(copy->failures) ? -EIO : 0, "write the list") < 0)
 		report_error("", options->failures, &err);
 }

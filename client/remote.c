@@ -89,7 +89,7 @@ static int admit(void *arg, const struct hello *hello, struct braid_link_config 
 	    braid_tls_context_new(&remote->tls, err) < 0)
 		return 0;
 	memcpy(remote->key, hello->key.bytes, sizeof(remote->key));
-	remote->listener = braid_net_listen(
+	remote->listener = braid_net_listen_for_data(
 		&address, range, hello->multipath && braid_net_check_multipath(err) == 0);
 	if (remote->listener < 0)
 		return 0;

@@ -132,9 +132,10 @@ libbraid = shared_library(
   link_depends: 'sched/exports.map',
   install: true,
 )
+bundle_sources = files('engine/bundle/bundle.c', 'engine/bundle/ends.c')
 libbraid_bundle = shared_library(
   'braid-bundle',
-  files('engine/bundle/bundle.c', 'engine/bundle/ends.c'),
+  bundle_sources,
   dependencies: core,
   version: meson.project_version(),
   link_args: '-Wl,--version-script=' + meson.current_source_dir() / 'engine/bundle/exports.map',

@@ -18,4 +18,8 @@ sources '*.sh' .ci/run | xargs -0 shellcheck
 $venv/bin/ruff check --quiet
 $venv/bin/ruff format --check --quiet
 sources '*.py' ':!tests' | xargs -0 --no-run-if-empty $venv/bin/mypy
-sources '*.c' | xargs -0 -n 1 -P "$(nproc)" clang-tidy --quiet -p "$1"
+sources '*.c' ':!docs' | xargs -0 -n 1 -P "$(nproc)" clang-tidy --quiet -p "$1"
+# The examples name the headers as they are installed.
+mkdir -p build/headers/braid
+cp lib/sched/*.h lib/engine/bundle/bundle.h build/headers/braid
+clang-tidy --quiet docs/examples/*.c -- -Ibuild/headers

@@ -38,8 +38,8 @@ static bool listen_at(struct session *session, union braid_address *address)
 {
 	braid_address_set_port(address, 0);
 	data_disconnect(&session->data);
-	int fd = braid_net_listen(address, session->server->options.port_range,
-				  session->server->options.mptcp);
+	int fd = braid_net_listen_for_data(address, session->server->options.port_range,
+					   braid_net_is_multipath(session->fd));
 
 	if (fd < 0) {
 		reply_line(session, 425, "Cannot open a data port (see -port-range): %s",

@@ -3,6 +3,7 @@ executable(
   'unit-tests',
   files(
     '../server/privilege.c',
+    'unit/bundles.c',
     'unit/choices.c',
     'unit/main.c',
     'unit/messages.c',
@@ -13,6 +14,7 @@ executable(
     'unit/store.c',
     'unit/wire.c',
   ),
+  bundle_sources,
   include_directories: '../server',
   dependencies: [core, dependency('libcap'), dependency('libseccomp')],
 )

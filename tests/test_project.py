@@ -1,7 +1,10 @@
 """The README's commands."""
 
 import os
+import re
+import shlex
 
+from harness.files import MIB, sample
 from harness.programs import BUILD, ROOT, environment, run
 
 
@@ -14,14 +17,29 @@ def test_install_stays_inside_its_prefix(tmp_path):
     assert run(prefix / "bin/braid", "--version", env=environment()).stdout.startswith(b"braid ")
     assert b"-port-range" in run(prefix / "sbin/braid-server", "-help", env=environment()).stdout
 
-    (tmp_path / "use.c").write_text(
-        "#include <braid/policy.h>\n"
-        "int main(void) { return braid_policy_grant(BRAID_POLICY_URR,"
-        " &(struct braid_sample){ 0 }).bytes != 1 << 20; }\n"
-    )
-    flags = [f"-I{prefix}/include", f"-L{prefix}/lib", f"-Wl,-rpath,{prefix}/lib", "-lbraid"]
-    run("cc", "use.c", *flags, env=environment(), cwd=tmp_path)
-    run(tmp_path / "a.out", env=environment())
+    assert b"--trace" in run(prefix / "bin/braid-plot", "--help", env=environment()).stdout
+    check_libraries(prefix, tmp_path)
+
+
+def check_libraries(prefix, work):
+    env = environment(PKG_CONFIG_PATH=prefix / "lib/pkgconfig", LD_LIBRARY_PATH=prefix / "lib")
+    for example, library in (("schedule", "braid"), ("channels", "braid-bundle")):
+        flags = shlex.split(
+            run("pkg-config", "--cflags", "--libs", library, env=env).stdout.decode()
+        )
+        source = ROOT / f"docs/examples/{example}.c"
+        run("cc", "-Wall", "-Wextra", "-Werror", source, *flags, "-o", work / example, env=env)
+        assert f"lib{library}.so.0 " in run("ldd", work / example, env=env).stdout.decode()
+        symbols = run("nm", "-D", "--defined-only", prefix / f"lib/lib{library}.so", env=env).stdout
+        headers = "".join(path.read_text() for path in (prefix / "include/braid").iterdir())
+        names = re.findall(r" T (\w+)@@BRAID", symbols.decode())
+        assert len(names) == symbols.count(b" T ") > 10
+        assert all(f"{name}(" in headers for name in names)
+    assert not re.search(b"libuv|libssl", run("ldd", work / "schedule", env=env).stdout)
+    turns = re.findall("urgent|bulk", run(work / "schedule", env=env).stdout.decode())
+    assert (turns[:8].count("urgent"), turns[8:]) == (6, ["bulk", "bulk"])
+    data = sample(work / "data", 40 * MIB).read_bytes()
+    assert run(work / "channels", env=env, input=data).stdout == data
 
 
 def test_the_demo():

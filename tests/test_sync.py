@@ -201,6 +201,16 @@ def test_files_from(copy, pair, tmp_path):
         assert names_in(target / "source") == expected
 
 
+@pytest.mark.parametrize("copy", ["up-braid", "down-braid", "local"], indirect=True)
+@pytest.mark.parametrize("name", ["d/missing", "shortcut/c"])
+def test_a_listed_name_that_its_listed_parent_does_not_bring(copy, pair, tmp_path, name):
+    (pair[0] / "shortcut").symlink_to("d")
+    text = f"d\nshortcut\n{name}\n".encode()
+    result = copy("-r", "--files-from=-", pair[0], tmp_path / "to", input=text, status=FILES)
+    assert name in result.errors
+    assert (tmp_path / "to/source/d/c").exists()
+
+
 @both_ways
 @pytest.mark.parametrize("flags", [[], ["-r"]], ids=str)
 def test_the_output_of_find_takes_each_file_once(copy, pair, tmp_path, flags):

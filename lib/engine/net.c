@@ -135,6 +135,18 @@ int braid_net_listen(union braid_address *address, struct braid_port_range range
 	return fd;
 }
 
+int braid_net_listen_for_data(union braid_address *address, struct braid_port_range range,
+			      bool multipath)
+{
+	if (!multipath || !braid_address_is_unicast(address))
+		return braid_net_listen(address, range, multipath);
+	union braid_address all = { .v6.sin6_family = address->any.sa_family };
+	int fd = braid_net_listen(&all, range, true);
+
+	braid_address_set_port(address, braid_address_port(&all));
+	return fd;
+}
+
 int braid_net_accept(int listener, union braid_address *peer)
 {
 	socklen_t len = sizeof(*peer);

@@ -31,6 +31,9 @@ struct braid_path {
 /* Listens at *address, where :: stands for all that the host has. If its port is 0, one is chosen
  * from range and written back. A multipath listener takes plain TCP too. */
 int braid_net_listen(union braid_address *address, struct braid_port_range range, bool multipath);
+/* The same, but with multipath at all addresses of that family, since subflows may come to any. */
+int braid_net_listen_for_data(union braid_address *address, struct braid_port_range range,
+			      bool multipath);
 int braid_net_accept(int listener, union braid_address *peer);
 /* Returns a socket that is bound as the path says, and not yet connected. */
 int braid_net_open(const struct braid_path *path);

@@ -38,6 +38,11 @@ void braid_pins_reconsider(struct braid_sched *sched, struct braid_strand *stran
 /* Pins the flows that wait for it. */
 void braid_pins_assign(struct braid_sched *sched);
 
+/* The weights hold only if the strands of a path get equal shares, which BBR does not see to. So
+ * one waits once it is both a second and a twelfth ahead of another, unless that is idle or far
+ * slower. */
+bool braid_pins_is_ahead(struct braid_sched *sched, const struct braid_strand *strand);
+
 /* forecast.c: how long until len more bytes on this strand would have arrived. */
 uint64_t braid_forecast_us(const struct braid_strand *strand, uint64_t len, uint64_t now_us);
 /* How much the other strands could deliver before this one delivered anything. */

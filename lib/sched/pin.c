@@ -3,7 +3,13 @@
  * the decisions in between can pay for. */
 #include "inner.h"
 
-enum { FREE_PINS = 64, QUESTIONS_PER_PIN = 4 };
+enum {
+	FREE_PINS = 64,
+	QUESTIONS_PER_PIN = 4,
+	LEAD_MIN = 1 << 16,
+	LEAD_PARTS = 12,
+	SLOWER_AT_MOST = 5
+};
 
 static bool is_usable(const struct braid_strand *strand)
 {
@@ -61,6 +67,16 @@ static bool is_uneven(struct braid_sched *sched)
 	return false;
 }
 
+static uint64_t furthest(const struct braid_sched *sched)
+{
+	const struct braid_strand *strand;
+	uint64_t progress = 0;
+
+	EACH_STRAND (strand, sched)
+		progress = MAX(progress, strand->progress);
+	return progress;
+}
+
 static void pin_waiting(struct braid_sched *sched)
 {
 	struct braid_pins *pins = &sched->pins;
@@ -71,6 +87,8 @@ static void pin_waiting(struct braid_sched *sched)
 		if (pins->count++ == 0 || flow->weight < pins->lightest)
 			pins->lightest = flow->weight;
 		pins->disordered |= flow->weight > pins->lightest;
+		if (strand->load == 0)
+			strand->progress = furthest(sched);
 		flow->pin = strand;
 		strand->load += flow->weight;
 		LIST_INSERT_HEAD(&strand->pinned, flow, entry);
@@ -94,4 +112,24 @@ void braid_pins_assign(struct braid_sched *sched)
 	}
 	pins->asked = 0;
 	pins->changed = pins->disordered = false;
+}
+
+bool braid_pins_is_ahead(struct braid_sched *sched, const struct braid_strand *strand)
+{
+	uint64_t least = strand->progress -
+			 MIN(strand->progress,
+			     MAX(strand->sample.rate + LEAD_MIN, strand->progress / LEAD_PARTS));
+	struct braid_strand *other;
+	bool ahead = false;
+
+	EACH_STRAND (other, sched) {
+		if (other->path != strand->path || other->progress >= least)
+			continue;
+		if (other->queue.heap.first &&
+		    other->sample.rate * SLOWER_AT_MOST > strand->sample.rate)
+			ahead = true;
+		else
+			other->progress = least;
+	}
+	return ahead;
 }

@@ -7,6 +7,7 @@
 
 enum {
 	URR_BLOCK = 1 << 20,
+	BURST_SEGMENTS = 16,
 	REFILLS_PER_SECOND = 125, /* seldom enough that a busy sender is back in time */
 };
 
@@ -36,9 +37,14 @@ static struct braid_grant grant_little(const struct braid_sample *sample)
 {
 	if (sample->cwnd == 0)
 		return grant_urr(sample);
-	uint64_t low = MAX(sample->rate / REFILLS_PER_SECOND, sample->mss);
+	uint64_t step = MAX(sample->rate / REFILLS_PER_SECOND, sample->mss);
+	/* Without pacing, a small window's acknowledgements come back in one burst. A socket that
+	 * runs dry then is not let to grow its window, and after a loss shrinks it further. */
+	uint64_t low = MAX(step, MIN(sample->cwnd, BURST_SEGMENTS * sample->mss));
 
-	return (struct braid_grant){ sample->unsent > low ? 0 : 2 * low - sample->unsent,
+	return (struct braid_grant){ sample->unsent > low
+					     ? 0
+					     : MIN(low + step - sample->unsent, 2 * step),
 				     sample->queued - sample->unsent + low };
 }
 

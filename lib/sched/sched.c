@@ -187,7 +187,8 @@ enum braid_verdict braid_sched_next(struct braid_sched *sched, struct braid_stra
 				? braid_forecast_lead(sched, strand, flow->kind, now_us)
 				: 0;
 
-	strand->busy = !holds_back(sched, strand, lead, now_us);
+	strand->busy = !(flow->pin ? braid_pins_is_ahead(sched, strand)
+				   : holds_back(sched, strand, lead, now_us));
 	if (!strand->busy)
 		return BRAID_LATER;
 	struct braid_range taken =
@@ -196,6 +197,7 @@ enum braid_verdict braid_sched_next(struct braid_sched *sched, struct braid_stra
 	*block = (struct braid_block){ flow, taken.start, taken.end - taken.start };
 	braid_ledger_add(sched, strand, block, now_us);
 	strand->allowance -= block->len;
+	strand->progress += flow->pin ? block->len : 0;
 	sched->declined_us = 0;
 	sched->waiting -= block->len;
 	flow->waiting -= block->len;

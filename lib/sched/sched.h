@@ -64,7 +64,7 @@ struct braid_strand {
 	} ledger[BRAID_UNCONFIRMED_MAX];
 	struct braid_queue queue;
 	LIST_HEAD(, braid_flow) pinned;
-	uint64_t load;
+	uint64_t load, progress; /* of the pinned flows: their weights, and bytes */
 	LIST_ENTRY(braid_strand) entry;
 };
 
@@ -121,7 +121,7 @@ enum braid_verdict {
 	BRAID_SEND,  /* *block, of 1 to max_len bytes */
 	BRAID_IDLE,  /* nothing is there for it */
 	BRAID_FULL,  /* ask again once its queue has fallen to low_water */
-	BRAID_LATER, /* others will deliver all that waits sooner; ask again in a moment */
+	BRAID_LATER, /* other strands should go first; ask again in a moment */
 };
 
 enum braid_verdict braid_sched_next(struct braid_sched *sched, struct braid_strand *strand,

@@ -1,5 +1,7 @@
 """One way for a copy to go: a direction, and what is at the far end."""
 
+import collections
+import csv
 import json
 
 import pytest
@@ -44,3 +46,16 @@ class Route:
 
 def events_in(output):
     return [json.loads(line) for line in output.splitlines()]
+
+
+def read_trace(path):
+    """The lines that are whole so far."""
+    return list(csv.DictReader(path.read_text().split("\n")[:-1])) if path.exists() else []
+
+
+def bytes_by(column, rows):
+    """What the streams of a trace have moved, summed by a column, less any port."""
+    totals = collections.Counter()
+    for row in {row["stream"]: row for row in rows}.values():
+        totals[row[column].partition(":")[0]] += int(row["bytes"])
+    return totals

@@ -136,6 +136,25 @@ void test_pinning(void)
 	check_pins(2, 0x08, 0x07, 0x07);
 }
 
+/* The second strand never asks, as if TCP gave it nothing. */
+void test_pinned_strands_keep_level(void)
+{
+	uint64_t sent = 0;
+
+	begin(BRAID_POLICY_PIN, 2);
+	offer(0, 1, INT64_MAX);
+	offer(1, 1, INT64_MAX);
+	for (uint64_t rate = 500000; rate >= 100000; rate /= 5) {
+		observe(1, rate, 0, 1);
+		for (uint64_t len = 1; len > 0 && sent < 9000000; sent += len) {
+			observe(0, 1000000, 0, 1);
+			len = next(0, BLOCK, 1).len;
+			braid_sched_confirm(&sched, &strands[0], strands[0].sent, 1);
+		}
+		CHECK(rate == 500000 ? sent > 1000000 && sent < 1200000 : sent >= 9000000);
+	}
+}
+
 void test_a_stalled_strand_is_relieved(void)
 {
 	begin(BRAID_POLICY_PIN, 2);

@@ -83,7 +83,7 @@ void test_wrr(void)
 void test_little_is_left_unsent(void)
 {
 	struct braid_sample sample = {
-		.cwnd = 500000, .mss = 1000, .queued = 508000, .unsent = 8000, .rate = 1000000
+		.cwnd = 500000, .mss = 500, .queued = 508000, .unsent = 8000, .rate = 1000000
 	};
 
 	CHECK(braid_policy_grant(BRAID_POLICY_AUTO, &sample).bytes == 8000);
@@ -91,6 +91,11 @@ void test_little_is_left_unsent(void)
 	sample.queued++;
 	CHECK(braid_policy_grant(BRAID_POLICY_AUTO, &sample).bytes == 0);
 	CHECK(braid_policy_grant(BRAID_POLICY_AUTO, &sample).low_water == 508000);
+	/* A slow stream keeps a window ready. */
+	sample = (struct braid_sample){
+		.cwnd = 9000, .mss = 1000, .queued = 18000, .unsent = 9000, .rate = 50000
+	};
+	CHECK(braid_policy_grant(BRAID_POLICY_AUTO, &sample).bytes == 1000);
 }
 
 /* The streams after a minute on a path where each carries so much, up to the link's rate. */

@@ -4,6 +4,12 @@
 #include <stdlib.h>
 #include <string.h>
 
+static bool owners_differ(const struct item *item, const struct braid_entry *old)
+{
+	return (item->uid != (uid_t)-1 && item->uid != old->uid) ||
+	       (item->gid != (gid_t)-1 && item->gid != old->gid);
+}
+
 static bool attributes_differ(const struct item *item, const struct braid_entry *old,
 			      const struct endpoint *target)
 {
@@ -15,8 +21,7 @@ static bool attributes_differ(const struct item *item, const struct braid_entry 
 		return true;
 	if (target->is_ftp)
 		return false;
-	return (item->uid != (uid_t)-1 && item->uid != old->uid) ||
-	       (item->gid != (gid_t)-1 && item->gid != old->gid) ||
+	return owners_differ(item, old) ||
 	       (order->xattrs &&
 		(xattrs.len != old->xattrs.len ||
 		 (xattrs.len && memcmp(xattrs.bytes, old->xattrs.bytes, xattrs.len) != 0)));
@@ -28,7 +33,8 @@ void compare_item(struct item *item, const struct braid_entry *old, const struct
 	const struct order *order = &target->context->order;
 
 	item->change = CHANGE_CONTENT;
-	if (S_ISLNK(item->mode) && old->link && strcmp(old->link, item_link(item)) == 0)
+	if (S_ISLNK(item->mode) && old->link && strcmp(old->link, item_link(item)) == 0 &&
+	    (target->is_ftp || !owners_differ(item, old)))
 		item->change = CHANGE_NONE;
 	if (!S_ISREG(item->mode) || !S_ISREG(old->mode) || braid_entry_is_link(old) ||
 	    item->size != old->size || item->size == BRAID_SIZE_UNKNOWN)

@@ -193,12 +193,14 @@ static bool enter_parents(struct walk *walk, const char *name)
 	return true;
 }
 
-/* Blanks at a name's edges are part of it if such a name exists. */
+/* Blanks at a name's edges are part of it if such a name exists. One with a slash in front comes
+ * with a directory that is listed too, and is only checked. */
 static void select_name(struct walk *walk, char *name)
 {
 	struct braid_entry entry;
 	struct braid_error err;
-	size_t len = strlen(name);
+	bool covered = name[0] == '/' && name[1];
+	size_t len = strlen(name += covered);
 
 	if ((strspn(name, " \t") || strspn(name + len - 1, " \t")) &&
 	    look(walk, name, &entry, &err) < 0) {
@@ -211,10 +213,10 @@ static void select_name(struct walk *walk, char *name)
 		braid_error_set(&err, BRAID_FAULT_USAGE, EINVAL,
 				"it is no name beneath the source");
 		complain(walk, name, err);
-	} else if (enter_parents(walk, name)) {
+	} else if (covered || enter_parents(walk, name)) {
 		if (look(walk, name, &entry, &err) < 0)
 			complain(walk, name, err);
-		else
+		else if (!covered)
 			found(walk, name, &entry);
 	}
 }

@@ -13,7 +13,10 @@ static int next_finding(struct receiver *receiver, struct lane *lane, enum braid
 	struct peer *peer = receiver->peer;
 	int type;
 
-	while ((type = peer_next(peer, pipe, message, err)) == -EAGAIN) {
+	while ((type = peer_next(peer, pipe, message, err)) == -EAGAIN || type == MESSAGE_LOSSES) {
+		if (type == MESSAGE_LOSSES)
+			peer->context->losses |=
+				(unsigned)braid_code_number(message, 0, (1U << LOSSES) - 1);
 		lane_commit_if_due(lane);
 		/* SMALL is read to its end, or the intake could be left waiting to send a WANT. */
 		if (pipe == BRAID_PIPE_TREE && job_is_over(lane->job))

@@ -83,6 +83,10 @@ static int dispatch(struct courier *courier, struct finding *finding, enum enclo
 	struct sender *sender = courier->sender;
 	struct braid_error ignored;
 
+	/* The job may be over before the next NEWS. */
+	if (finding->step == STEP_END && sender->peer->host && sender->peer->context->losses)
+		peer_say_number(sender->peer, courier->pipe, MESSAGE_LOSSES,
+				sender->peer->context->losses, &ignored);
 	if (finding->step == STEP_ROOT ||
 	    (finding->step == STEP_NAME && S_ISREG(finding->entry.mode))) {
 		finding->ticket = ticket_for(sender, finding->root, finding->path);
