@@ -144,7 +144,7 @@ def test_paths_over_ssh(links, source, tmp_path):
     [("down", "--policy=auto"), ("up", "--clear"), ("down", "--policy=pin"), ("up", "--ordered")],
 )
 def test_the_logins_path_dies_and_returns(links, tmp_path, way, flag):
-    """The source is a pipe, which ends only once all has been seen, and allows no second attempt."""
+    """The source is a pipe, which ends when all has been seen, and allows no second attempt."""
     os.mkfifo(pipe := tmp_path / "pipe")
     piece, enough, count = os.urandom(99_991), threading.Event(), 0
 
@@ -159,7 +159,8 @@ def test_the_logins_path_dies_and_returns(links, tmp_path, way, flag):
         return sum(path.stat().st_size for path in tmp_path.glob(".braid-*.part"))
 
     def await_more(measure, amount):
-        wait_until(lambda least=measure() + amount: measure() > least)
+        least = measure() + amount
+        wait_until(lambda: measure() > least, 40)
 
     threading.Thread(target=feed, daemon=True).start()
     with links.route(way).start(*BOTH, flag, pipe, tmp_path / "to", stderr=subprocess.PIPE) as job:

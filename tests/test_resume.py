@@ -250,7 +250,7 @@ def flip_in_clear_stream(mark, times):
 
 @pytest.mark.parametrize(
     ("mark", "times", "status"),
-    [(b"payload", 1, 0), (b"payload", None, INTEGRITY), (b"\0\0\0\4\0\0\0\0", 1, 0)],
+    [(b"payload", 1, 0), (b"payload", None, INTEGRITY), (b"\0\0\0\3\0\0\0\0", 1, 0)],
     ids=["once", "always", "header"],
 )
 @ways

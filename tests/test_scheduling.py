@@ -1,5 +1,6 @@
 """Policies, weights, ordered writes and traces, as the programs offer them."""
 
+import itertools
 import os
 import re
 import signal
@@ -133,7 +134,7 @@ class Writes:
 
     def assert_rising(self, total):
         writes = self.offsets()
-        assert all(a + size <= b for (a, size), (b, _) in zip(writes, writes[1:], strict=False))
+        assert all(a + size <= b for (a, size), (b, _) in itertools.pairwise(writes))
         assert sum(size for _, size in writes) == total
 
 
@@ -239,20 +240,24 @@ def test_blocks_that_can_never_be_put_in_order_end_the_transfer(site, tmp_path):
 def test_a_pipe_outlives_a_stream(braid, ours, tmp_path, way, fate):
     """More than the window is behind the blocks that the stream has swallowed."""
     data, over = sample(tmp_path / "source", 24 * MIB).read_bytes(), threading.Event()
+    victims = []
 
     def meddle(connection, piece):
-        if connection.number == 1 and connection.passed > 100_000:
+        others = [one for one in relay.connections if one != connection and one.passed > 100_000]
+        if others and connection.passed > 100_000 and not victims:
+            victims.append(connection)
+        if connection in victims[:1]:
             connection.cut() if fate == "cut" else over.wait()
         return piece
 
     with Relay(ours, meddle) as relay:
-        flags = ["cp", "-p3", "--bwlimit=50M", "--policy=stripe"]
+        flags = ["cp", "-p3", "--bwlimit=30M", "--policy=stripe"]
         if way == "up":
             braid(*flags, "-", relay.url(tmp_path / "to"), input=data)
         else:
             (tmp_path / "to").write_bytes(braid(*flags, relay.url(tmp_path / "source"), "-").stdout)
         over.set()
-        assert relay.connections[1].passed > 100_000
+        assert victims
     assert_same(tmp_path / "source", tmp_path / "to")
 
 

@@ -263,7 +263,7 @@ def test_the_log_keeps_text_as_text_and_holds_no_password(site):
         (["-restrict-paths", "/data"], 2, "unknown option '-restrict-paths'"),
         (["-p"], 2, "-p takes PORT"),
         (["-p", "70000"], 2, "-p takes PORT"),
-        (["-policy", "fastest"], 2, "urr|wrr"),
+        (["-policy", "fastest"], 2, "urr, wrr"),
         (["-p", "0"], 3, "braid cred init"),
     ],
 )

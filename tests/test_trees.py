@@ -152,8 +152,19 @@ def test_owners_and_set_id_bits_on_request(copy, tmp_path):
     copied = [(tmp_path / "to/d" / name).lstat() for name in ("", "link", "tool")]
     assert {(status.st_uid, status.st_gid) for status in copied} == {(daemon, 54321)}
     assert copied[2].st_mode == 0o100755
+    os.lchown(root / "link", 54321, 54321)
     copy.sync("--owners", "--set-id", root, tmp_path / "to")
+    assert (tmp_path / "to/d/link").lstat().st_uid == 54321
     assert (tmp_path / "to/d/tool").stat().st_mode == 0o106755
+
+
+@pytest.mark.needs_root("give files away")
+def test_attributes_that_the_server_cannot_read_are_missed(braid, ours, tmp_path):
+    os.setxattr(source := sample(tmp_path / "source", 10), "user.origin", b"1")
+    source.chmod(0o600)
+    braid("cp", source, tmp_path / "copy")
+    os.chown(source, 54321, 54321)
+    assert "extended attributes" in braid("sync", "-X", ours.url(source), tmp_path / "copy").errors
 
 
 @pytest.mark.needs_root("give files away")

@@ -20,12 +20,12 @@ typedef int braid_drain_fn(void *arg, const void *data, size_t len, struct braid
 struct braid_channel {
 	/* The caller sets these in a zeroed channel. */
 	int fd;		     /* the file, unless there is a fill or a drain */
+	bool digest;	     /* compute CRC-64 in flight */
 	braid_fill_fn *fill; /* returns a count, or 0 at the end */
 	braid_drain_fn *drain;
 	void *arg;
 	uint64_t base;	/* the file offset that is 0 on the wire */
 	uint64_t limit; /* a receiver refuses bytes past this offset; 0 for no limit */
-	bool digest;	/* compute CRC-64 in flight */
 	/* If not 0, the receiver takes the bytes in order, and has room for this many. A drain
 	 * implies one. Without a drain, the file is written at rising offsets. */
 	size_t window;
@@ -34,10 +34,10 @@ struct braid_channel {
 	struct braid_ranges ranges;
 	/* On a braid/1 link: */
 	uint32_t number;
+	bool buffered;	    /* it sends what braid_mux_write gives it, and has a window */
+	bool awaits_credit; /* the receiver opens it later, and says so */
 	sem_t *bell;
 	_Atomic uint64_t goal;
-	bool buffered;		/* it sends what braid_mux_write gives it, and has a window */
-	bool awaits_credit;	/* the receiver opens it later, and says so */
 	struct braid_flow flow; /* its weight, rank and kind may be set */
 
 	_Atomic uint64_t moved; /* payload bytes so far, each counted once */
@@ -47,17 +47,16 @@ struct braid_channel {
 	struct braid_ranges claimed; /* sent or stored, or in some stream's hands */
 	struct braid_reorder ring;
 	uint8_t *staging; /* what fill writes into */
-	bool offered_all;
-	atomic_bool copies; /* its bytes must pass through memory: no sendfile, no splice */
 	_Atomic uint64_t terms;
 	uint64_t written_back;
+	bool offered_all;
+	atomic_bool copies; /* its bytes must pass through memory: no sendfile, no splice */
 	/* Under a braid/1 link's lock: */
+	bool sending, failure, credit_due;
+	unsigned busy; /* workers that are using it */
 	LIST_ENTRY(braid_channel) entry, credit_entry;
 	uint64_t offered, edge;	   /* it has been offered up to here, and may be up to there */
 	_Atomic uint64_t credited; /* receiving: the head, as last told to the sender */
-	bool credit_due;
-	unsigned busy; /* workers that are using it */
-	bool sending, failure;
 	struct braid_error error;
 };
 

@@ -59,13 +59,13 @@ void braid_link_start(struct braid_link *link, struct braid_channel *channel);
 
 /* One stream, since the last survey. */
 struct braid_reading {
-	uint32_t stream; /* a number of its own in this process */
-	union braid_address local, remote;
+	uint32_t stream;	 /* a number of its own in this process */
+	uint32_t share;		 /* of the link's rate, in thousandths */
 	uint64_t bytes;		 /* of payload, in all */
 	uint64_t rate;		 /* bytes a second */
-	uint32_t share;		 /* of the link's rate, in thousandths */
 	uint64_t window, unsent; /* of a stream that sends */
 	uint32_t rtt_us;
+	union braid_address local, remote;
 };
 
 typedef void braid_reading_fn(void *arg, struct braid_reading *reading);

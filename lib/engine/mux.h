@@ -76,6 +76,9 @@ int braid_pipe_receive(struct braid_link *link, enum braid_pipe_id id, struct br
  * fails. */
 int braid_mux_open(struct braid_link *link, struct braid_channel *channel, bool sending,
 		   struct braid_error *err);
+/* The open channel of that number that has not failed, or NULL. The caller must see to it that none
+ * is closed meanwhile. */
+struct braid_channel *braid_mux_look_up(struct braid_link *link, uint32_t number, bool sending);
 /* The channel's error or the link's, or 0. */
 int braid_mux_check(struct braid_link *link, struct braid_channel *channel,
 		    struct braid_error *err);

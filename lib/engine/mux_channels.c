@@ -26,6 +26,15 @@ struct braid_channel *braid_mux_find(struct braid_mux *mux, uint32_t number, boo
 	return channel && !channel->failure ? channel : NULL;
 }
 
+struct braid_channel *braid_mux_look_up(struct braid_link *link, uint32_t number, bool sending)
+{
+	pthread_mutex_lock(&link->lock);
+	struct braid_channel *channel = braid_mux_find(link->mux, number, sending);
+
+	pthread_mutex_unlock(&link->lock);
+	return channel;
+}
+
 void braid_mux_fail_locked(struct braid_link *link, struct braid_channel *channel,
 			   const struct braid_error *err)
 {

@@ -106,7 +106,8 @@ static int listen_at(union braid_address *address, bool multipath)
 	int fd = new_socket(address->any.sa_family, multipath);
 
 	if (fd < 0 && errno == EAFNOSUPPORT && IN6_IS_ADDR_UNSPECIFIED(&address->v6.sin6_addr)) {
-		*address = (union braid_address){ .v4 = { AF_INET, address->v6.sin6_port } };
+		*address = (union braid_address){ .v4 = { .sin_family = AF_INET,
+							  .sin_port = address->v6.sin6_port } };
 		fd = new_socket(AF_INET, multipath);
 	}
 	if (fd < 0)

@@ -46,16 +46,16 @@ struct braid_queue {
 struct braid_strand {
 	uint32_t path; /* equal for strands that share a bottleneck */
 
+	bool stalled;		  /* it has delivered nothing for a second or more */
 	uint64_t low_water;	  /* for BRAID_FULL */
 	uint64_t sent, confirmed; /* blocks */
-	bool stalled;		  /* it has delivered nothing for a second or more */
 
 	/* The rest is the scheduler's. */
 	unsigned refused; /* a bit for each kind */
+	bool busy;	  /* it will ask again as soon as it has room */
 	struct braid_sample sample;
 	uint64_t sampled_us, confirmed_us;
 	uint64_t allowance, delivered; /* bytes */
-	bool busy;		       /* it will ask again as soon as it has room */
 	uint64_t kept;		       /* the blocks from this one on have been offered again */
 	struct braid_sent {
 		struct braid_flow *flow; /* NULL once withdrawn */

@@ -1,4 +1,4 @@
-"""The papers' experiments on the scheduler. Each prints a table, draws it, and says if it passed."""
+"""The papers' experiments. Each prints a table, draws it, and says if it passed."""
 
 import math
 import re
@@ -61,12 +61,11 @@ def compare_policies(title, cases, picture):
 
 def keeps_throughput(throughputs):
     ratios = {case: of["auto"] / max(of["urr"], of["wrr"]) for case, of in throughputs.items()}
-    return all(
-        [
-            verdict(f"{case}: auto has {ratio:.3f} of the better throughput (0.95)", ratio >= 0.95)
-            for case, ratio in ratios.items()
-        ]
-    )
+    reached = [
+        verdict(f"{case}: auto has {ratio:.3f} of the better throughput (0.95)", ratio >= 0.95)
+        for case, ratio in ratios.items()
+    ]
+    return all(reached)
 
 
 def repeated(control, links, streams, seconds, seeds):
@@ -80,7 +79,7 @@ def repeated(control, links, streams, seconds, seeds):
 
 def one_path(plots):
     # Loss keeps CUBIC slow and erratic, so it needs more trials, and can have several at once.
-    plans = {"cubic": (60, 3, 9), "bbr": (20, 2, 1)}
+    plans = {"cubic": (60, 4, 12), "bbr": (15, 2, 1)}
     cases = {
         f"{control}, {streams} streams": run_all(
             repeated(control, ONE_PATH, streams, seconds, seeds), at_once
@@ -93,7 +92,7 @@ def one_path(plots):
 
 
 def two_unequal_paths(plots):
-    cases = {control: run_all(repeated(control, TWO_PATHS, 4, 25, 2), 1) for control in CONTROLS}
+    cases = {control: run_all(repeated(control, TWO_PATHS, 4, 25, 2), 2) for control in CONTROLS}
     title = "Two paths: 100 Mbit/s each, 20.5 and 120.5 ms, 4 streams each"
     throughputs, memory, *_ = compare_policies(title, cases, plots / "two-paths.png")
     reached = [keeps_throughput(throughputs)]

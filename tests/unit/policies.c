@@ -37,8 +37,8 @@ static void start_stream(struct world *world, struct stream *stream)
 {
 	memset(stream, 0, sizeof(*stream));
 	stream->alive = true;
-	stream->rate = 100000 << random_below(5);
-	stream->delay_us = 1000 << random_below(7);
+	stream->rate = UINT64_C(100000) << random_below(5);
+	stream->delay_us = UINT64_C(1000) << random_below(7);
 	stream->strand.path = (uint32_t)random_below(3);
 	braid_sched_join(&world->sched, &stream->strand);
 }

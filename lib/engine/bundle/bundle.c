@@ -16,7 +16,7 @@ _Static_assert((int)BRAID_BUNDLE_KEY_SIZE == BRAID_TLS_SECRET, "the key is used 
 
 static void notice_code(struct braid_codec *codec, struct notice *notice)
 {
-	BRAID_CODE(codec, notice->number, UINT32_MAX);
+	codec->failed |= BRAID_CODE(codec, notice->number, UINT32_MAX) < BRAID_PIPES;
 	BRAID_CODE(codec, notice->value, notice->type == NOTICE_CLOSE ? ERRNO_MAX : UINT64_MAX);
 	BRAID_CODE(codec, notice->size, INT64_MAX);
 }
@@ -47,6 +47,7 @@ static int take_channel(struct braid_bundle *bundle, const struct notice *notice
 
 	if (rc == 0) {
 		end->label = notice->value;
+		STAILQ_INSERT_TAIL(&bundle->arrivals, end, arrival);
 		pthread_cond_broadcast(&bundle->changed);
 	}
 	return rc;
@@ -58,14 +59,14 @@ static void take_ending(struct braid_bundle *bundle, const struct notice *notice
 	int code = notice->type == NOTICE_ABANDON ? ECONNABORTED
 		   : notice->type == NOTICE_CLOSE ? (int)notice->value
 						  : 0;
-	struct end *end = TAILQ_FIRST(&bundle->ends);
+	struct braid_channel *channel =
+		braid_mux_look_up(bundle->link, notice->number, notice->type == NOTICE_CLOSE);
 	struct braid_error err;
 
-	while (end && (end->channel.number != notice->number ||
-		       end->channel.sending != (notice->type == NOTICE_CLOSE)))
-		end = TAILQ_NEXT(end, entry);
-	if (!end)
+	if (!channel)
 		return;
+	struct end *end = BRAID_OWNER(channel, struct end, channel);
+
 	if (code == 0 && !end->concluded) {
 		end->concluded = true;
 		end->sum = notice->value;
@@ -166,7 +167,7 @@ int braid_bundle_new(struct braid_bundle **out, const struct braid_bundle_config
 		.lock = PTHREAD_MUTEX_INITIALIZER,
 		.changed = PTHREAD_COND_INITIALIZER,
 		.ends = TAILQ_HEAD_INITIALIZER(bundle->ends),
-		.last_received = BRAID_PIPES - 1,
+		.arrivals = STAILQ_HEAD_INITIALIZER(bundle->arrivals),
 	};
 	int rc = start(bundle, config);
 

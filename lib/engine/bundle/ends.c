@@ -163,16 +163,6 @@ struct braid_progress braid_sender_progress(struct braid_sender *sender)
 	return progress_of(&sender->end);
 }
 
-/* Needs the lock. */
-static struct end *first_unaccepted(struct braid_bundle *bundle)
-{
-	struct end *end = TAILQ_FIRST(&bundle->ends);
-
-	while (end && (end->accepted || end->channel.sending))
-		end = TAILQ_NEXT(end, entry);
-	return end;
-}
-
 int braid_receiver_accept(struct braid_receiver **out, struct braid_bundle *bundle, int timeout_ms)
 {
 	struct timespec deadline = braid_deadline(MAX(timeout_ms, 0));
@@ -180,14 +170,14 @@ int braid_receiver_accept(struct braid_receiver **out, struct braid_bundle *bund
 	int late = 0;
 
 	pthread_mutex_lock(&bundle->lock);
-	while (!(end = first_unaccepted(bundle)) && !bundle->error && !late)
+	while (!(end = STAILQ_FIRST(&bundle->arrivals)) && !bundle->error && !late)
 		late = timeout_ms < 0 ? pthread_cond_wait(&bundle->changed, &bundle->lock)
 				      : pthread_cond_clockwait(&bundle->changed, &bundle->lock,
 							       CLOCK_MONOTONIC, &deadline);
 	int rc = end ? 0 : bundle->error ? bundle->error : -EAGAIN;
 
 	if (end) {
-		end->accepted = true;
+		STAILQ_REMOVE_HEAD(&bundle->arrivals, arrival);
 		*out = (struct braid_receiver *)end;
 	}
 	pthread_mutex_unlock(&bundle->lock);

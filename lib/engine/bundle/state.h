@@ -25,7 +25,7 @@ struct end {
 
 	/* Under the bundle's lock: */
 	TAILQ_ENTRY(end) entry;
-	bool accepted;
+	STAILQ_ENTRY(end) arrival;
 	bool concluded; /* by the peer's END, or its CLOSE with no error */
 	uint64_t label, sum, size;
 };
@@ -53,6 +53,7 @@ struct braid_bundle {
 	pthread_mutex_t lock; /* over the rest; taken before the link's */
 	pthread_cond_t changed;
 	TAILQ_HEAD(, end) ends;
+	STAILQ_HEAD(, end) arrivals; /* receivers that have not been accepted */
 	uint32_t last_received;
 	size_t memory_used;
 	int error; /* set once every notice has been read */
