@@ -6,20 +6,30 @@ import csv
 import sys
 from collections import defaultdict
 from dataclasses import dataclass, field
+from statistics import fmean
 
-# The column, its label, and what to multiply it by.
+# The column, its label, what to multiply it by, and whether a path's sum means anything.
 PANELS = [
-    ("bytes_per_second", "Rate (Mbit/s)", 8 / 1e6),
-    ("window", "Congestion window (KiB)", 1 / 1024),
-    ("share", "Share (%)", 100.0),
+    ("bytes_per_second", "Rate (Mbit/s)", 8 / 1e6, True),
+    ("window", "Congestion window (KiB)", 1 / 1024, False),
+    ("share", "Share (%)", 100.0, True),
 ]
-COLUMNS = ["seconds", *(column for column, _, _ in PANELS)]
+COLUMNS = ["seconds", *(panel[0] for panel in PANELS)]
+POINTS = 40  # single readings are too erratic to follow
+LEAST_STEP_SECONDS = 0.1
 
 
 @dataclass
 class Stream:
     path: str = ""
     values: dict[str, list[float]] = field(default_factory=lambda: defaultdict(list))
+
+    def means(self, column: str, step: float) -> dict[float, float]:
+        """By the middle of each step of time."""
+        steps = defaultdict(list)
+        for seconds, value in zip(self.values["seconds"], self.values[column], strict=True):
+            steps[(seconds // step + 0.5) * step].append(value)
+        return {middle: fmean(values) for middle, values in steps.items()}
 
 
 def host_of(address: str) -> str:
@@ -44,26 +54,30 @@ def read_trace(name: str) -> list[Stream]:
 
 
 def plot(streams: list[Stream], picture: str) -> None:
-    """The streams of one path have one colour."""
+    """Each path has a colour, with a thin line for each stream and a thick one for their sum."""
     from matplotlib.figure import Figure
 
     figure = Figure(figsize=(9, 7), layout="constrained")
     panels = figure.subplots(len(PANELS), sharex=True)
     paths = list(dict.fromkeys(stream.path for stream in streams))
-    for panel, (column, label, scale) in zip(panels, PANELS, strict=True):
-        lines = {}
-        for stream in streams:
-            (lines[stream.path.replace("$", r"\$")],) = panel.plot(
-                stream.values["seconds"],
-                [value * scale for value in stream.values[column]],
-                color=f"C{paths.index(stream.path)}",
-                linewidth=0.8,
-                marker="." if len(stream.values[column]) == 1 else "",
-            )
+    step = max(
+        LEAST_STEP_SECONDS, max(one.values["seconds"][-1] for one in streams) / (POINTS - 0.01)
+    )
+    for panel, (column, label, scale, adds_up) in zip(panels, PANELS, strict=True):
+        for number, path in enumerate(paths):
+            total: dict[float, float] = defaultdict(float)
+            for stream in (one for one in streams if one.path == path):
+                means = {at: mean * scale for at, mean in stream.means(column, step).items()}
+                panel.plot(list(means), list(means.values()), f"C{number}.-", lw=0.6, ms=1)
+                for at, mean in means.items():
+                    total[at] += mean
+            if adds_up:
+                name = path.replace("$", r"\$")
+                panel.plot(*zip(*sorted(total.items()), strict=True), f"C{number}.-", label=name)
         panel.set_ylabel(label)
         panel.set_ylim(bottom=0)
         panel.grid(alpha=0.3)
-    panels[0].legend(lines.values(), lines.keys(), loc="upper right")
+    panels[0].legend()
     panels[-1].set_xlabel("Seconds")
     figure.savefig(picture)
 

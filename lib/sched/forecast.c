@@ -5,6 +5,8 @@
 
 /* Strands on one path differ by this much by chance, and one must not wait for another then. */
 enum { DOUBT_US = 2000, DOUBT_PARTS = 8 };
+/* Bytes after which a strand has met its bottleneck. Until then every path looks fast. */
+enum { TRIED = 1 << 18 };
 
 /* Queues build up in the direction of the data, so the way back takes half the least round trip. */
 static double way_us(const struct braid_sample *sample)
@@ -45,7 +47,9 @@ uint64_t braid_forecast_lead(const struct braid_sched *sched, const struct braid
 	double lead = 0;
 
 	EACH_STRAND (other, sched) {
-		if (other == strand || !carries(other, kind) || !is_dependable(other, now_us))
+		if (other == strand || !carries(other, kind) || !is_dependable(other, now_us) ||
+		    (other->path != strand->path &&
+		     other->delivered < MIN(TRIED, strand->delivered)))
 			continue;
 		uint64_t theirs_us = braid_forecast_us(other, 0, now_us);
 

@@ -2,19 +2,25 @@
 
 #include <assert.h>
 #include <errno.h>
-#include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <sys/param.h>
 
+/* malloc would keep a large ring for each thread that has ever had one. */
 int braid_reorder_init(struct braid_reorder *buffer, size_t capacity)
 {
-	*buffer = (struct braid_reorder){ .ring = malloc(capacity), .capacity = capacity };
+	void *ring =
+		mmap(NULL, capacity, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+
+	*buffer = (struct braid_reorder){ .ring = ring == MAP_FAILED ? NULL : ring,
+					  .capacity = capacity };
 	return buffer->ring ? 0 : -ENOMEM;
 }
 
 void braid_reorder_dispose(struct braid_reorder *buffer)
 {
-	free(buffer->ring);
+	if (buffer->ring)
+		munmap(buffer->ring, buffer->capacity);
 	braid_ranges_dispose(&buffer->held);
 	buffer->ring = NULL;
 }

@@ -10,11 +10,13 @@ from harness.programs import BRAID, BUILD, IS_ROOT
 
 from .measure import judge, measure, remove
 from .million import million
-from .papers import EXPERIMENTS
+from .outage import outage
+from .papers import PAPERS
 from .peers import Servers
 from .rows import FAR, NEAR
 
 MEMORY_LIMIT_MIB = 128
+EXPERIMENTS = {experiment.__name__: experiment for experiment in (outage, *PAPERS)}
 
 
 def judge_memory(runners, servers):

@@ -96,6 +96,11 @@ def measure(row, target, env, rounds):
     remove(target)
 
 
+def verdict(text, reached):
+    print(f"  {text}: {'reached' if reached else 'MISSED'}", flush=True)
+    return reached
+
+
 def show(title, runners):
     print(f"\n{title}")
     print(f"  {'':48}{'median':>8}{'least':>8}{'most':>8}{'CPU s':>8}{'MiB':>6}")
@@ -115,14 +120,14 @@ def judge(row):
     }
     ours = max(medians["braid"])
     ratio = min(medians["peer"]) / ours
-    verdict = "reached" if ratio >= row.must_reach else "MISSED"
+    outcome = "reached" if ratio >= row.must_reach else "MISSED"
     summary = f"{ratio:.2f}x the fastest peer (must reach {row.must_reach}x)"
     if medians["floor"]:
         summary += f", {ours / min(medians['floor']):.2f}x the floor's time"
-        if verdict == "MISSED" and ours <= FLOOR_MARGIN * min(medians["floor"]):
-            verdict = "reached, by being within 10% of the floor"
-    print(f"  {summary}: {verdict}", flush=True)
+        if outcome == "MISSED" and ours <= FLOOR_MARGIN * min(medians["floor"]):
+            outcome = "reached, by being within 10% of the floor"
+    print(f"  {summary}: {outcome}", flush=True)
     if len(medians["braid"]) == 2:
         down, up = medians["braid"]
         print(f"  The upload takes {up / down:.2f}x the download's time")
-    return verdict != "MISSED"
+    return outcome != "MISSED"

@@ -9,6 +9,7 @@ from harness.programs import BUILD, environment, run, tool
 from testbed import MBIT
 
 from . import charts
+from .measure import verdict
 from .trials import Trial, run_all
 
 CONTROLS = ["cubic", "bbr"]
@@ -31,11 +32,6 @@ MEASURES = {
 # Iwashima, section 7.1.7.
 WEIGHTS = tuple(round(100_000 * 0.8**i) for i in range(15))
 CHANNEL_POLICIES = ["stripe", "pin"]
-
-
-def verdict(text, reached):
-    print(f"  {text}: {'reached' if reached else 'MISSED'}", flush=True)
-    return reached
 
 
 def compare_policies(title, cases, picture):
@@ -203,7 +199,4 @@ def decisions(_):
     return all(reached)
 
 
-EXPERIMENTS = {
-    experiment.__name__: experiment
-    for experiment in (one_path, two_unequal_paths, channel_shares, channel_delay, decisions)
-}
+PAPERS = [one_path, two_unequal_paths, channel_shares, channel_delay, decisions]

@@ -45,7 +45,7 @@ class Servers(contextlib.ExitStack):
         self.site = Site(Path(tempfile.mkdtemp(dir=work)) / "site")
         if links:
             network = self.enter_context(Network())
-            near, far = network.host(congestion), network.host(congestion)
+            near, far = self.hosts = network.host(congestion), network.host(congestion)
             self.addresses = [network.link(near, far, rate * MBIT, ms)[1] for rate, ms in links]
             self.address = self.addresses[0]
             self.host, self.near, self.far = "there-1", near.prefix, far.prefix

@@ -168,7 +168,7 @@ def slow_path(mib):
 
 
 NEAR = [encrypted, clear, login, small_files, nothing_to_do]
-SLOW_PATH = [slow_path(mib) for mib in (2, 8, 48)]
+SLOW_PATH = [slow_path(mib) for mib in (1, 6, 48)]
 # The links, each with the rows that are measured across them.
 FAR = [
     ([(1000, 50)], [far_tree, far_small, far_large]),

@@ -13,8 +13,9 @@ enum { FILES_IN_FLIGHT = 4, NEAR_LANES = 8, LANE_US = 1000 };
 
 /* The room that files which come in order have: each, and together. */
 #define NEAR_WINDOW (8 * BRAID_MIB)
-#define LEAST_WINDOW (4 * BRAID_MIB)
-#define WINDOWS (64 * BRAID_MIB)
+#define LEAST_WINDOW (2 * BRAID_MIB)
+#define WINDOWS (48 * BRAID_MIB)
+#define WINDOWS_WITH_WEIGHTS (64 * BRAID_MIB)
 
 struct source {
 	struct endpoint endpoint;
@@ -289,7 +290,8 @@ static bool must_wait(struct receiver *receiver, uint32_t weight, size_t *window
 			windows += other->window;
 		}
 	}
-	if ((files >= FILES_IN_FLIGHT && bytes >= BYTES_IN_FLIGHT) || windows + *window > WINDOWS)
+	if ((files >= FILES_IN_FLIGHT && bytes >= BYTES_IN_FLIGHT) || windows + *window > WINDOWS ||
+	    (windows > 0 && all_windows >= WINDOWS_WITH_WEIGHTS))
 		return true;
 	if (all_windows + *window > WINDOWS)
 		*window = MIN(*window, LEAST_WINDOW);
@@ -303,8 +305,11 @@ static size_t window_for(struct peer *peer, const struct item *item, const struc
 	if (!to->put && !peer->context->order.ordered)
 		return 0;
 	braid_mux_describe(peer->link, &state);
+	/* Files of a tree take turns to be asked for, so two must fit. */
+	size_t far = peer->context->order.recursive ? WINDOWS / 2 : ASK_WINDOW_MAX;
+
 	return MIN(MAX(item->size, 1),
-		   state.rtt_us && state.rtt_us < BRAID_NEAR_US ? NEAR_WINDOW : ASK_WINDOW_MAX);
+		   state.rtt_us && state.rtt_us < BRAID_NEAR_US ? NEAR_WINDOW : far);
 }
 
 static int take_off(struct question *question, const struct item *item, struct sink *to,
