@@ -192,8 +192,7 @@ static int pump(struct braid_link *link, struct braid_error *err)
 	return rc;
 }
 
-/* Whether every stream's next byte lies past the window, so that the one that is due cannot come.
- */
+/* Whether every stream's next byte lies past the window, so that what is due cannot come. */
 static bool is_stuck(struct braid_link *link)
 {
 	const struct braid_stream *stream;

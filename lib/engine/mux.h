@@ -34,8 +34,7 @@ int braid_mux_configure(struct braid_link *link, const struct braid_link_config 
 			struct braid_error *err);
 /* Takes a connection that the caller has made, and shakes hands on it. */
 int braid_mux_add_stream(struct braid_link *link, int fd, bool dialled);
-/* Adds a path to dial on, unless there are BRAID_PATHS_MAX. has_first: the first stream is on it.
- */
+/* Adds a path to dial on, unless there are BRAID_PATHS_MAX. It may have the first stream. */
 void braid_mux_add_path(struct braid_link *link, const struct braid_path *path, bool has_first);
 /* Dials what streams are lacking: config.streams in all, or on each path as many as pay. Call it
  * every 100 ms or so. */
@@ -61,8 +60,7 @@ int braid_pipe_send(struct braid_link *link, enum braid_pipe_id id,
 		    const struct braid_codec *message, bool more, struct braid_error *err);
 /* Lets go of what was held back for more, unless another thread is sending on the pipe. */
 void braid_pipe_flush(struct braid_link *link, enum braid_pipe_id id);
-/* From now on the pipe takes turns with the files, as one of weight 1. Nothing may have been sent.
- */
+/* From now on the pipe takes turns with the files, as one of weight 1. It must be unused so far. */
 void braid_pipe_demote(struct braid_link *link, enum braid_pipe_id id);
 /* Waits until the peer has all that was sent on the pipe, or the link ends, or the time is up. */
 void braid_pipe_linger(struct braid_link *link, enum braid_pipe_id id, int timeout_ms);

@@ -51,8 +51,7 @@ struct braid_channel *braid_mux_find(struct braid_mux *mux, uint32_t number, boo
 void braid_mux_wake_idle(struct braid_link *link);
 /* Tells the scheduler what each stream may carry now. */
 void braid_mux_assign_roles(struct braid_link *link);
-/* Has the scheduler take what of a channel is ready and within its credit. Failing, it fails that.
- */
+/* Has the scheduler take what of a channel is ready and within its credit. An error fails it. */
 void braid_mux_offer(struct braid_link *link, struct braid_channel *channel);
 void braid_mux_fail_locked(struct braid_link *link, struct braid_channel *channel,
 			   const struct braid_error *err);

@@ -48,8 +48,7 @@ bool braid_net_is_multipath(int fd)
 	return read_subflows(fd, true, &all) > 0;
 }
 
-/* A stream that has had little to send has not shown its rate, and could do a window a round trip.
- */
+/* A stream that has had little to send has not shown its rate, and can send a whole window. */
 static uint64_t rate_of(const struct tcp_info *info)
 {
 	uint64_t possible = (uint64_t)info->tcpi_snd_cwnd * info->tcpi_snd_mss * 1000000 /

@@ -9,8 +9,7 @@ enum {
 	MINOR_PARTS = 4,
 	/* How long past its time a block may be, besides a number of round trips: */
 	STALL_US = 1000000, /* and four */
-	LATE_US =
-		25000, /* and a quarter; or a whole one if a second copy would take the same path */
+	LATE_US = 25000,    /* and one, or a quarter if the second copy takes another path */
 };
 
 static struct braid_sent *sent_at(struct braid_strand *strand, uint64_t count)

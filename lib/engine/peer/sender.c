@@ -110,8 +110,7 @@ static int send_found(void *arg, struct finding *finding)
 	const struct order *order = &sender->peer->context->order;
 	enum enclosure enclosure = sender->enclosure;
 
-	/* With weights the listing runs ahead, to find the heavy files, and the light ones follow.
-	 */
+	/* With weights the listing runs ahead, to find the heavy files; light ones follow. */
 	if (enclosure == ENCLOSE_CONTENT && order->weight_count && finding->step == STEP_NAME &&
 	    order_weight(order, finding->root, finding->path) == 1)
 		enclosure = ENCLOSE_NOTHING;
