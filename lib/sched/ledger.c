@@ -138,9 +138,10 @@ static bool is_minor(const struct braid_sched *sched, uint32_t path, uint32_t be
 	return bytes < more && (bytes < PROOF || bytes < more / MINOR_PARTS);
 }
 
-/* A strand with nothing else to do takes over what is overdue, or else the newest block if that
- * may come sooner. The two strands then work towards each other. */
-static void relieve(struct braid_sched *sched, struct braid_strand *strand,
+/* A strand with nothing else to do takes over all that is overdue or on a minor path. Or else it
+ * takes the newest block, if that would come sooner, and the two work towards each other. Returns
+ * whether to look for more. */
+static bool relieve(struct braid_sched *sched, struct braid_strand *strand,
 		    struct braid_strand *other, uint64_t now_us)
 {
 	const struct braid_sent *newest = sent_at(other, other->kept - 1);
@@ -152,13 +153,16 @@ static void relieve(struct braid_sched *sched, struct braid_strand *strand,
 		      MAX(newest->arrival_us, newest->revised_us);
 
 	if (newest->flow && !carries(strand, newest->flow->kind))
-		return;
-	if (overdue_us(other, now_us) > MAX(patience_us, own_us) && overdue_us(strand, now_us) == 0)
+		return true;
+	if ((overdue_us(other, now_us) > MAX(patience_us, own_us) &&
+	     overdue_us(strand, now_us) == 0) ||
+	    (!competes && is_minor(sched, other->path, strand->path))) {
 		take_back(sched, other, other->confirmed);
-	else if (competes ? sooner
-			  : is_minor(sched, other->path, strand->path) ||
-				    (sooner && !is_minor(sched, strand->path, other->path)))
-		take_back(sched, other, other->kept - 1);
+		return true;
+	}
+	if (!sooner || (!competes && is_minor(sched, strand->path, other->path)))
+		return true;
+	return take_back(sched, other, other->kept - 1) < 0;
 }
 
 /* Blocks that are still in the socket may have missed the time that was forecast for them. */
@@ -196,8 +200,7 @@ void braid_sched_observe(struct braid_sched *sched, struct braid_strand *strand,
 			other->stalled = take_back(sched, other, other->confirmed) == 0;
 			braid_pins_reconsider(sched, other);
 		} else if (spare && other->kept > other->confirmed) {
-			relieve(sched, strand, other, now_us);
-			spare = !braid_sched_peek(sched, strand);
+			spare = relieve(sched, strand, other, now_us);
 		}
 	}
 }
