@@ -50,5 +50,5 @@ def outage(plots):
     tenths = (n / 10 for n in range(1, 10 * (END - BACK)))
     back = next((delay for delay in tenths if moved(dying, BACK, BACK + delay) > 1e6), END)
     print(f"\nTwo paths of 200 Mbit/s, of which the login's is cut for {BACK - CUT} s")
-    text = f"The other falls {idle:.1f} s short of its link's rate; the first is at work again after {back} s (5 each)"
+    text = f"The other falls {idle:.1f} s short; the first is at work again after {back} s (5 each)"
     return verdict(text, max(idle, back) <= 5)
