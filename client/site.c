@@ -6,15 +6,13 @@
 #include "engine/job/local.h"
 #include "gridftp.h"
 #include "paths.h"
+#include "store/file.h"
 
 void client_init(struct client *client, const struct options *options)
 {
-	mode_t mask = umask(0);
-
-	umask(mask);
 	*client = (struct client){ .context = { .engine = braid_engine_new(),
 						.pace.rate = options->rate,
-						.file_mode = DEFFILEMODE & ~mask },
+						.file_mode = braid_file_mode(DEFFILEMODE) },
 				   .options = options };
 }
 

@@ -38,6 +38,12 @@ static inline int braid_errno(void)
 	return rc < 0 ? rc : -EIO;
 }
 
+/* The same for a system call that failed, and 0 for one that did not. */
+static inline int braid_checked(int result)
+{
+	return result < 0 ? braid_errno() : 0;
+}
+
 void braid_error_set_system(struct braid_error *err, enum braid_fault fault, int code,
 			    const char *action);
 

@@ -46,13 +46,15 @@ static void command_whoami(struct session *session, const char *arg)
 
 static void command_version(struct session *session, const char *arg)
 {
-	reply_line(session, 200, "braid " BRAID_VERSION);
+	const char *tag = session->server->options.version_tag;
+
+	reply_line(session, 200, "braid " BRAID_VERSION "%s%s", tag ? ", " : "", tag ? tag : "");
 }
 
 /* The transfer before it has seen the count of aborts, and has replied 426. */
 void command_abor(struct session *session, const char *arg)
 {
-	data_disconnect(&session->data);
+	data_port_disconnect(&session->data.port);
 	reply_line(session, 226, "Abort successful.");
 }
 
@@ -62,6 +64,7 @@ enum {
 	ARG = COMMAND_NEEDS_ARG,
 	STORAGE = COMMAND_STORAGE,
 	PATH = COMMAND_STORAGE | COMMAND_NEEDS_ARG,
+	UPLOAD = PATH | COMMAND_UPLOADS,
 };
 
 /* The first row that matches wins. */
@@ -82,16 +85,19 @@ static const struct command commands[] = {
 	{ "MODE", command_mode, ARG, NULL },
 	{ "STRU", command_stru, ARG, NULL },
 	{ "DCAU", command_dcau, ARG, "DCAU" },
+	{ "DCSC", command_dcsc, ARG | COMMAND_SECRET, "DCSC P,D" },
 	{ "PBSZ", command_pbsz, ARG, "PBSZ" },
 	{ "PROT", command_prot, ARG, "PROT" },
 	{ "REST", command_rest, ARG, "REST STREAM" },
 	{ "ALLO", command_allo, ARG, NULL },
+	{ "SCKS", command_scks, ARG, NULL },
 	{ "TREV", command_trev, ARG, NULL },
 	{ "SBUF", command_buffer_size, ARG, NULL },
 	{ "OPTS RETR", command_opts_retr, ARG, "PARALLEL" },
 	{ "OPTS STOR", command_opts_stor, ARG, "BRAID Staged;InFlight;Links;Policy;Held;" },
 	{ "OPTS CKSM", command_opts_cksm, ARG, NULL },
 	{ "OPTS MLST", command_opts_mlst, 0, NULL },
+	{ "OPTS PASV", command_opts_pasv, ARG, "PASV AllowDelayed;" },
 	{ "OPTS UTF8", command_ok, ANY_TIME, "UTF8" },
 	{ "OPTS", command_unknown_option, 0, NULL },
 
@@ -99,16 +105,20 @@ static const struct command commands[] = {
 	{ "EPSV", command_epsv, 0, "EPSV" },
 	{ "PORT", command_port, ARG, NULL },
 	{ "EPRT", command_eprt, ARG, "EPRT" },
+	{ "SPAS", command_spas, 0, "SPAS" },
+	{ "SPOR", command_spor, ARG, "SPOR" },
 	{ "ABOR", command_abor, 0, NULL },
 	{ "RETR", command_retr, PATH, NULL },
 	{ "ERET", command_eret, PATH, "ERET" },
-	{ "STOR", command_stor, PATH, NULL },
-	{ "ESTO", command_esto, PATH, "ESTO" },
-	{ "APPE", command_appe, PATH, NULL },
+	{ "STOR", command_stor, UPLOAD, NULL },
+	{ "ESTO", command_esto, UPLOAD, "ESTO" },
+	{ "APPE", command_appe, UPLOAD, NULL },
 
 	{ "LIST", command_list, STORAGE, NULL },
 	{ "NLST", command_nlst, STORAGE, NULL },
 	{ "MLSD", command_mlsd, STORAGE, NULL },
+	{ "MLSR", command_mlsr, STORAGE, "MLSR" },
+	{ "MLSC", command_mlsc, STORAGE, "MLSC" },
 	{ "MLST", command_mlst, STORAGE, "MLST " },
 	{ "STAT", command_stat, STORAGE, NULL },
 	{ "SIZE", command_size, PATH, "SIZE" },
@@ -139,12 +149,37 @@ static const struct command commands[] = {
 	{ "SITE SYNC", command_sync, STORAGE, NULL },
 	{ "SITE HELD", command_held, PATH, NULL },
 	{ "SITE CLIENTINFO", command_noted, 0, NULL },
-	{ "SITE TASKID", command_noted, 0, NULL },
+	{ "SITE TASKID", command_taskid, 0, NULL },
 	{ "SITE WHOAMI", command_whoami, 0, "WHOAMI" },
 	{ "SITE VERSION", command_version, 0, NULL },
 	{ "SITE RETRBUFSIZE", command_buffer_size, ARG, NULL },
 	{ "SITE STORBUFSIZE", command_buffer_size, ARG, NULL },
 };
+
+/* Another name for a command that touches files, such as XRMD, is disabled with it. */
+static bool is_disabled(const struct options *options, const struct command *command)
+{
+	char verb[32];
+
+	for (const char *rest = options->disable_command_list, *arg;
+	     options_next_word(&rest, verb, sizeof(verb));) {
+		const struct command *named = command_find(verb, &arg);
+
+		if (braid_ftp_match(command->verb, verb) ||
+		    (named && named->run == command->run && named->flags & STORAGE))
+			return true;
+	}
+	return false;
+}
+
+bool command_disables_storage(const struct options *options)
+{
+	for (size_t i = 0; i < BRAID_COUNT(commands); i++)
+		if ((commands[i].flags & STORAGE || commands[i].run == command_symlinkfrom) &&
+		    is_disabled(options, &commands[i]))
+			return true;
+	return false;
+}
 
 static void command_feat(struct session *session, const char *arg)
 {
@@ -152,7 +187,7 @@ static void command_feat(struct session *session, const char *arg)
 
 	fputs("211-Extensions supported\n", reply_begin(&reply));
 	for (const struct command *one = commands; one < commands + BRAID_COUNT(commands); one++) {
-		if (!one->feature)
+		if (!one->feature || is_disabled(&session->server->options, one))
 			continue;
 		fprintf(reply.out, " %s", one->feature);
 		if (one->run == command_mlst)
@@ -195,15 +230,16 @@ bool command_admit(struct session *session, const struct request *request)
 	unsigned flags = command ? command->flags : 0;
 
 	if (command)
-		log_line(LOG_DUMP, "%s %s", command->verb,
+		log_line(LEVEL_DUMP, "%s %s", command->verb,
 			 flags & COMMAND_SECRET ? "..." : request->arg);
 	if (command && command->run == command_abor)
 		session->aborts--;
 	session->quitting |= request->refusal_code == 535; /* TLS cannot go on after a bad record */
 	if (request->refusal_code)
 		reply_line(session, request->refusal_code, "%s", unreadable(request->refusal_code));
-	else if (!command)
-		reply_line(session, 500, "Command not supported.");
+	else if (!command || is_disabled(&session->server->options, command))
+		reply_line(session, 500, "Operation not supported%s.",
+			   command ? ": it is disabled" : "");
 	else if (!session->login.done && !(flags & (ANY_TIME | LOGIN)))
 		reply_line(session, 530, "Log in first.");
 	else if (session->login.done && flags & LOGIN)

@@ -1,43 +1,38 @@
-/* PASV, EPSV, PORT and EPRT. */
+/* PASV, EPSV, SPAS, PORT, EPRT and SPOR. */
+#include <stdlib.h>
 #include <string.h>
 #include <strings.h>
-#include <unistd.h>
 
 #include "commands.h"
+#include "reply.h"
 
 enum { MARKER_SECONDS = 5 };
 
-void data_init(struct data *data, enum braid_policy policy)
+void data_init(struct data *data, const struct options *options)
 {
 	*data = (struct data){ .ascii = true,
 			       .dcau = true,
 			       .streams = 1,
-			       .policy = policy,
+			       .policy = options->policy,
+			       .layout = (enum braid_layout)options->stripe_layout,
+			       .stripe_block = (uint64_t)options->stripe_blocksize,
 			       .perf_seconds = MARKER_SECONDS,
 			       .restart_seconds = MARKER_SECONDS,
-			       .listener = -1 };
+			       .port.listener = -1 };
 }
 
-void data_close_streams(struct data *data)
+static void forget_address(struct data *data)
 {
-	braid_link_free(data->link);
-	data->link = NULL;
-}
-
-void data_disconnect(struct data *data)
-{
-	data_close_streams(data);
-	if (data->listener >= 0)
-		close(data->listener);
-	data->listener = -1;
-	data->remote = (union braid_address){ 0 };
+	data_port_disconnect(&data->port);
+	free(data->passive_reply);
+	data->passive_reply = NULL;
 }
 
 /* Returns false after replying. */
-static bool listen_at(struct session *session, union braid_address *address)
+static bool listen_at(struct session *session, union braid_address *address, unsigned stripes)
 {
 	braid_address_set_port(address, 0);
-	data_disconnect(&session->data);
+	forget_address(&session->data);
 	int fd = braid_net_listen_for_data(address, session->server->options.port_range,
 					   braid_net_is_multipath(session->fd));
 
@@ -46,8 +41,21 @@ static bool listen_at(struct session *session, union braid_address *address)
 			   strerror(-fd));
 		return false;
 	}
-	session->data.listener = fd;
+	session->data.port.listener = fd;
+	session->data.port.peers.count = stripes;
 	return true;
+}
+
+/* A client that allows it is told the address only once it has named the file. */
+static void name_address(struct session *session, int code, const char *text)
+{
+	struct data *data = &session->data;
+
+	data->passive_code = code - 100;
+	if (data->delays_passive && (data->passive_reply = strdup(text)))
+		reply_line(session, 200, "Passive delayed.");
+	else
+		reply_text(session, code, text);
 }
 
 static bool old_form_allowed(struct session *session)
@@ -57,84 +65,128 @@ static bool old_form_allowed(struct session *session)
 	return !session->data.epsv_only;
 }
 
-void command_pasv(struct session *session, const char *arg)
+static union braid_address own_address(const struct session *session, int family)
 {
 	const union braid_address *chosen = &session->server->data_address;
-	union braid_address address = chosen->any.sa_family == AF_INET ? *chosen : session->local;
-	char text[BRAID_ADDRESS_TEXT];
+
+	return chosen->any.sa_family == family ? *chosen : session->local;
+}
+
+void command_pasv(struct session *session, const char *arg)
+{
+	union braid_address address = own_address(session, AF_INET);
+	char text[BRAID_ADDRESS_TEXT], reply[128];
 
 	if (!old_form_allowed(session))
 		return;
-	if (address.any.sa_family != AF_INET)
+	if (address.any.sa_family != AF_INET) {
 		reply_line(session, 425, "PASV cannot name an IPv6 address; use EPSV.");
-	else if (listen_at(session, &address))
-		reply_line(session, 227, "Entering Passive Mode (%s)",
-			   braid_address_format_port(&address, text));
+	} else if (listen_at(session, &address, 1)) {
+		snprintf(reply, sizeof(reply), "Entering Passive Mode (%s)",
+			 braid_address_format_port(&address, text));
+		name_address(session, 227, reply);
+	}
 }
 
-/* Its reply has no host, so the port must be on the address that the client reached. */
+/* Without a host in the reply, the port must be on the address that the client reached. */
 void command_epsv(struct session *session, const char *arg)
 {
-	union braid_address address = session->local;
+	bool names_host = session->server->options.epsv_ip;
+	union braid_address address =
+		names_host ? own_address(session, session->local.any.sa_family) : session->local;
 	const char *family = address.any.sa_family == AF_INET ? "1" : "2";
+	char text[BRAID_ADDRESS_TEXT], reply[128];
 
 	if (strcasecmp(arg, "ALL") == 0) {
 		session->data.epsv_only = true;
 		reply_line(session, 200, "OK.");
 	} else if (*arg && strcmp(arg, family) != 0) {
 		reply_line(session, 522, "Network protocol not supported, use (%s)", family);
-	} else if (listen_at(session, &address)) {
-		reply_line(session, 229, "Entering Extended Passive Mode (|||%u|)",
-			   braid_address_port(&address));
+	} else if (listen_at(session, &address, 1)) {
+		snprintf(text, sizeof(text), "|||%u|", braid_address_port(&address));
+		snprintf(reply, sizeof(reply), "Entering Extended Passive Mode (%s)",
+			 names_host ? braid_address_format_eprt(&address, text) : text);
+		name_address(session, 229, reply);
 	}
 }
 
-/* Third-party copies need foreign addresses, so only those that no data channel has are refused. */
-static const char *objection(const struct session *session, const union braid_address *address)
+/* Each address of -paths that is of the client's family is a stripe. They share one port. */
+void command_spas(struct session *session, const char *arg)
 {
-	if (braid_address_port(address) < 1024)
-		return "a port below 1024";
-	if (braid_address_same_host(address, &session->peer))
-		return NULL;
-	if (!login_is_secure(&session->login))
-		return "another host, for an anonymous login";
-	if (!braid_address_is_unicast(address) || braid_address_is_link_local(address))
-		return "a link-local, multicast or unspecified address";
-	if (braid_address_is_loopback(address) && !braid_address_is_loopback(&session->peer))
-		return "its own loopback, for a remote client";
-	return NULL;
+	const struct server *server = session->server;
+	sa_family_t family = session->local.any.sa_family;
+	union braid_address stripes[BRAID_PATHS_MAX] = { own_address(session, family) };
+	char text[BRAID_ADDRESS_TEXT], reply[(BRAID_PATHS_MAX + 1) * BRAID_ADDRESS_TEXT];
+	unsigned count = 0;
+
+	for (size_t i = 0; i < server->offer_count; i++)
+		if (server->offers[i].any.sa_family == family)
+			stripes[count++] = server->offers[i];
+	union braid_address address =
+		count > 1 ? (union braid_address){ .v6.sin6_family = family } : stripes[0];
+
+	count += count == 0;
+	if (!old_form_allowed(session) || !listen_at(session, &address, count))
+		return;
+	char *end = stpcpy(reply, "Entering Striped Passive Mode.\n");
+
+	for (unsigned i = 0; i < count; i++) {
+		braid_address_set_port(&stripes[i], braid_address_port(&address));
+		end += sprintf(end, " %s\n", braid_address_format_stripe(&stripes[i], text));
+	}
+	stpcpy(end, "End");
+	name_address(session, 229, reply);
 }
 
-static void set_remote(struct session *session, const char *arg,
-		       bool (*scan)(const char **, union braid_address *))
+/* Returns false after replying. */
+static bool may_dial(struct session *session, union braid_address *address)
 {
-	union braid_address address = { 0 };
+	const char *refused = braid_address_objection(address, &session->peer);
+
+	if (!refused && session->login.anonymous &&
+	    !braid_address_same_host(address, &session->peer))
+		refused = "another host, for an anonymous login";
+	if (refused)
+		reply_line(session, 504, "The server does not connect to %s.", refused);
+	if (address->any.sa_family == AF_INET6 && braid_address_is_link_local(address))
+		address->v6.sin6_scope_id = session->peer.v6.sin6_scope_id;
+	return !refused;
+}
+
+static void set_remotes(struct session *session, const char *arg, unsigned most,
+			bool (*scan)(const char **, union braid_address *))
+{
+	struct braid_striping peers = { 0 };
 
 	if (!old_form_allowed(session))
 		return;
-	if (!scan(&arg, &address) || *arg || !address.any.sa_family) {
-		reply_line(session, 501, "That is not an address and a port.");
-		return;
-	}
-	const char *refused = objection(session, &address);
+	do {
+		union braid_address *address = &peers.remotes[peers.count];
 
-	if (refused) {
-		reply_line(session, 504, "The server does not connect to %s.", refused);
-		return;
-	}
-	if (address.any.sa_family == AF_INET6 && braid_address_is_link_local(&address))
-		address.v6.sin6_scope_id = session->peer.v6.sin6_scope_id;
-	data_disconnect(&session->data);
-	session->data.remote = address;
+		if (peers.count++ == most || !scan(&arg, address) || !address->any.sa_family) {
+			reply_line(session, 501, "Give an address and a port; for SPOR, up to %d.",
+				   BRAID_STRIPES_MAX);
+			return;
+		}
+		if (!may_dial(session, address))
+			return;
+	} while (*(arg += strspn(arg, " ")));
+	forget_address(&session->data);
+	session->data.port.peers = peers;
 	reply_line(session, 200, "PORT Command successful.");
 }
 
 void command_port(struct session *session, const char *arg)
 {
-	set_remote(session, arg, braid_address_scan_port);
+	set_remotes(session, arg, 1, braid_address_scan_port);
 }
 
 void command_eprt(struct session *session, const char *arg)
 {
-	set_remote(session, arg, braid_address_scan_eprt);
+	set_remotes(session, arg, 1, braid_address_scan_eprt);
+}
+
+void command_spor(struct session *session, const char *arg)
+{
+	set_remotes(session, arg, BRAID_STRIPES_MAX, braid_address_scan_stripe);
 }

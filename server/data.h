@@ -1,28 +1,29 @@
-/* A login's data channel: its settings, its address, and the streams kept between transfers. */
+/* A login's data channel: its settings, and its address. */
 #pragma once
-#include "engine/link.h"
+#include "engine/ftp/transfer.h"
+#include "gsi/names.h"
+#include "options.h"
 
 struct data {
 	bool ascii, extended; /* TYPE A; MODE E */
 	bool dcau, encrypted; /* DCAU A or S; PROT S or P */
-	bool epsv_only;
+	bool epsv_only, delays_passive;
 	char dcau_subject[BRAID_DN_SIZE]; /* empty for the user's own */
+	struct braid_cred cred;		  /* from DCSC */
+	char cred_subject[BRAID_DN_SIZE];
 	unsigned streams;
 	enum braid_policy policy;
+	enum braid_layout layout;
+	uint64_t stripe_block;
 	unsigned perf_seconds, restart_seconds, sender_perf_seconds;
 
 	/* For the next transfer only: */
 	struct braid_ranges restart;
-	uint64_t announced_size;
+	struct upload_terms terms; /* from ALLO and SCKS */
+	char *passive_reply;	   /* that was delayed */
+	int passive_code;
 
-	int listener;		    /* after PASV, else -1 */
-	union braid_address remote; /* after PORT, else zeroed */
-	struct braid_engine *engine;
-	struct braid_link *link;
+	struct data_port port;
 };
 
-void data_init(struct data *data, enum braid_policy policy);
-/* Closes the streams, so that the next transfer makes new ones at the same address. */
-void data_close_streams(struct data *data);
-/* Forgets the address too. */
-void data_disconnect(struct data *data);
+void data_init(struct data *data, const struct options *options);

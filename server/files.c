@@ -13,10 +13,9 @@
 #include "wire/ftp.h"
 #include "wire/text.h"
 
-static int checked(int result)
-{
-	return result < 0 ? braid_errno() : 0;
-}
+#define UNKNOWN_ALGORITHM "Operation not supported with that algorithm; FEAT lists the known ones."
+
+enum { CHANGE = BRAID_MAY_WRITE | BRAID_THROUGH };
 
 static void changed(struct session *session, const char *path, int rc, const char *action)
 {
@@ -49,9 +48,12 @@ void command_cwd(struct session *session, const char *arg)
 {
 	char path[PATH_MAX];
 
-	if (!path_from_arg(session, arg, path))
+	if (!path_from_arg(session, arg, BRAID_THROUGH, path))
 		return;
-	char *real = chdir(path) == 0 ? getcwd(NULL, 0) : NULL;
+	/* Where links are trusted, the fence may not know the directory by its real name. */
+	char *real = chdir(path) < 0			 ? NULL
+		     : session->login.fence.trusts_links ? strdup(path)
+							 : getcwd(NULL, 0);
 
 	if (real) {
 		free(session->cwd);
@@ -70,9 +72,9 @@ static bool examine(struct session *session, const char *arg, struct stat *st)
 {
 	char path[PATH_MAX];
 
-	if (!path_from_arg(session, arg, path))
+	if (!path_from_arg(session, arg, BRAID_THROUGH, path))
 		return false;
-	int rc = checked(stat(path, st));
+	int rc = braid_checked(stat(path, st));
 
 	if (rc < 0)
 		reply_errno(session, rc, "examine the path");
@@ -111,8 +113,8 @@ void command_mfmt(struct session *session, const char *arg)
 
 	if (!braid_ftp_scan_time(&arg, &times[1]) || !then_path(&arg))
 		reply_line(session, 501, "Give the time as YYYYMMDDHHMMSS, and then the path.");
-	else if (path_from_arg(session, arg, path))
-		changed(session, path, checked(utimensat(AT_FDCWD, path, times, 0)),
+	else if (path_from_arg(session, arg, CHANGE, path))
+		changed(session, path, braid_checked(utimensat(AT_FDCWD, path, times, 0)),
 			"set the time");
 }
 
@@ -123,8 +125,8 @@ void command_chmod(struct session *session, const char *arg)
 
 	if (!braid_scan_number(&arg, 8, ALLPERMS, &mode) || !then_path(&arg))
 		reply_line(session, 501, "Give the mode in octal, and then the path.");
-	else if (path_from_arg(session, arg, path))
-		changed(session, path, checked(chmod(path, (mode_t)mode)), "set the mode");
+	else if (path_from_arg(session, arg, CHANGE, path))
+		changed(session, path, braid_checked(chmod(path, (mode_t)mode)), "set the mode");
 }
 
 void command_chgrp(struct session *session, const char *arg)
@@ -139,15 +141,15 @@ void command_chgrp(struct session *session, const char *arg)
 
 	if ((!group && !braid_parse_number(name, UINT32_MAX - 1, &gid)) || !then_path(&arg))
 		reply_line(session, 501, "Give a known group, and then the path.");
-	else if (path_from_arg(session, arg, path))
-		changed(session, path, checked(chown(path, (uid_t)-1, (gid_t)gid)),
+	else if (path_from_arg(session, arg, CHANGE, path))
+		changed(session, path, braid_checked(chown(path, (uid_t)-1, (gid_t)gid)),
 			"set the group");
 }
 
 static int sum_file(struct session *session, const char *path, enum braid_algorithm algorithm,
 		    uint64_t start, uint64_t len, char *text, struct braid_error *err)
 {
-	const struct last_digest *last = &session->digest;
+	const struct file_digest *last = &session->digest;
 	struct stat st;
 
 	if (last->valid && algorithm == BRAID_CRC64 && start == 0 && len == INT64_MAX &&
@@ -183,21 +185,40 @@ void command_cksm(struct session *session, const char *arg)
 
 	arg += name_len;
 	if (algorithm == BRAID_ALGORITHMS)
-		reply_line(session, 504, "Unknown checksum algorithm; FEAT lists the known ones.");
+		reply_line(session, 504, UNKNOWN_ALGORITHM);
 	else if (!then_path(&arg) || !braid_ftp_scan_extent(&arg, &start, &len))
 		reply_line(session, 501, "Use CKSM ALGORITHM OFFSET LENGTH PATH.");
-	else if (path_expand(session, arg, path, &err) < 0 ||
+	else if (path_resolve(session, arg, BRAID_MAY_READ | BRAID_THROUGH, path, &err) < 0 ||
 		 sum_file(session, path, algorithm, start, len, text, &err) < 0)
 		reply_error(session, &err);
 	else
 		reply_line(session, 213, "%s", text);
 }
 
+void command_scks(struct session *session, const char *arg)
+{
+	struct upload_terms *terms = &session->data.terms;
+	size_t name_len = strcspn(arg, " ");
+	char sum[BRAID_SUM_TEXT];
+
+	terms->algorithm = braid_algorithm_find(arg, name_len);
+	arg += name_len;
+	*terms->sum = '\0';
+	if (terms->algorithm == BRAID_ALGORITHMS) {
+		reply_line(session, 504, UNKNOWN_ALGORITHM);
+	} else if (then_path(&arg) && braid_checksum_normalize(terms->algorithm, arg, sum)) {
+		stpcpy(terms->sum, sum);
+		reply_line(session, 200, "OK.");
+	} else {
+		reply_line(session, 501, "Use SCKS ALGORITHM CHECKSUM.");
+	}
+}
+
 void command_mkd(struct session *session, const char *arg)
 {
 	char path[PATH_MAX];
 
-	if (!path_from_arg(session, arg, path))
+	if (!path_from_arg(session, arg, BRAID_MAY_WRITE, path))
 		return;
 	if (mkdir(path, ACCESSPERMS) < 0) {
 		reply_errno(session, braid_errno(), "make the directory");
@@ -211,7 +232,7 @@ void command_rmd(struct session *session, const char *arg)
 {
 	char path[PATH_MAX];
 
-	if (path_from_arg(session, arg, path))
+	if (path_from_arg(session, arg, BRAID_MAY_WRITE, path))
 		changed(session, path, braid_remove_dir(AT_FDCWD, path), "remove the directory");
 }
 
@@ -222,9 +243,9 @@ void command_dele(struct session *session, const char *arg)
 	struct braid_dir *dir = NULL;
 	const char *parent;
 
-	if (!path_from_arg(session, arg, path))
+	if (!path_from_arg(session, arg, BRAID_MAY_WRITE, path))
 		return;
-	int rc = checked(unlink(path));
+	int rc = braid_checked(unlink(path));
 
 	if (rc == 0)
 		path_changed(session, path);
@@ -248,7 +269,7 @@ void command_held(struct session *session, const char *arg)
 	const char *parent;
 	struct reply reply;
 
-	if (!path_from_arg(session, arg, path))
+	if (!path_from_arg(session, arg, CHANGE, path))
 		return;
 	const char *name = braid_path_split(path, &parent);
 	int rc = braid_file_error(&err, braid_dir_open(&dir, parent), "open its directory");
@@ -291,7 +312,7 @@ void command_rnfr(struct session *session, const char *arg)
 	struct stat st;
 
 	forget(&session->rename_from);
-	if (!path_from_arg(session, arg, path))
+	if (!path_from_arg(session, arg, BRAID_MAY_WRITE, path))
 		return;
 	if (lstat(path, &st) < 0)
 		reply_errno(session, braid_errno(), "examine the path");
@@ -301,9 +322,11 @@ void command_rnfr(struct session *session, const char *arg)
 
 static int rename_to(struct session *session, const char *path)
 {
+	if (braid_fence_check_rename(&session->login.fence, session->rename_from, path) < 0)
+		return -EACCES;
 	if (session->staged && braid_file_is_special(AT_FDCWD, path))
 		return -EEXIST;
-	return checked(rename(session->rename_from, path));
+	return braid_checked(rename(session->rename_from, path));
 }
 
 void command_rnto(struct session *session, const char *arg)
@@ -312,7 +335,7 @@ void command_rnto(struct session *session, const char *arg)
 
 	if (!session->rename_from)
 		reply_line(session, 503, "Send RNFR first.");
-	else if (path_from_arg(session, arg, path))
+	else if (path_from_arg(session, arg, BRAID_MAY_WRITE, path))
 		changed(session, path, rename_to(session, path), "rename");
 	forget(&session->rename_from);
 }
@@ -330,8 +353,12 @@ void command_symlinkto(struct session *session, const char *arg)
 
 	if (!session->link_text)
 		reply_line(session, 503, "Send SITE SYMLINKFROM first.");
-	else if (path_from_arg(session, arg, path))
-		changed(session, path, checked(symlink(session->link_text, path)), "make the link");
+	else if (path_from_arg(session, arg, BRAID_MAY_WRITE, path))
+		changed(session, path,
+			braid_fence_check_link(&session->login.fence, path) < 0
+				? -EACCES
+				: braid_checked(symlink(session->link_text, path)),
+			"make the link");
 	forget(&session->link_text);
 }
 

@@ -1,3 +1,4 @@
+#include <fcntl.h>
 #include <poll.h>
 #include <signal.h>
 #include <string.h>
@@ -12,7 +13,8 @@ struct listener {
 	const struct server *server;
 	struct pollfd fds[2 + BRAID_PATHS_MAX]; /* signals, and then the sockets */
 	size_t count;
-	unsigned children;
+	int children;
+	bool accepts;
 };
 
 static int listen_at(struct listener *listener, union braid_address *address, uint16_t port,
@@ -35,7 +37,9 @@ static int listen_at(struct listener *listener, union braid_address *address, ui
 static int open_sockets(struct listener *listener, struct braid_error *err)
 {
 	const struct server *server = listener->server;
-	const char *interface = server->options.control_interface;
+	const struct options *options = &server->options;
+	const char *interface =
+		options->control_interface ? options->control_interface : options->hostname;
 	union braid_address address = { .v6.sin6_family = AF_INET6 };
 	char text[BRAID_ADDRESS_TEXT];
 	int rc = interface ? braid_net_resolve(interface, 0, &address, 1, err) : 0;
@@ -66,22 +70,29 @@ static void turn_away(int fd)
 	static const char busy[] = "421 Too many connections; try again later.\r\n";
 
 	braid_net_send(fd, busy, strlen(busy), 0);
-	log_line(LOG_WARN, "turned a connection away: too many at once");
+	log_line(LEVEL_WARN, "turned a connection away: too many at once");
 }
 
 static void accept_one(struct listener *listener, int socket)
 {
-	unsigned most = listener->server->options.connections_max;
-	union braid_address peer;
+	int most = listener->server->options.connections_max;
+	union braid_address peer, local;
+	struct braid_error err;
 	int fd = braid_net_accept(socket, &peer);
 
 	if (fd == -EMFILE || fd == -ENFILE || fd == -ENOMEM || fd == -ENOBUFS) {
-		log_line(LOG_ERROR, "cannot accept a connection: %s", strerror(-fd));
+		log_line(LEVEL_ERROR, "cannot accept a connection: %s", strerror(-fd));
 		sleep(1);
 	}
 	if (fd < 0)
 		return;
-	pid_t child = most && listener->children >= most ? -1 : fork();
+	if (braid_net_local_address(fd, &local) < 0 ||
+	    !server_admits(listener->server, fd, &peer)) {
+		close(fd);
+		return;
+	}
+	listener->accepts = !listener->server->options.single;
+	pid_t child = most != UNSET && listener->children >= most ? -1 : fork();
 
 	if (child == 0) {
 		sigset_t none;
@@ -89,7 +100,10 @@ static void accept_one(struct listener *listener, int socket)
 		close_all(listener);
 		sigemptyset(&none);
 		sigprocmask(SIG_SETMASK, &none, NULL);
-		session_run(listener->server, fd, &peer);
+		if (listener->server->options.log_unique &&
+		    log_open(&listener->server->options, &err) < 0)
+			log_line(LEVEL_ERROR, "%s", err.text);
+		session_run(listener->server, fd, &local, &peer);
 	}
 	if (child < 0)
 		turn_away(fd);
@@ -102,26 +116,66 @@ static void accept_one(struct listener *listener, int socket)
 static bool take_signal(struct listener *listener)
 {
 	struct signalfd_siginfo info;
+	struct braid_error err;
 	int status;
 
-	if (read(listener->fds->fd, &info, sizeof(info)) > 0 && info.ssi_signo != SIGCHLD)
-		return false;
+	if (read(listener->fds->fd, &info, sizeof(info)) <= 0)
+		return true;
+	if (info.ssi_signo == SIGHUP && log_open(&listener->server->options, &err) < 0)
+		log_line(LEVEL_ERROR, "%s", err.text);
 	for (pid_t child; (child = waitpid(-1, &status, WNOHANG)) > 0; listener->children--)
 		if (WIFSIGNALED(status))
-			log_line(LOG_ERROR, "process %d died: %s", child,
+			log_line(LEVEL_ERROR, "process %d died: %s", child,
 				 strsignal(WTERMSIG(status)));
-	return true;
+	return (info.ssi_signo == SIGCHLD || info.ssi_signo == SIGHUP) &&
+	       (listener->accepts || listener->children > 0);
+}
+
+static int write_pid(const char *path, pid_t pid, struct braid_error *err)
+{
+	FILE *file = path ? fopen(path, "we") : NULL;
+
+	if (file)
+		fprintf(file, "%d\n", pid);
+	return braid_file_error(err, path && (!file || fclose(file) != 0) ? braid_errno() : 0,
+				"write the pidfile");
+}
+
+/* Whoever started the server finds the pidfile written, and the port open, when that returns. */
+static int detach(const struct options *options, struct braid_error *err)
+{
+	pid_t child = options->detach ? fork() : getpid();
+
+	if (child < 0)
+		return braid_file_error(err, braid_errno(), "go into the background");
+	if (child == 0) {
+		int null = open("/dev/null", O_RDWR | O_CLOEXEC);
+
+		setsid();
+		for (int fd = 0; null >= 0 && fd <= STDERR_FILENO; fd++)
+			dup2(null, fd);
+		return braid_file_error(err, null < 0 ? braid_errno() : close(null),
+					"open /dev/null");
+	}
+	int rc = write_pid(options->pidfile, child, err);
+
+	if (options->detach && rc == 0)
+		_exit(0);
+	if (options->detach)
+		kill(child, SIGTERM);
+	return rc;
 }
 
 int listener_run(const struct server *server, struct braid_error *err)
 {
-	struct listener listener = { .server = server };
+	struct listener listener = { .server = server, .accepts = true };
 	sigset_t handled;
 
 	sigemptyset(&handled);
 	sigaddset(&handled, SIGCHLD);
 	sigaddset(&handled, SIGTERM);
 	sigaddset(&handled, SIGINT);
+	sigaddset(&handled, SIGHUP);
 	sigprocmask(SIG_BLOCK, &handled, NULL);
 	int signals = signalfd(-1, &handled, SFD_CLOEXEC);
 
@@ -130,14 +184,18 @@ int listener_run(const struct server *server, struct braid_error *err)
 	listener.fds[listener.count++] = (struct pollfd){ .fd = signals, .events = POLLIN };
 	int rc = open_sockets(&listener, err);
 
+	if (rc == 0)
+		rc = detach(&server->options, err);
 	for (bool running = rc == 0; running;) {
-		poll(listener.fds, listener.count, -1);
+		poll(listener.fds, listener.accepts ? listener.count : 1, -1);
 		if (listener.fds->revents)
 			running = take_signal(&listener);
-		for (size_t i = 1; running && i < listener.count; i++)
+		for (size_t i = 1; running && listener.accepts && i < listener.count; i++)
 			if (listener.fds[i].revents)
 				accept_one(&listener, listener.fds[i].fd);
 	}
 	close_all(&listener);
+	if (rc == 0 && server->options.pidfile)
+		unlink(server->options.pidfile);
 	return rc;
 }

@@ -1,56 +1,91 @@
-/* LIST, NLST, MLSD, MLST and STAT. */
+/* LIST, NLST, MLSD, MLSR, MLSC, MLST and STAT. */
+#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
+#include "commands.h"
+#include "exchange.h"
 #include "path.h"
+#include "reply.h"
 #include "store/entry.h"
 #include "store/scan.h"
-#include "transfer.h"
+#include "store/spool.h"
 
 /* A name, a link and a resolved path, each escaped threefold at worst, and the other facts. */
-enum { LINE_ROOM = 3 * (NAME_MAX + 2 * PATH_MAX) + 4096 };
+enum { LINE_ROOM = 3 * (NAME_MAX + 3 * PATH_MAX) + 4096 };
 
 enum style { NAMES, LONG, FACTS };
 
 struct listing {
-	struct transfer transfer;
+	struct session *session;
 	enum style style;
+	const char *indent, *line_end;
+	const char *path;
 	struct braid_scan scan; /* closed when a single file is listed */
 	struct braid_describer describer;
 	struct braid_entry first;
 	bool first_due;
+
+	/* For MLSR, which does not follow links: */
+	bool recursive;
+	struct braid_spool waiting; /* directories, by their paths below the listed one */
+	char below[PATH_MAX];	    /* the one that is being read, with a slash; or empty */
 };
 
 static void put_entry(struct listing *listing, FILE *out, const struct braid_entry *entry)
 {
+	fputs(listing->indent, out);
 	if (listing->style == FACTS)
-		braid_facts_put(out, entry, listing->transfer.session->facts);
+		braid_facts_put(out, entry, listing->session->facts);
 	else if (listing->style == LONG)
 		braid_facts_put_long(out, entry, time(NULL));
 	else
 		braid_facts_put_name(out, entry->name);
-	fputs("\r\n", out);
+	fputs(listing->line_end, out);
 }
 
-static void put_scanned(struct listing *listing, FILE *out)
+static int put_scanned(struct listing *listing, FILE *out, struct braid_error *err)
 {
 	const struct braid_scan *scan = &listing->scan;
-	char path[PATH_MAX + NAME_MAX + 1];
+	char path[2 * PATH_MAX + NAME_MAX];
 	struct braid_entry entry;
 	int rc = scan->error < 0 ? scan->error
 				 : braid_describe(&listing->describer, &entry, dirfd(scan->stream),
 						  scan->name, &scan->st);
 
-	if (rc == -ENOENT)
-		return;
+	snprintf(path, sizeof(path), "%s/%s%s", listing->path, listing->below, scan->name);
+	if (rc == -ENOENT ||
+	    braid_fence_check(&listing->session->login.fence, path, BRAID_THROUGH) < 0)
+		return 0;
 	/* Leaving out a name that cannot be examined would let a copy pass for whole. */
 	if (rc < 0)
 		braid_describe(&listing->describer, &entry, -1, scan->name, &(struct stat){ 0 });
-	if (entry.link) {
-		snprintf(path, sizeof(path), "%s/%s", listing->transfer.path, scan->name);
+	if (!listing->recursive)
 		braid_describe_through(&listing->describer, &entry, path);
-	}
+	entry.name = path + strlen(listing->path) + 1;
 	put_entry(listing, out, &entry);
+	return listing->recursive && S_ISDIR(entry.mode)
+		       ? braid_spool_append(&listing->waiting, entry.name, strlen(entry.name) + 1,
+					    err)
+		       : 0;
+}
+
+/* Closes the scan, and opens that of the next directory, if one waits. */
+static int descend(struct listing *listing, struct braid_error *err)
+{
+	char path[PATH_MAX];
+	void *name;
+	int rc = braid_spool_pop(&listing->waiting, &name, err);
+
+	braid_scan_close(&listing->scan);
+	if (rc <= 0)
+		return rc;
+	snprintf(listing->below, PATH_MAX, "%s/", (char *)name);
+	free(name);
+	rc = snprintf(path, sizeof(path), "%s/%s", listing->path, listing->below) < PATH_MAX
+		     ? braid_scan_open(&listing->scan, AT_FDCWD, path, true)
+		     : -ENAMETOOLONG;
+	return braid_file_error(err, rc, "read a directory below it");
 }
 
 static ssize_t fill(void *arg, void *data, size_t size, struct braid_error *err)
@@ -64,41 +99,91 @@ static ssize_t fill(void *arg, void *data, size_t size, struct braid_error *err)
 	if (listing->first_due)
 		put_entry(listing, out, &listing->first);
 	listing->first_due = false;
-	while (listing->scan.stream && (size_t)ftell(out) + LINE_ROOM < size &&
-	       (rc = braid_scan_next(&listing->scan)) > 0)
-		put_scanned(listing, out);
+	while (rc == 0 && listing->scan.stream && (size_t)ftell(out) + LINE_ROOM < size) {
+		rc = braid_file_error(err, braid_scan_next(&listing->scan), "read the directory");
+		if (rc >= 0)
+			rc = rc > 0 ? put_scanned(listing, out, err) : descend(listing, err);
+	}
 	long len = ftell(out);
 
 	fclose(out);
-	return rc < 0 ? braid_file_error(err, rc, "read the directory") : len;
+	return rc < 0 ? rc : len;
+}
+
+static int open_listing(struct listing *listing, struct braid_error *err)
+{
+	int rc = braid_describe_path(&listing->describer, &listing->first, listing->path);
+	bool directory = rc == 0 && S_ISDIR(listing->first.mode);
+
+	if (directory)
+		rc = braid_scan_open(&listing->scan, AT_FDCWD, listing->path, true);
+	listing->first.name = directory ? "." : basename(listing->path);
+	listing->first.self_or_parent = directory;
+	listing->first_due = !directory || listing->style == FACTS;
+	return braid_file_error(err, rc, "list the path");
 }
 
 static void list(struct session *session, const char *verb, const char *arg, enum style style)
 {
-	struct listing listing = { .style = style };
-	struct transfer *transfer = &listing.transfer;
+	struct exchange exchange;
+	struct transfer *transfer = &exchange.transfer;
+	struct listing listing = { .session = session,
+				   .style = style,
+				   .indent = "",
+				   .line_end = "\r\n",
+				   .path = transfer->path,
+				   .recursive = strcmp(verb, "MLSR") == 0 };
 
 	/* Many clients pass options meant for ls. */
 	while (style != FACTS && arg[0] == '-') {
 		arg += strcspn(arg, " ");
 		arg += *arg == ' ';
 	}
-	if (!transfer_begin(transfer, session, verb, true, arg))
-		return;
-	int rc = braid_describe_path(&listing.describer, &listing.first, transfer->path);
-	bool directory = rc == 0 && S_ISDIR(listing.first.mode);
+	int rc = exchange_begin(&exchange, session, verb, arg, BRAID_MAY_SEE);
 
-	if (directory)
-		rc = braid_scan_open(&listing.scan, AT_FDCWD, transfer->path, true);
-	listing.first.name = directory ? "." : basename(transfer->path);
-	listing.first.self_or_parent = directory;
-	listing.first_due = !directory || style == FACTS;
 	transfer->channel.fill = fill;
 	transfer->channel.arg = &listing;
-	rc = rc < 0 ? braid_file_error(&transfer->err, rc, "list the path")
-		    : transfer_run(transfer);
+	if (rc == 0)
+		rc = open_listing(&listing, &transfer->err);
+	if (rc == 0)
+		rc = transfer_run(transfer);
 	braid_scan_close(&listing.scan);
-	transfer_end(transfer, rc);
+	braid_spool_dispose(&listing.waiting);
+	exchange_end(&exchange, rc);
+}
+
+/* A reply cannot turn into an error half way, so one that is cut short ends the connection. */
+void command_mlsc(struct session *session, const char *arg)
+{
+	char path[PATH_MAX], lines[4 * LINE_ROOM];
+	struct listing listing = {
+		.session = session, .style = FACTS, .indent = " ", .line_end = "\n", .path = path
+	};
+	struct braid_error err;
+	struct reply reply;
+
+	if (path_resolve(session, arg, BRAID_THROUGH, path, &err) < 0 ||
+	    open_listing(&listing, &err) < 0) {
+		reply_error(session, &err);
+		return;
+	}
+	ssize_t len = stpcpy(lines, "250-Contents\n") - lines;
+
+	for (; len > 0 && !session->hung_up; len = fill(&listing, lines, sizeof(lines), &err)) {
+		fwrite(lines, 1, (size_t)len, reply_begin(&reply));
+		reply.goes_on = true;
+		reply_send(session, &reply);
+	}
+	braid_scan_close(&listing.scan);
+	if (len == 0)
+		reply_line(session, 250, "End.");
+	else
+		shutdown(session->fd, SHUT_RDWR);
+}
+
+void command_mlsr(struct session *session, const char *arg)
+{
+	list(session, "MLSR", arg, FACTS);
 }
 
 void command_list(struct session *session, const char *arg)
@@ -123,7 +208,7 @@ static void show(struct session *session, const char *arg, int code, enum style 
 	struct braid_entry entry;
 	struct reply reply;
 
-	if (!path_from_arg(session, arg, path))
+	if (!path_from_arg(session, arg, BRAID_THROUGH, path))
 		return;
 	int rc = braid_describe_path(&describer, &entry, path);
 

@@ -1,6 +1,7 @@
 /* AUTH, ADAT, USER and PASS: from a stranger to a process that is the mapped user. */
 #include "login.h"
 
+#include <grp.h>
 #include <string.h>
 #include <strings.h>
 #include <unistd.h>
@@ -52,7 +53,7 @@ void login_dispose(struct login *login)
 
 static void turn_down(struct session *session, const char *summary, const struct braid_error *err)
 {
-	log_line(LOG_WARN, "login from %s refused: %s", session->peer_text, err->text);
+	log_line(LEVEL_WARN, "login from %s refused: %s", session->peer_text, err->text);
 	reply_line(session, 530, "%s: %s", summary, err->text);
 	if (++session->login.failures >= FAILURES_MAX)
 		session->quitting = true;
@@ -71,7 +72,7 @@ void command_auth(struct session *session, const char *arg)
 	} else if (login->gss.tls.ssl) {
 		reply_line(session, 503, "Authentication has begun already.");
 	} else if (err.fault || braid_gss_init(&login->gss, &security, false, &err) < 0) {
-		log_line(LOG_ERROR, "cannot offer GSI: %s", err.text);
+		log_line(LEVEL_ERROR, "cannot offer GSI: %s", err.text);
 		reply_line(session, 431, "The server's credentials are unusable; see its log.");
 	} else {
 		login->user[0] = '\0';
@@ -113,10 +114,19 @@ void command_adat(struct session *session, const char *arg)
 	free(answer);
 }
 
-static bool may_be_anonymous(const struct session *session, const char *name)
+/* Under -ssh, sshd has settled who it is, and any name will do. */
+static bool needs_no_certificate(const struct session *session, const char *name)
 {
-	return session->server->options.allow_anonymous && !session->login.gss.tls.ssl &&
-	       (strcasecmp(name, "anonymous") == 0 || strcasecmp(name, "ftp") == 0);
+	const struct options *options = &session->server->options;
+	const char *names = options->anonymous_names_allowed;
+	bool listed = false;
+	char word[LOGIN_NAME_MAX];
+
+	for (names = names ? names : "anonymous,ftp";
+	     options_next_word(&names, word, sizeof(word));)
+		listed |= strcmp(word, "*") == 0 || strcasecmp(word, name) == 0;
+	return !session->login.gss.tls.ssl &&
+	       (options->ssh || (options->allow_anonymous && listed));
 }
 
 void command_user(struct session *session, const char *arg)
@@ -124,7 +134,7 @@ void command_user(struct session *session, const char *arg)
 	struct login *login = &session->login;
 
 	login->user[0] = '\0';
-	if (!login_is_secure(login) && !may_be_anonymous(session, arg)) {
+	if (!login_is_secure(login) && !needs_no_certificate(session, arg)) {
 		reply_line(session, 530, "Must perform GSSAPI authentication.");
 	} else if (strlen(arg) >= sizeof(login->user)) {
 		reply_line(session, 501, "The user name is too long.");
@@ -141,8 +151,12 @@ static bool can_log_in(const struct passwd *account)
 	return strcmp(shell, "nologin") != 0 && strcmp(shell, "false") != 0;
 }
 
-static int find_account(struct session *session, const struct passwd **account,
-			struct braid_error *err)
+static bool changes_user(const struct server *server)
+{
+	return server->started_as_root && !server->options.ssh;
+}
+
+static int find_account(struct session *session, struct passwd **account, struct braid_error *err)
 {
 	const struct options *options = &session->server->options;
 	struct login *login = &session->login;
@@ -155,20 +169,57 @@ static int find_account(struct session *session, const struct passwd **account,
 
 	if (rc < 0)
 		return rc;
-	if (!session->server->started_as_root) {
+	if (!changes_user(session->server)) {
 		*account = getpwuid(geteuid());
 		return *account ? 0 : refuse(err, "the server's own user has no account");
 	}
-	const char *name = anonymous ? options->anonymous_user : mapped;
+	const char *fixed = anonymous ? options->anonymous_user : options->process_user;
+	const char *name = fixed ? fixed : anonymous ? "nobody" : mapped;
+	const char *group_name = anonymous ? options->anonymous_group : options->process_group;
+	const struct group *group = group_name ? getgrnam(group_name) : NULL;
 
 	*account = getpwnam(name);
-	if (!*account)
-		return refuse(err, "the server has no account %s", name);
+	if (!*account || (group_name && !group))
+		return refuse(err, "the server has no account %s", *account ? group_name : name);
 	if ((*account)->pw_uid == 0 && !options->allow_root)
 		return refuse(err, "%s is root, and the server runs without -allow-root", name);
-	if (!anonymous && !options->allow_disabled_login && !can_log_in(*account))
+	if (name == mapped && !options->allow_disabled_login && !can_log_in(*account))
 		return refuse(err, "the account %s is disabled", name);
+	if (group)
+		(*account)->pw_gid = group->gr_gid;
 	return 0;
+}
+
+/* Becomes the account, and settles where it starts and where it may go. */
+static int move_in(struct session *session, const struct passwd *account, struct braid_error *err)
+{
+	const struct options *options = &session->server->options;
+	struct login *login = &session->login;
+	char home[PATH_MAX];
+	struct braid_whereabouts where = { home, home, login->user };
+
+	snprintf(login->user, sizeof(login->user), "%s", account->pw_name);
+	snprintf(home, sizeof(home), "%s", account->pw_dir);
+	int rc = braid_path_substitute(login->home,
+				       options->home_dir	? options->home_dir
+				       : options->use_home_dirs ? "~"
+								: "/",
+				       &where);
+
+	if (rc == 0 && !options->ssh)
+		rc = privilege_drop(changes_user(session->server) ? account : NULL,
+				    options->chroot_path);
+	if (braid_explain(err, BRAID_FAULT_CREDENTIALS, rc, "change user") < 0)
+		return rc;
+	where.start = login->home;
+	login->fence.trusts_links = options->rp_follow_symlinks && options->restrict_paths;
+	if (options->restrict_paths)
+		rc = braid_fence_parse(&login->fence, options->restrict_paths, &where, err);
+	/* This comes last, so that a rule for a home that is missing does not become one for "/".
+	 */
+	if (options->chroot_path && access(login->home, X_OK) < 0)
+		stpcpy(login->home, "/");
+	return rc;
 }
 
 /* The one way in, for FTP and for braid/1. Returns false after replying. */
@@ -176,7 +227,7 @@ static bool log_in(struct session *session)
 {
 	const struct server *server = session->server;
 	struct login *login = &session->login;
-	const struct passwd *account = NULL;
+	struct passwd *account = NULL;
 	struct braid_error err;
 
 	if (find_account(session, &account, &err) < 0) {
@@ -184,28 +235,32 @@ static bool log_in(struct session *session)
 		turn_down(session, "Login incorrect", &err);
 		return false;
 	}
-	snprintf(login->user, sizeof(login->user), "%s", account->pw_name);
-	snprintf(login->home, sizeof(login->home), "%s",
-		 server->options.home_dir ? server->options.home_dir : account->pw_dir);
 	forget_host_files(login);
 	privilege_wipe_stack();
-	int rc = privilege_drop(server->started_as_root ? account : NULL);
-
-	if (braid_explain(&err, BRAID_FAULT_CREDENTIALS, rc, "change user") < 0) {
+	if (move_in(session, account, &err) < 0) {
 		turn_down(session, "Login incorrect", &err);
 		session->quitting = true;
 		return false;
 	}
 	login->done = true;
-	log_line(LOG_INFO, "%s logged in from %s as %s",
+	login->anonymous = !login_is_secure(login) && !server->options.ssh;
+	log_line(LEVEL_INFO, "%s logged in from %s as %s",
 		 login->subject[0] ? login->subject : "anonymous", session->peer_text, login->user);
 	return true;
 }
 
 void command_pass(struct session *session, const char *arg)
 {
-	if (!session->login.user[0])
+	const char *message = session->server->login_message;
+	char *text;
+
+	if (!session->login.user[0]) {
 		reply_line(session, 503, "Send USER first.");
-	else if (log_in(session))
-		reply_line(session, 230, "User %s logged in.", session->login.user);
+	} else if (log_in(session)) {
+		if (asprintf(&text, "%s\nUser %s logged in.", message ? message : "",
+			     session->login.user) < 0)
+			text = NULL;
+		reply_text(session, 230, text ? text : "Logged in.");
+		free(text);
+	}
 }

@@ -3,6 +3,7 @@
 #include <limits.h>
 
 #include "gsi/gss.h"
+#include "store/fence.h"
 
 struct login {
 	/* Read before the process gives up root, and let go of at login: */
@@ -16,7 +17,8 @@ struct login {
 	char user[LOGIN_NAME_MAX];   /* as USER asked; after login, the account */
 	char home[PATH_MAX];
 	unsigned failures;
-	bool done, chose_braid;
+	struct braid_fence fence;
+	bool done, chose_braid, anonymous;
 };
 
 void login_init(struct login *login);

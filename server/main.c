@@ -1,78 +1,71 @@
-#include <netdb.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
+#include "engine/inherit.h"
 #include "log.h"
-#include "login.h"
 #include "privilege.h"
 #include "server.h"
 #include "wire/text.h"
 
-/* A server that nobody could log in to says so at once. Each login reads the files afresh. */
-static int check_credentials(const struct server *server, struct braid_error *err)
+static void tell_warnings(struct options *options, bool logged)
 {
-	struct login login;
-
-	login_init(&login);
-	*err = login.unusable;
-	login_dispose(&login);
-	privilege_wipe_stack();
-	if (!err->fault || server->options.allow_anonymous)
-		return 0;
-	return braid_advise(err, -err->code,
-			    "set X509_USER_CERT, X509_USER_KEY, X509_CERT_DIR and GRIDMAP, which "
-			    "'braid cred init' can make");
+	for (char *rest = options->warnings, *line; (line = strsep(&rest, "\n")) && *line;)
+		if (logged)
+			log_line(LEVEL_WARN, "%s", line);
+		else
+			fprintf(stderr, "braid-server: warning: %s\n", line);
 }
 
-static int find_offers(struct server *server, struct braid_error *err)
+/* Returns only if the connection cannot be had, or is not wanted. */
+static int serve_inherited(const struct server *server, struct braid_error *err)
 {
-	for (const char *rest = server->options.paths; rest && *(rest += strspn(rest, ", "));) {
-		union braid_address *offer = &server->offers[server->offer_count];
-		size_t len = strcspn(rest, ", ");
-		char name[NI_MAXHOST];
+	union braid_address local = { .v4 = { AF_INET, 0, { htonl(INADDR_LOOPBACK) } } };
+	union braid_address peer = local, far = { 0 };
+	int fd = braid_net_error(err, braid_inherit_connection(), "take over the connection");
 
-		snprintf(name, sizeof(name), "%.*s", (int)len, rest);
-		rest += len;
-		if (++server->offer_count > BRAID_PATHS_MAX)
-			return braid_fail(err, BRAID_FAULT_USAGE, EINVAL,
-					  "-paths takes up to %d addresses", BRAID_PATHS_MAX);
-		if (braid_net_resolve(name, 0, offer, 1, err) < 0)
-			return -err->code;
-		if (!braid_address_is_unicast(offer) || braid_address_is_link_local(offer))
-			return braid_fail(err, BRAID_FAULT_USAGE, EINVAL,
-					  "-paths names %s, which no client could dial", name);
+	if (fd < 0)
+		return fd;
+	braid_net_remote_address(fd, &far);
+	if (far.any.sa_family == AF_INET || far.any.sa_family == AF_INET6) {
+		peer = far;
+		braid_net_local_address(fd, &local);
+		dup2(STDOUT_FILENO, STDERR_FILENO); /* inetd gives it the socket too */
+	} else if (!server->options.ssh) {
+		/* The threads that carry it would keep root's privileges. */
+		return braid_fail(err, BRAID_FAULT_USAGE, ENOTSOCK,
+				  "-inetd needs a TCP connection as standard input");
 	}
+	if (server->options.ssh)
+		braid_inherit_ssh_ends(&local, &peer);
+	if (server_admits(server, fd, &peer))
+		session_run(server, fd, &local, &peer);
+	braid_inherit_finish(fd);
 	return 0;
 }
 
 static int serve(struct server *server, struct braid_error *err)
 {
-	const struct options *options = &server->options;
-	mode_t mask = umask(0);
+	struct options *options = &server->options;
+	bool inherits = (options->inetd || options->ssh) && !options->check;
 
-	umask(mask);
-	server->file_mode = 0644 & ~mask;
-	server->started_as_root = geteuid() == 0;
-	int rc = braid_file_error(err, log_open(options->log_single, options->log_level),
-				  "open the log file");
+	if (!inherits)
+		tell_warnings(options, false);
+	int rc = server_prepare(server, err);
 
-	if (rc == 0 && options->data_interface)
-		rc = braid_net_resolve(options->data_interface, 0, &server->data_address, 1, err);
-	if (rc >= 0)
-		rc = find_offers(server, err);
-	if (rc == 0 && options->mptcp)
-		rc = braid_net_check_multipath(err);
-	if (rc == 0)
-		rc = braid_tls_context_new(&server->tls, err);
-	if (rc == 0)
-		rc = check_credentials(server, err);
-	if (rc == 0)
-		rc = listener_run(server, err);
-	SSL_CTX_free(server->tls);
-	return rc;
+	if (rc == 0 && options->check)
+		puts("The configuration is good.");
+	if (rc < 0 || options->check)
+		return rc;
+	rc = log_open(options, err);
+	/* An ssh user cannot write to the logs that the site's configuration names. */
+	if (rc < 0 && !options->ssh)
+		return rc;
+	if (!inherits)
+		return listener_run(server, err);
+	tell_warnings(options, true);
+	return serve_inherited(server, err);
 }
 
 int main(int argc, char **argv)
@@ -84,7 +77,7 @@ int main(int argc, char **argv)
 	signal(SIGPIPE, SIG_IGN);
 	signal(SIGXFSZ, SIG_IGN);
 	setenv("UV_THREADPOOL_SIZE", "1", 1); /* a login runs one command at a time */
-	int rc = options_parse(&server.options, argc, argv, &err);
+	int rc = options_load(&server.options, argc, argv, &err);
 
 	if (rc == 0 && server.options.help)
 		options_help(stdout);
@@ -92,6 +85,7 @@ int main(int argc, char **argv)
 		puts("braid-server " BRAID_VERSION);
 	else if (rc == 0)
 		rc = serve(&server, &err);
+	server_dispose(&server);
 	if (rc == 0)
 		return 0;
 	fputs("braid-server: ", stderr);

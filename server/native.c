@@ -7,6 +7,7 @@
 #include "log.h"
 #include "path.h"
 #include "store/file.h"
+#include "util.h"
 
 struct native {
 	struct session *session;
@@ -66,23 +67,39 @@ static void log_outcome(void *arg, bool sent, const struct outcome *outcome)
 			   : outcome->change == CHANGE_DELETE ? "DELE"
 			   : S_ISDIR(outcome->type)	      ? "MKD"
 							      : "STOR";
+	bool moves = sent || (outcome->change != CHANGE_DELETE && S_ISREG(outcome->type) &&
+			      outcome->change != CHANGE_ATTRIBUTES);
+	char text[REFUSAL_TEXT];
 
-	log_line(outcome->err ? LOG_WARN : LOG_TRANSFER, "%s %s by %s at %s: %s, %ju bytes", verb,
-		 sent ? outcome->source : outcome->target, session->login.user, session->peer_text,
-		 outcome->err ? outcome->err->text : "complete", (uintmax_t)outcome->bytes);
+	log_transfer(&(struct transfer_record){
+		.verb = verb,
+		.path = sent ? outcome->source : outcome->target,
+		.user = session->login.user,
+		.task = "",
+		.client = &session->peer,
+		.data_peer = moves || outcome->err ? &session->peer : NULL,
+		.bytes = outcome->bytes,
+		.elapsed_us = outcome->started_us ? braid_now_us() - outcome->started_us : 0,
+		.streams = 1,
+		.stripes = 1,
+		.err = outcome->err,
+		.reply_code = outcome->err ? refusal_for(outcome->err, 0, text) : 226 });
 }
 
 void session_serve_braid(struct session *session)
 {
 	struct native native = { .session = session, .handovers = -1 };
-	const struct host host = { .arg = &native,
-				   .idle_seconds = session->server->options.control_idle_timeout,
-				   .file_mode = session->server->file_mode,
-				   .policy = session->server->options.policy,
-				   .ordered = session->server->options.ordered,
-				   .admit = admit,
-				   .expand = expand,
-				   .log = log_outcome };
+	const struct host host = {
+		.arg = &native,
+		.idle_seconds = (unsigned)MAX(session->server->options.control_idle_timeout, 0),
+		.fence = session->login.fence.count ? &session->login.fence : NULL,
+		.file_mode = session->server->file_mode,
+		.policy = session->server->options.policy,
+		.ordered = session->server->options.ordered,
+		.admit = admit,
+		.expand = expand,
+		.log = log_outcome
+	};
 	struct braid_error err;
 
 	braid_file_raise_limit();
@@ -95,6 +112,6 @@ void session_serve_braid(struct session *session)
 						     .tls = &session->login.gss.tls,
 						     .early = unread_input(session) },
 		       &err) < 0)
-		log_line(LOG_WARN, "the login of %s from %s ended: %s", session->login.user,
+		log_line(LEVEL_WARN, "the login of %s from %s ended: %s", session->login.user,
 			 session->peer_text, err.text);
 }

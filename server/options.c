@@ -1,49 +1,173 @@
 #include "options.h"
 
+#include <stddef.h>
 #include <stdlib.h>
 #include <string.h>
+#include <strings.h>
+#include <sys/stat.h>
 
 #include "log.h"
 #include "util.h"
 #include "wire/text.h"
 
-enum kind { SWITCH, TEXT, NUMBER, PORT, RANGE, LEVELS, POLICY };
+#define refuse(err, ...) braid_fail(err, BRAID_FAULT_USAGE, EINVAL, __VA_ARGS__)
+
+enum kind { SWITCH, TEXT, PATH, NUMBER, PORT, MODE, RANGE, LEVELS, POLICY, TRISTATE };
 
 static const char *const placeholders[] = {
-	[SWITCH] = "",	      [TEXT] = "NAME",	 [NUMBER] = "N",    [PORT] = "PORT",
-	[RANGE] = "LOW,HIGH", [LEVELS] = "LIST", [POLICY] = "NAME",
+	[SWITCH] = "",	   [TEXT] = "TEXT",  [PATH] = "PATH",	   [NUMBER] = "N",
+	[PORT] = "PORT",   [MODE] = "OCTAL", [RANGE] = "LOW,HIGH", [LEVELS] = "LIST",
+	[POLICY] = "NAME", [TRISTATE] = "",
 };
 
-#define FIELD(name) #name, offsetof(struct options, name)
+/* In place of an offset, for Globus's settings that braid does not have: */
+enum {
+	HARMLESS = -1,
+	VITAL = -2, /* it affects access or storage, so only turning it off is accepted */
+};
+
+#define FIELD(name) #name, (int)offsetof(struct options, name)
 
 static const struct setting {
 	const char *key; /* the flag is the key with '-' for '_' */
-	size_t offset;
+	int offset;
 	enum kind kind;
-	const char *alias, *help;
+	const char *aliases, *help;
 } settings[] = {
 	{ FIELD(port), PORT, "p", "port to listen on, or 0 for any (2811)" },
-	{ FIELD(control_interface), TEXT, NULL, "address to listen on (all)" },
-	{ FIELD(data_interface), TEXT, NULL, "address for data (the one the client reached)" },
-	{ FIELD(port_range), RANGE, NULL, "ports for data (GLOBUS_TCP_PORT_RANGE, or any)" },
-	{ FIELD(connections_max), NUMBER, NULL, "connections at once, or 0 for no limit (2000)" },
-	{ FIELD(control_idle_timeout), NUMBER, NULL, "seconds between commands (600)" },
-	{ FIELD(control_preauth_timeout), NUMBER, NULL, "seconds to log in (120)" },
-	{ FIELD(allow_anonymous), SWITCH, "aa", "let anyone log in as 'anonymous' or 'ftp'" },
-	{ FIELD(anonymous_user), TEXT, NULL, "their account, if started by root (nobody)" },
-	{ FIELD(allow_root), SWITCH, NULL, "let a login be mapped to root" },
-	{ FIELD(allow_disabled_login), SWITCH, NULL, "let in accounts that have no login shell" },
-	{ FIELD(encrypt_data), SWITCH, NULL, "refuse to move data in clear" },
-	{ FIELD(home_dir), TEXT, NULL, "directory that logins start in (their home)" },
-	{ FIELD(policy), POLICY, NULL, BRAID_POLICY_NAMES ", unless the client chooses (auto)" },
-	{ FIELD(paths), TEXT, NULL, "addresses to offer braid for its streams, with commas" },
-	{ FIELD(mptcp), SWITCH, NULL, "accept multipath TCP" },
-	{ FIELD(ordered), SWITCH, NULL, "write each file at rising offsets" },
-	{ FIELD(log_single), TEXT, "l", "file to log to (standard error)" },
+	{ FIELD(config_file), PATH, "c", "settings to read (/etc/gridftp.conf, if it exists)" },
+	{ FIELD(config_dir), PATH, "C", "directory of more settings, which are read first" },
+	{ FIELD(config_base_path), PATH, "", "where relative paths of settings and logs start" },
+	{ FIELD(check), SWITCH, "", "test the settings and credentials, and exit" },
+	{ FIELD(daemon), SWITCH, "s", "listen, and fork for each connection (the default)" },
+	{ FIELD(detach), SWITCH, "S", "go into the background once listening" },
+	{ FIELD(inetd), SWITCH, "i", "serve the one connection on standard input" },
+	{ FIELD(ssh), SWITCH, "", "the same under sshd, as the user who logged in there" },
+	{ FIELD(single), SWITCH, "1", "exit after one connection" },
+	{ FIELD(pidfile), PATH, "", "file for the listener's process id" },
+	{ FIELD(chdir), SWITCH, "", "heed -chdir-to (the default)" },
+	{ FIELD(chdir_to), PATH, "", "the server's working directory (/ if it detaches)" },
+	{ FIELD(connections_max), NUMBER, "", "connections at once, or -1 for no limit (2000)" },
+	{ FIELD(connections_disabled), SWITCH, "", "turn every connection away" },
+	{ FIELD(offline_msg), TEXT, "", "what they are then told" },
+
+	{ FIELD(hostname), TEXT, "", "address for both of the next two" },
+	{ FIELD(control_interface), TEXT, "", "address to listen on (all)" },
+	{ FIELD(data_interface), TEXT, "", "address for data (the one the client reached)" },
+	{ FIELD(port_range), RANGE, "", "ports for data (GLOBUS_TCP_PORT_RANGE, or any)" },
+	{ FIELD(allow_from), TEXT, "", "starts of the only addresses to accept, with commas" },
+	{ FIELD(deny_from), TEXT, "", "starts of addresses to refuse" },
+	{ FIELD(control_idle_timeout), NUMBER, "", "seconds between commands (600)" },
+	{ FIELD(control_preauth_timeout), NUMBER, "", "seconds to log in (120)" },
+	{ FIELD(epsv_ip), SWITCH, "", "name the address in the reply to EPSV" },
+	{ FIELD(epsv_match), SWITCH, "", "keep EPSV in the client's family (always so)" },
+	{ FIELD(paths), TEXT, "", "addresses to offer for streams and stripes, with commas" },
+	{ FIELD(mptcp), SWITCH, "", "accept multipath TCP" },
+
+	{ FIELD(restrict_paths), TEXT, "rp", "the only paths to serve: RW/data,R~,N/data/keys" },
+	{ FIELD(rp_follow_symlinks), SWITCH, "", "let links lead out of those" },
+	{ FIELD(chroot_path), PATH, "", "the root directory of logins" },
+	{ FIELD(home_dir), PATH, "", "where logins start; may hold $USER and $HOME" },
+	{ FIELD(use_home_dirs), SWITCH, "", "start in their home, and not in / (the default)" },
+	{ FIELD(encrypt_data), SWITCH, "", "refuse to move data in clear" },
+	{ FIELD(allow_anonymous), SWITCH, "aa", "let anyone log in" },
+	{ FIELD(anonymous_names_allowed), TEXT, "", "under these names, or * (anonymous,ftp)" },
+	{ FIELD(anonymous_user), TEXT, "", "their account, if started by root (nobody)" },
+	{ FIELD(anonymous_group), TEXT, "", "their group (that account's)" },
+	{ FIELD(process_user), TEXT, "", "one account for all other logins" },
+	{ FIELD(process_group), TEXT, "", "its group (that account's)" },
+	{ FIELD(allow_root), SWITCH, "", "let a login be mapped to root" },
+	{ FIELD(allow_disabled_login), SWITCH, "", "let in accounts that have no login shell" },
+	{ FIELD(disable_command_list), TEXT, "", "FTP commands to refuse, with commas" },
+	{ FIELD(auth_level), NUMBER, "", "1 to 3; 5 to 7 if not started by root" },
+	{ FIELD(cas), TRISTATE, "authz-callouts", "-no-cas starts despite a gsi-authz.conf" },
+
 	{ FIELD(log_level), LEVELS, "d", "of ERROR, WARN, INFO, TRANSFER, DUMP, ALL (ERROR,WARN)" },
-	{ FIELD(help), SWITCH, "h", "show this text" },
-	{ FIELD(version), SWITCH, "v", "show the version" },
+	{ FIELD(log_single), PATH, "l,logfile", "file to log to (standard error)" },
+	{ FIELD(log_unique), PATH, "L,logdir", "start of the name of a log for each process" },
+	{ FIELD(log_transfer), PATH, "Z", "file for a line about each transfer" },
+	{ FIELD(log_module), TEXT, "", "stdio or syslog" },
+	{ FIELD(log_filemode), MODE, "", "mode of the logs (0640)" },
+
+	{ FIELD(perms), MODE, "", "mode of new files, less the umask (0644)" },
+	{ FIELD(load_dsi_module), TEXT, "dsi", "file or braid, which are the same here" },
+	{ FIELD(sync_writes), SWITCH, "", "flush before each restart marker (always so)" },
+	{ FIELD(policy), POLICY, "", BRAID_POLICY_NAMES ", unless the client chooses (auto)" },
+	{ FIELD(ordered), SWITCH, "", "write each file at rising offsets" },
+	{ FIELD(stripe_layout), NUMBER, "sl", "1 partitioned, 2 blocked (the policy chooses)" },
+	{ FIELD(stripe_blocksize), NUMBER, "sbs", "bytes in a block of that layout (1048576)" },
+	{ FIELD(stripe_layout_locked), SWITCH, "", "ignore the client's layout" },
+	{ FIELD(stripe_blocksize_locked), SWITCH, "", "ignore the client's block size" },
+
+	{ FIELD(banner), TEXT, "", "the greeting" },
+	{ FIELD(banner_file), PATH, "", "file that holds it" },
+	{ FIELD(banner_append), SWITCH, "", "add that to the usual greeting" },
+	{ FIELD(banner_terse), SWITCH, "", "leave the version out of the greeting" },
+	{ FIELD(version_tag), TEXT, "", "text to show with the version" },
+	{ FIELD(login_msg), TEXT, "", "message after an FTP login" },
+	{ FIELD(login_msg_file), PATH, "", "file that holds it" },
+	{ FIELD(help), SWITCH, "h,hh,longhelp", "show this text" },
+	{ FIELD(version), SWITCH, "v,V,versions", "show the version" },
+
+	{ "acl", VITAL, TEXT, "em", NULL },
+	{ "pw_file", VITAL, TEXT, "password-file", NULL },
+	{ "sharing_dn", VITAL, TEXT, "", NULL },
+	{ "sharing_state_dir", VITAL, TEXT, "", NULL },
+	{ "sharing_control", VITAL, SWITCH, "", NULL },
+	{ "sharing_rp", VITAL, TEXT, "", NULL },
+	{ "sharing_users_allow", VITAL, TEXT, "", NULL },
+	{ "sharing_users_deny", VITAL, TEXT, "", NULL },
+	{ "sharing_groups_allow", VITAL, TEXT, "", NULL },
+	{ "sharing_groups_deny", VITAL, TEXT, "", NULL },
+	{ "remote_nodes", VITAL, TEXT, "r", NULL },
+	{ "data_node", VITAL, SWITCH, "dn", NULL },
+	{ "hybrid", VITAL, SWITCH, "", NULL },
+	{ "dc_default", VITAL, TEXT, "", NULL },
+	{ "fs_default", VITAL, TEXT, "", NULL },
+	{ "xnetmgr", VITAL, TEXT, "", NULL },
+	{ "extension", VITAL, TEXT, "", NULL },
+
+	{ "threads", HARMLESS, TEXT, "", NULL },
+	{ "fork", HARMLESS, SWITCH, "f", NULL },
+	{ "exec", HARMLESS, TEXT, "", NULL },
+	{ "debug", HARMLESS, SWITCH, "", NULL },
+	{ "blocksize", HARMLESS, TEXT, "bs", NULL },
+	{ "file_timeout", HARMLESS, TEXT, "", NULL },
+	{ "always_send_markers", HARMLESS, SWITCH, "", NULL },
+	{ "stripe_count", HARMLESS, TEXT, "", NULL },
+	{ "secure_ipc", HARMLESS, SWITCH, "si", NULL },
+	{ "ipc_auth_mode", HARMLESS, TEXT, "ia", NULL },
+	{ "ipc_interface", HARMLESS, TEXT, "", NULL },
+	{ "ipc_port", HARMLESS, TEXT, "", NULL },
+	{ "ipc_allow_from", HARMLESS, TEXT, "", NULL },
+	{ "ipc_deny_from", HARMLESS, TEXT, "", NULL },
+	{ "ipc_idle_timeout", HARMLESS, TEXT, "", NULL },
+	{ "ipc_connect_timeout", HARMLESS, TEXT, "", NULL },
+	{ "disable_usage_stats", HARMLESS, SWITCH, "", NULL },
+	{ "usage_stats_target", HARMLESS, TEXT, "", NULL },
+	{ "usage_stats_id", HARMLESS, TEXT, "", NULL },
+	{ "allow_udt", HARMLESS, SWITCH, "", NULL },
+	{ "allowed_modules", HARMLESS, TEXT, "", NULL },
+	{ "dc_whitelist", HARMLESS, TEXT, "", NULL },
+	{ "fs_whitelist", HARMLESS, TEXT, "", NULL },
+	{ "popen_whitelist", HARMLESS, TEXT, "", NULL },
 };
+
+#define EACH_SETTING(one)                                                                          \
+	for (const struct setting *one = settings; one < settings + BRAID_COUNT(settings); one++)
+
+bool options_next_word(const char **list, char *word, size_t size)
+{
+	if (!*list || !*(*list += strspn(*list, ", \t")))
+		return false;
+	size_t len = strcspn(*list, ","), kept = len;
+
+	while (strchr(" \t", (*list)[kept - 1]))
+		kept--;
+	snprintf(word, size, "%.*s", (int)kept, *list);
+	*list += len;
+	return true;
+}
 
 static char *flag_of(const struct setting *setting, char flag[32])
 {
@@ -53,18 +177,24 @@ static char *flag_of(const struct setting *setting, char flag[32])
 	return flag;
 }
 
-static const struct setting *find(const char *word)
+static const struct setting *find_flag(const char *name)
 {
 	char flag[32];
 
-	if (*word++ != '-')
-		return NULL;
-	word += *word == '-';
-	for (const struct setting *one = settings; one < settings + BRAID_COUNT(settings); one++)
-		if (strcmp(word, flag_of(one, flag)) == 0 ||
-		    (one->alias && strcmp(word, one->alias) == 0))
+	EACH_SETTING(one)
+	{
+		if (strcmp(name, flag_of(one, flag)) == 0)
 			return one;
+		for (const char *rest = one->aliases; options_next_word(&rest, flag, sizeof(flag));)
+			if (strcmp(name, flag) == 0)
+				return one;
+	}
 	return NULL;
+}
+
+static bool is_switch(const struct setting *setting)
+{
+	return setting->kind == SWITCH || setting->kind == TRISTATE;
 }
 
 static bool assign(void *field, enum kind kind, const char *value)
@@ -72,12 +202,10 @@ static bool assign(void *field, enum kind kind, const char *value)
 	uint64_t number;
 
 	switch (kind) {
-	case SWITCH:
-		*(bool *)field = true;
-		return true;
 	case TEXT:
-		*(const char **)field = value;
-		return *value;
+	case PATH:
+		free(*(char **)field);
+		return (*(char **)field = *value ? strdup(value) : NULL);
 	case RANGE:
 		return braid_port_range_parse(value, field);
 	case LEVELS:
@@ -85,51 +213,132 @@ static bool assign(void *field, enum kind kind, const char *value)
 	case POLICY:
 		return braid_policy_parse(value, field) == 0;
 	default:
-		if (!braid_parse_number(value, kind == PORT ? UINT16_MAX : INT32_MAX, &number))
-			return false;
-		*(unsigned *)field = (unsigned)number;
-		return true;
+		break;
 	}
+	if (kind == NUMBER && strcmp(value, "-1") == 0)
+		return (*(int *)field = UNSET);
+	/* Globus reads "yes" as 0, so no word can be taken for a switch. */
+	if (!braid_scan_number(&value, kind == MODE ? 8 : 10,
+			       kind == MODE   ? ACCESSPERMS
+			       : kind == PORT ? UINT16_MAX
+					      : INT32_MAX,
+			       &number) ||
+	    *value)
+		return false;
+	if (kind == SWITCH)
+		*(bool *)field = number;
+	else
+		*(int *)field = (int)number;
+	return true;
 }
 
-int options_parse(struct options *options, int argc, char **argv, struct braid_error *err)
+static int warn(struct options *options, const struct setting *setting, struct braid_error *err)
+{
+	char *more;
+
+	if (asprintf(&more, "%s%s has no effect in braid-server\n",
+		     options->warnings ? options->warnings : "", setting->key) < 0)
+		return braid_no_memory(err);
+	free(options->warnings);
+	options->warnings = more;
+	return 0;
+}
+
+/* name is the setting as it was written. */
+static int set(struct options *options, const struct setting *setting, const char *name,
+	       const char *value, struct braid_error *err)
+{
+	if (value && setting->offset == VITAL && (!is_switch(setting) || strcmp(value, "0") != 0))
+		return braid_advise(
+			err,
+			refuse(err, "%s affects access or storage, and braid-server lacks it",
+			       setting->key),
+			"remove it, or keep the Globus server and give it '-dsi braid'");
+	if (value && setting->offset < 0)
+		return setting->offset == HARMLESS ? warn(options, setting, err) : 0;
+	if (value && assign((char *)options + setting->offset, setting->kind, value))
+		return 0;
+	return refuse(err, "%s takes %s%s%s", name,
+		      is_switch(setting) ? "0 or 1" : placeholders[setting->kind],
+		      setting->help ? ": " : "", setting->help ? setting->help : "");
+}
+
+int options_set_key(struct options *options, const char *key, const char *value,
+		    struct braid_error *err)
+{
+	EACH_SETTING(one)
+	{
+		if (strcasecmp(key, one->key) == 0)
+			return set(options, one, key, value, err);
+	}
+	return refuse(err, "unknown key '%s'", key);
+}
+
+int options_set_flags(struct options *options, int argc, char **argv, struct braid_error *err)
+{
+	int rc = 0;
+
+	for (int i = 1; i < argc && rc == 0; i++) {
+		const char *flag = argv[i], *name = flag + strspn(flag, "-");
+		const struct setting *setting = name > flag ? find_flag(name) : NULL;
+		bool negated = !setting && name > flag &&
+			       (braid_scan_word(&name, "no-") || braid_scan_word(&name, "n"));
+
+		if (negated)
+			setting = find_flag(name);
+		if (!setting || (negated && !is_switch(setting)))
+			return refuse(err, "unknown option '%s'; see braid-server -help", flag);
+		rc = set(options, setting, flag,
+			 !is_switch(setting) ? argv[++i]
+			 : negated	     ? "0"
+					     : "1",
+			 err);
+	}
+	return rc;
+}
+
+void options_init(struct options *options)
 {
 	*options = (struct options){ .port = 2811,
+				     .chdir = true,
 				     .connections_max = 2000,
 				     .control_idle_timeout = 600,
 				     .control_preauth_timeout = 120,
-				     .anonymous_user = "nobody",
-				     .log_level = LOG_ERROR | LOG_WARN };
-	int rc = braid_port_range_from_env(&options->port_range, err);
+				     .use_home_dirs = true,
+				     .auth_level = UNSET,
+				     .cas = UNSET,
+				     .log_level = LEVEL_ERROR | LEVEL_WARN,
+				     .log_filemode = UNSET,
+				     .perms = 0644,
+				     .stripe_blocksize = BRAID_MIB };
+}
 
-	for (int i = 1; i < argc && rc == 0; i++) {
-		const char *flag = argv[i];
-		const struct setting *setting = find(flag);
-
-		if (!setting)
-			return braid_fail(err, BRAID_FAULT_USAGE, EINVAL,
-					  "unknown option '%s'; see braid-server -help", flag);
-		const char *value = setting->kind == SWITCH ? "" : argv[++i];
-
-		if (!value || !assign((char *)options + setting->offset, setting->kind, value))
-			return braid_fail(err, BRAID_FAULT_USAGE, EINVAL, "%s takes %s: %s", flag,
-					  placeholders[setting->kind], setting->help);
+void options_dispose(struct options *options)
+{
+	EACH_SETTING(one)
+	{
+		if (one->offset >= 0 && (one->kind == TEXT || one->kind == PATH))
+			free(*(char **)((char *)options + one->offset));
 	}
-	return rc;
+	free(options->warnings);
+	options_init(options);
 }
 
 void options_help(FILE *out)
 {
 	fputs("Usage: braid-server [OPTION...]\n"
-	      "Serves files over GridFTP, in the foreground.\n\n",
+	      "Serves files over GridFTP. It takes the options of globus-gridftp-server.\n"
+	      "In gridftp.conf, an option is its long name with '_' for '-', and its value.\n"
+	      "-no-NAME turns a switch off.\n\n",
 	      out);
-	for (const struct setting *one = settings; one < settings + BRAID_COUNT(settings); one++) {
+	for (const struct setting *one = settings; one->help; one++) {
 		char flag[32], left[64];
+		int short_len = (int)strcspn(one->aliases, ",");
 
-		snprintf(left, sizeof(left), "%s%s%s-%s %s", one->alias ? "-" : "",
-			 one->alias ? one->alias : "", one->alias ? ", " : "", flag_of(one, flag),
+		snprintf(left, sizeof(left), "%s%.*s%s-%s %s", short_len ? "-" : "", short_len,
+			 one->aliases, short_len ? ", " : "", flag_of(one, flag),
 			 placeholders[one->kind]);
-		fprintf(out, "  %-27s %s\n", left, one->help);
+		fprintf(out, "  %-29s %s\n", left, one->help);
 	}
 	fputs("\nCredentials come from X509_USER_CERT, X509_USER_KEY, X509_CERT_DIR and GRIDMAP,\n"
 	      "or from /etc/grid-security. For example:\n"

@@ -1,24 +1,60 @@
 /* The server's settings. Names and defaults are those of globus-gridftp-server. */
 #pragma once
+#include <stdbool.h>
 #include <stdio.h>
 
 #include "engine/net.h"
+#include "error.h"
 #include "sched/policy.h"
 
+enum { UNSET = -1 };
+
+/* It owns its strings, which are NULL unless they were given. */
 struct options {
-	unsigned port, connections_max, control_idle_timeout, control_preauth_timeout;
-	const char *control_interface, *data_interface;
+	/* Process: */
+	bool daemon, detach, inetd, ssh, single, chdir, connections_disabled;
+	char *chdir_to, *pidfile, *offline_msg, *config_file, *config_dir, *config_base_path;
+	int connections_max;
+	/* Network: */
+	int port, control_idle_timeout, control_preauth_timeout;
+	char *hostname, *control_interface, *data_interface, *allow_from, *deny_from, *paths;
 	struct braid_port_range port_range;
+	bool epsv_ip, epsv_match, mptcp;
+	/* Access: */
 	bool allow_anonymous, allow_root, allow_disabled_login, encrypt_data;
-	const char *anonymous_user, *home_dir;
-	const char *log_single;
+	bool use_home_dirs, rp_follow_symlinks;
+	char *anonymous_user, *anonymous_group, *anonymous_names_allowed;
+	char *process_user, *process_group;
+	char *home_dir, *chroot_path, *restrict_paths, *disable_command_list;
+	int auth_level, cas;
+	/* Logs: */
+	char *log_single, *log_unique, *log_transfer, *log_module;
 	unsigned log_level;
+	int log_filemode;
+	/* Data: */
+	char *load_dsi_module;
+	int perms, stripe_blocksize, stripe_layout;
+	bool stripe_blocksize_locked, stripe_layout_locked, sync_writes, ordered;
 	enum braid_policy policy;
-	const char *paths;
-	bool ordered, mptcp;
-	bool help, version;
+	/* Messages: */
+	char *banner, *banner_file, *login_msg, *login_msg_file, *version_tag;
+	bool banner_terse, banner_append;
+
+	bool check, help, version;
+	char *warnings; /* a line for each setting that has no effect */
 };
 
-/* The options borrow from argv. */
-int options_parse(struct options *options, int argc, char **argv, struct braid_error *err);
+/* Reads the configuration files and then the command line. Dispose of the options either way. */
+int options_load(struct options *options, int argc, char **argv, struct braid_error *err);
+void options_dispose(struct options *options);
 void options_help(FILE *out);
+
+/* Between options.c, which knows the settings, and config.c, which knows where they come from: */
+void options_init(struct options *options);
+/* value is NULL if the key has none. */
+int options_set_key(struct options *options, const char *key, const char *value,
+		    struct braid_error *err);
+int options_set_flags(struct options *options, int argc, char **argv, struct braid_error *err);
+
+/* Steps through a list that commas separate. Returns false at its end; takes a NULL list. */
+bool options_next_word(const char **list, char *word, size_t size);

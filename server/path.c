@@ -9,17 +9,28 @@ int path_expand(const struct session *session, const char *arg, char path[PATH_M
 		struct braid_error *err)
 {
 	const char *home = session->login.home;
+	int rc = braid_path_expand(path, arg, home, session->cwd ? session->cwd : home);
 
-	return braid_file_error(
-		err, braid_path_expand(path, arg, home, session->cwd ? session->cwd : home),
-		"use the path");
+	if (rc == 0)
+		braid_fence_tidy(&session->login.fence, path);
+	return braid_file_error(err, rc, "use the path");
 }
 
-bool path_from_arg(struct session *session, const char *arg, char path[PATH_MAX])
+int path_resolve(const struct session *session, const char *arg, unsigned need, char path[PATH_MAX],
+		 struct braid_error *err)
+{
+	int rc = path_expand(session, arg, path, err);
+
+	return rc < 0 ? rc
+		      : braid_file_error(err, braid_fence_check(&session->login.fence, path, need),
+					 "use a path that the server restricts");
+}
+
+bool path_from_arg(struct session *session, const char *arg, unsigned need, char path[PATH_MAX])
 {
 	struct braid_error err;
 
-	if (path_expand(session, arg, path, &err) == 0)
+	if (path_resolve(session, arg, need, path, &err) == 0)
 		return true;
 	reply_error(session, &err);
 	return false;

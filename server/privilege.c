@@ -106,9 +106,10 @@ int privilege_confine(bool allow_root)
 	return rc;
 }
 
-int privilege_drop(const struct passwd *account)
+int privilege_drop(const struct passwd *account, const char *root)
 {
 	if (account && (initgroups(account->pw_name, account->pw_gid) < 0 ||
+			(root && (chdir(root) < 0 || chroot(".") < 0)) ||
 			setresgid(account->pw_gid, account->pw_gid, account->pw_gid) < 0 ||
 			setresuid(account->pw_uid, account->pw_uid, account->pw_uid) < 0))
 		return braid_errno();

@@ -14,5 +14,5 @@ void privilege_wipe_stack(void);
  * without allow_root it becomes nobody. */
 int privilege_confine(bool allow_root);
 
-/* Becomes account, unless that is NULL, and gives up every capability. */
-int privilege_drop(const struct passwd *account);
+/* Becomes account, within root, and gives up every capability. Either may be NULL. */
+int privilege_drop(const struct passwd *account, const char *root);

@@ -12,6 +12,7 @@ enum { SEND_TIMEOUT_MS = 120000 };
 
 FILE *reply_begin(struct reply *reply)
 {
+	reply->goes_on = false;
 	reply->out = open_memstream(&reply->text, &reply->len);
 	if (!reply->out)
 		_exit(1); /* without memory for a reply, the client cannot even be told */
@@ -44,7 +45,8 @@ void reply_send(struct session *session, struct reply *reply)
 	for (const char *line = reply->text, *end; ok && (end = strchr(line, '\n'));
 	     line = end + 1) {
 		if (session->wraps_replies)
-			ok = put_wrapped(session, wire.out, line, (int)(end - line), !end[1]);
+			ok = put_wrapped(session, wire.out, line, (int)(end - line),
+					 !end[1] && !reply->goes_on);
 		else
 			fprintf(wire.out, "%.*s\r\n", (int)(end - line), line);
 	}
@@ -75,39 +77,29 @@ void reply_line(struct session *session, int code, const char *format, ...)
 	reply_send(session, &reply);
 }
 
-/* Codes and names are those of Globus, whose clients read them. gfal2 reads the strerror text
- * instead, so a path, which could hold any words, is never echoed. */
-static const struct file_error {
-	int code, reply;
-	const char *name;
-} file_errors[] = {
-	{ ENOENT, 550, "PATH_NOT_FOUND" },   { EACCES, 550, "PERMISSION_DENIED" },
-	{ EPERM, 550, "PERMISSION_DENIED" }, { EROFS, 550, "PERMISSION_DENIED" },
-	{ ENOTDIR, 550, "NOT_A_DIRECTORY" }, { EISDIR, 550, "IS_A_DIRECTORY" },
-	{ EEXIST, 553, "PATH_EXISTS" },	     { ENOSPC, 552, "NO_SPACE_LEFT" },
-	{ EDQUOT, 552, "QUOTA_EXCEEDED" },   { 0, 451, "INTERNAL_ERROR" },
-};
+/* A line that starts with a blank, as an address of SPAS does, gets no code. */
+void reply_text(struct session *session, int code, const char *text)
+{
+	struct reply reply;
+
+	reply_begin(&reply);
+	do {
+		int len = (int)strcspn(text += strspn(text, "\r\n"), "\r\n");
+		bool last = !text[(size_t)len + strspn(text + len, "\r\n")];
+
+		if (last || *text != ' ')
+			fprintf(reply.out, "%d%c", code, last ? ' ' : '-');
+		fprintf(reply.out, "%.*s\n", len, text);
+		text += last ? strlen(text) : (size_t)len;
+	} while (*text);
+	reply_send(session, &reply);
+}
 
 void reply_error(struct session *session, const struct braid_error *err)
 {
-	const struct file_error *kind = file_errors;
-	struct reply reply;
+	char text[REFUSAL_TEXT];
 
-	if (err->fault != BRAID_FAULT_FILES) {
-		bool wrong = err->fault == BRAID_FAULT_INTEGRITY;
-
-		reply_line(session, wrong ? 451 : 426, "%s%s", wrong ? BRAID_FTP_INTEGRITY : "",
-			   err->text);
-		return;
-	}
-	while (kind->code && kind->code != err->code)
-		kind++;
-	fprintf(reply_begin(&reply), "%d-GlobusError: v=1 c=%s\n", kind->reply, kind->name);
-	fprintf(reply.out, "%d-GridFTP-Errno: %d\n", kind->reply, err->code);
-	fprintf(reply.out, "%d-GridFTP-Reason: %s\n", kind->reply, err->text);
-	fprintf(reply.out, "%d-GridFTP-Error-String: %s\n", kind->reply, strerror(err->code));
-	fprintf(reply.out, "%d End.\n", kind->reply);
-	reply_send(session, &reply);
+	reply_text(session, refusal_for(err, 0, text), text);
 }
 
 void reply_errno(struct session *session, int rc, const char *action)

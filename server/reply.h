@@ -11,11 +11,13 @@ struct reply {
 	FILE *out;
 	char *text;
 	size_t len;
+	bool goes_on; /* it is a part, and the next one sent continues it */
 };
 FILE *reply_begin(struct reply *reply);
 void reply_send(struct session *session, struct reply *reply);
 
-/* The one place where an error becomes a reply. */
+/* The lines of text as one reply. Empty ones are left out. */
+void reply_text(struct session *session, int code, const char *text);
 void reply_error(struct session *session, const struct braid_error *err);
 /* "cannot ACTION" for a negative rc, else "250 OK." */
 void reply_errno(struct session *session, int rc, const char *action);

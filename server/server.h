@@ -13,7 +13,14 @@ struct server {
 	size_t offer_count;
 	mode_t file_mode; /* for new files */
 	bool started_as_root;
+	char *greeting, *login_message; /* lines; the second may be NULL */
 };
+
+/* setup.c: checks the options, and makes the rest from them. Dispose of it even if this fails. */
+int server_prepare(struct server *server, struct braid_error *err);
+void server_dispose(struct server *server);
+/* Returns false, having told the peer, unless the settings let it connect. */
+bool server_admits(const struct server *server, int fd, const union braid_address *peer);
 
 /* Accepts connections until SIGTERM or SIGINT, and forks for each. It starts no thread, and parses
  * nothing that a peer sends. Logins that are under way outlive it. */
@@ -21,4 +28,5 @@ int listener_run(const struct server *server, struct braid_error *err);
 
 /* Serves one connection, in its own process. */
 __attribute__((noreturn)) void session_run(const struct server *server, int fd,
+					   const union braid_address *local,
 					   const union braid_address *peer);

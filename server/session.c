@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "commands.h"
+#include "engine/inherit.h"
 #include "log.h"
 #include "privilege.h"
 #include "util.h"
@@ -19,9 +20,9 @@ enum {
 	GRACE_SECONDS = 300,
 };
 
-static void set_deadline(struct session *session, unsigned seconds)
+static void set_deadline(struct session *session, int seconds)
 {
-	session->deadline_ms = seconds ? braid_now_ms() + seconds * UINT64_C(1000) : UINT64_MAX;
+	session->deadline_ms = seconds > 0 ? braid_now_ms() + (uint64_t)seconds * 1000 : UINT64_MAX;
 }
 
 static void hang_up(struct session *session)
@@ -75,6 +76,7 @@ static void enqueue(struct session *session, char *raw, size_t raw_len)
 		session->aborts++;
 		session->checksum.stop = true;
 	}
+	session->queued_uploads += request->command && request->command->flags & COMMAND_UPLOADS;
 	session->queued_bytes += sizeof(*request) + strlen(request->line);
 	STAILQ_INSERT_TAIL(&session->queue, request, entry);
 }
@@ -108,6 +110,7 @@ static void start_request(struct session *session)
 
 	STAILQ_REMOVE_HEAD(&session->queue, entry);
 	session->queued_bytes -= sizeof(*request) + strlen(request->line);
+	session->queued_uploads -= request->command && request->command->flags & COMMAND_UPLOADS;
 	if (command_admit(session, request)) {
 		if (request->command->flags & COMMAND_STORAGE) {
 			session->checksum.stop = session_abandoned(session);
@@ -197,16 +200,14 @@ static void linger(struct session *session)
 static int start(struct session *session)
 {
 	const struct options *options = &session->server->options;
-	int rc = braid_net_local_address(session->fd, &session->local);
 
-	if (rc < 0)
-		return rc;
 	/* The client prepares its handshake while the files are read. */
-	reply_line(session, 220, "GridFTP Server (braid " BRAID_VERSION ") ready.");
+	reply_text(session, 220, session->server->greeting);
 	if (session->hung_up)
 		return 0;
 	login_init(&session->login);
-	rc = privilege_confine(options->allow_root);
+	int rc = options->ssh ? 0 : privilege_confine(options->allow_root);
+
 	if (rc == 0)
 		rc = uv_loop_init(&session->loop);
 	if (rc == 0)
@@ -225,27 +226,30 @@ static int start(struct session *session)
 	return 0;
 }
 
-void session_run(const struct server *server, int fd, const union braid_address *peer)
+void session_run(const struct server *server, int fd, const union braid_address *local,
+		 const union braid_address *peer)
 {
 	static struct session session = { .reply_lock = PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP };
 
 	session.server = server;
 	session.fd = fd;
+	session.local = *local;
 	session.peer = *peer;
 	session.facts = BRAID_FACTS_ALL;
 	session.poll.data = session.timer.data = session.work.data = &session;
 	braid_address_format(peer, session.peer_text);
 	STAILQ_INIT(&session.queue);
-	data_init(&session.data, server->options.policy);
+	data_init(&session.data, &server->options);
 	/* Clients mark the Telnet codes before ABOR as urgent. */
 	setsockopt(fd, SOL_SOCKET, SO_OOBINLINE, &(int){ 1 }, sizeof(int));
 	int rc = start(&session);
 
 	if (rc < 0) {
-		log_line(LOG_ERROR, "cannot serve %s: %s", session.peer_text, strerror(-rc));
+		log_line(LEVEL_ERROR, "cannot serve %s: %s", session.peer_text, strerror(-rc));
 		reply_line(&session, 421, "The server cannot go on; see its log.");
 	}
-	data_disconnect(&session.data);
+	data_port_disconnect(&session.data.port);
 	braid_flush_run(&session.pending);
+	braid_inherit_finish(fd);
 	_exit(rc < 0);
 }

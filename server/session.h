@@ -46,6 +46,7 @@ struct session {
 		uint64_t period_ms, due_ms;
 	} marker;
 	atomic_bool hung_up;
+	atomic_uint queued_uploads;
 	atomic_uint aborts; /* ABOR commands in the queue */
 	struct braid_watch checksum;
 
@@ -53,16 +54,14 @@ struct session {
 	struct data data;
 	char *cwd; /* NULL while it is the home directory */
 	char *rename_from, *link_text;
+	char task[128];
 	braid_fact_set facts;
 	unsigned checksum_marker_seconds;
 	bool staged;		    /* uploads stay private, and are flushed by SITE SYNC */
 	bool ordered;		    /* the client wants uploads written at rising offsets */
 	struct braid_flush pending; /* what SITE SYNC will flush */
-	struct last_digest {
-		bool wanted, valid;
-		struct stat file;
-		uint64_t crc64;
-	} digest; /* computed while the last file was moved */
+	bool wants_digest;
+	struct file_digest digest; /* computed while the last file was moved */
 };
 
 /* Runs the rest of a login that has chosen braid/1. The loop must have let go of the socket. */

@@ -5,6 +5,7 @@
 #include <strings.h>
 
 #include "commands.h"
+#include "gsi/proxy.h"
 #include "util.h"
 #include "wire/ftp.h"
 #include "wire/text.h"
@@ -53,9 +54,11 @@ void command_stru(struct session *session, const char *arg)
 
 static bool has_gsi(struct session *session)
 {
-	if (!login_is_secure(&session->login))
-		reply_line(session, 503, "Data can only be protected after AUTH GSSAPI.");
-	return login_is_secure(&session->login);
+	bool has = login_is_secure(&session->login) || session->data.cred.chain;
+
+	if (!has)
+		reply_line(session, 503, "Data can only be protected after AUTH GSSAPI or DCSC.");
+	return has;
 }
 
 void command_dcau(struct session *session, const char *arg)
@@ -70,10 +73,34 @@ void command_dcau(struct session *session, const char *arg)
 	if (!is(arg, "N") && !has_gsi(session))
 		return;
 	if (strcmp(subject, data->dcau_subject) != 0)
-		data_close_streams(data);
+		data_port_close_streams(&data->port);
 	stpcpy(data->dcau_subject, subject);
 	data->dcau = !is(arg, "N");
 	reply_line(session, 200, "DCAU %c.", toupper(*arg));
+}
+
+void command_dcsc(struct session *session, const char *arg)
+{
+	struct data *data = &session->data;
+	const char *blob = braid_ftp_match(arg, "P");
+	struct braid_cred cred = { 0 };
+	struct braid_error err;
+
+	if (blob ? braid_cred_decode(&cred, blob, &err) < 0 : !is(arg, "D")) {
+		reply_line(session, 501, "Use DCSC D, or DCSC P with a certificate and its key.");
+		return;
+	}
+	data_port_close_streams(&data->port);
+	braid_cred_dispose(&data->cred);
+	data->cred = cred;
+	braid_proxy_subject(cred.chain, data->cred_subject);
+	reply_line(session, 250, "OK.");
+}
+
+void command_taskid(struct session *session, const char *arg)
+{
+	snprintf(session->task, sizeof(session->task), "%s", arg);
+	reply_line(session, 250, "OK.");
 }
 
 void command_pbsz(struct session *session, const char *arg)
@@ -122,7 +149,7 @@ void command_allo(struct session *session, const char *arg)
 	bool ok = braid_scan_number(&arg, 10, INT64_MAX, &size) &&
 		  (!*arg || braid_scan_word(&arg, " R "));
 
-	session->data.announced_size = ok ? size : 0;
+	session->data.terms.announced_size = ok ? size : 0;
 	answer(session, ok);
 }
 
@@ -172,6 +199,25 @@ static void set_each(struct session *session, const char *arg,
 	answer(session, ok);
 }
 
+static bool set_layout(struct session *session, const char *option)
+{
+	const struct options *options = &session->server->options;
+	struct data *data = &session->data;
+	uint64_t block = 0;
+	enum braid_layout layout = is(option, "StripeLayout=Partitioned") ? BRAID_LAYOUT_PARTITIONED
+				   : is(option, "StripeLayout=Blocked")	  ? BRAID_LAYOUT_BLOCKED
+									  : BRAID_LAYOUT_FREE;
+
+	if (!layout && !(braid_scan_word(&option, "BlockSize=") &&
+			 braid_parse_number(option, INT64_MAX, &block)))
+		return false;
+	if (layout && !options->stripe_layout_locked)
+		data->layout = layout;
+	if (block && !options->stripe_blocksize_locked)
+		data->stripe_block = block;
+	return true;
+}
+
 static bool set_retr(struct session *session, const char *option)
 {
 	struct data *data = &session->data;
@@ -184,14 +230,18 @@ static bool set_retr(struct session *session, const char *option)
 		return true;
 	}
 	if (braid_scan_word(&option, "Policy=")) {
-		data_close_streams(data);
+		data_port_close_streams(&data->port);
 		return braid_policy_parse(option, &data->policy) == 0;
 	}
 	if (braid_scan_word(&option, "Markers="))
 		return parse_seconds(option, &data->sender_perf_seconds);
-	/* With one stripe, every layout is the same. */
-	return braid_scan_word(&option, "StripeLayout=") ||
-	       braid_scan_word(&option, "BlockSize=") || braid_scan_word(&option, "WindowSize=");
+	return braid_scan_word(&option, "WindowSize=") || set_layout(session, option);
+}
+
+static bool set_pasv(struct session *session, const char *option)
+{
+	session->data.delays_passive = is(option, "AllowDelayed=1");
+	return session->data.delays_passive || is(option, "AllowDelayed=0");
 }
 
 static bool set_stor(struct session *session, const char *option)
@@ -210,13 +260,18 @@ static bool set_cksm(struct session *session, const char *option)
 {
 	if (braid_scan_word(&option, "Markers="))
 		return parse_seconds(option, &session->checksum_marker_seconds);
-	session->digest.wanted = is(option, "InFlight=CRC64");
-	return session->digest.wanted;
+	session->wants_digest = is(option, "InFlight=CRC64");
+	return session->wants_digest;
 }
 
 void command_opts_retr(struct session *session, const char *arg)
 {
 	set_each(session, arg, set_retr);
+}
+
+void command_opts_pasv(struct session *session, const char *arg)
+{
+	set_each(session, arg, set_pasv);
 }
 
 void command_opts_stor(struct session *session, const char *arg)

@@ -25,7 +25,7 @@ ssize_t braid_greeting_await(struct braid_greeting *greeting, int fd)
 			continue;
 		int class = braid_ftp_reply_code(greeting->line, &last) / 100;
 
-		if (class == 2 && strstr(greeting->line, "braid"))
+		if (class == 2 && last && strstr(greeting->line, "braid"))
 			return 1;
 		greeting->refused |= greeting->heeds_refusals && (class == 4 || class == 5);
 		greeting->len = 0;

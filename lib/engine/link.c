@@ -52,13 +52,19 @@ struct braid_stream *braid_link_dial(struct braid_link *link, const struct braid
 	return stream;
 }
 
-static int dial(struct braid_link *link, struct braid_error *err)
+static int dial(struct braid_link *link, unsigned stripe, struct braid_error *err)
 {
+	struct braid_path path = link->config.path;
 	int rc;
-	struct braid_stream *stream = braid_link_dial(link, &link->config.path, &rc);
 
+	if (braid_stripe_count(link) > 1)
+		path.remote = link->config.striping.remotes[stripe];
+	struct braid_stream *stream = braid_link_dial(link, &path, &rc);
+
+	if (stream)
+		stream->stripe = stripe;
 	rc = braid_stream_start(stream, rc);
-	return rc < 0 ? braid_stream_dial_error(&link->config.path.remote, rc, err) : 0;
+	return rc < 0 ? braid_stream_dial_error(&path.remote, rc, err) : 0;
 }
 
 struct braid_link *braid_link_alloc(struct braid_engine *engine,
@@ -85,13 +91,19 @@ int braid_link_new(struct braid_link **out, struct braid_engine *engine,
 	if (!link)
 		return braid_no_memory(err);
 	if (!config->framing->header_len)
-		link->config.streams = 1;
+		link->config.streams = link->config.striping.count = 1;
+	unsigned stripes = braid_stripe_count(link);
+
+	link->config.streams = MIN(link->config.streams, BRAID_STREAMS_MAX / stripes);
+	for (unsigned i = 0; i < stripes; i++)
+		link->stripes[i].sched.policy = config->policy;
 	int rc = link->event_fd < 0 ? braid_net_error(err, braid_errno(), "start a transfer") : 0;
 
 	if (rc == 0 && config->listener >= 0)
 		rc = braid_link_listen(link, err);
-	for (unsigned i = 0; rc == 0 && config->listener < 0 && i < link->config.streams; i++)
-		rc = dial(link, err);
+	for (unsigned i = 0; rc == 0 && config->listener < 0 && i < stripes * link->config.streams;
+	     i++)
+		rc = dial(link, i % stripes, err);
 	if (rc < 0)
 		braid_link_free(link);
 	else
@@ -108,7 +120,7 @@ static void detach(struct braid_link *link)
 	while (link->busy > 0)
 		pthread_cond_wait(&link->quiet, &link->lock);
 	if (channel)
-		braid_sched_withdraw(&link->sched, &channel->flow);
+		braid_stripes_stop(link, channel);
 }
 
 void braid_link_free(struct braid_link *link)
@@ -147,6 +159,20 @@ int braid_link_error(struct braid_link *link, struct braid_error *err)
 	return -err->code;
 }
 
+unsigned braid_link_streams(struct braid_link *link, union braid_address *remote)
+{
+	const struct braid_stream *stream;
+
+	pthread_mutex_lock(&link->lock);
+	unsigned count = MAX(link->stream_count, link->tally.joined);
+
+	LIST_FOREACH (stream, &link->streams, entry)
+		if (stream->open)
+			*remote = stream->remote;
+	pthread_mutex_unlock(&link->lock);
+	return count;
+}
+
 void braid_link_start(struct braid_link *link, struct braid_channel *channel)
 {
 	const struct braid_link_config *config = &link->config;
@@ -157,14 +183,15 @@ void braid_link_start(struct braid_link *link, struct braid_channel *channel)
 	link->seen_state = BRAID_LINK_CONNECTING;
 	link->progress_ms = braid_now_ms();
 	pthread_mutex_lock(&link->lock);
-	for (size_t i = 0; config->sending && i < channel->ranges.count && rc == 0; i++)
-		rc = braid_sched_offer(&link->sched, &channel->flow, channel->ranges.items[i].start,
-				       channel->ranges.items[i].end);
 	link->channel = channel;
+	if (rc == 0 && config->sending)
+		rc = braid_stripes_start(link);
 	link->round++;
 	link->tally = (struct braid_tally){ .expected = !config->framing->header_len ? 1
-							: config->sending ? config->streams
-									  : 0 };
+							: config->sending
+								? config->streams *
+									  braid_stripe_count(link)
+								: 0 };
 	if (braid_file_error(&err, rc, "start a transfer") < 0)
 		braid_link_fail(link, &err);
 	braid_link_wake_all(link);
@@ -220,7 +247,9 @@ static int look(struct braid_link *link, struct braid_error *err)
 		link->seen_moved = link->channel->moved;
 		link->progress_ms = braid_now_ms();
 	}
-	unsigned limit = link->connected ? BRAID_STALL_SECONDS : BRAID_CONNECT_SECONDS;
+	unsigned stall =
+		link->config.stall_seconds ? link->config.stall_seconds : BRAID_STALL_SECONDS;
+	unsigned limit = link->connected ? stall : BRAID_CONNECT_SECONDS;
 	uint64_t quiet_seconds = (braid_now_ms() - link->progress_ms) / 1000;
 
 	if (quiet_seconds >= STUCK_SECONDS && is_stuck(link))

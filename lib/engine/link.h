@@ -15,9 +15,25 @@ enum {
 	BRAID_STREAMS_MAX = 64,	  /* that one link dials */
 	BRAID_ACCEPTED_MAX = 128, /* that one link holds from a listener */
 	BRAID_PATHS_MAX = 16,
+	BRAID_STRIPES_MAX = 32,
 	BRAID_DIAL_SECONDS = 10,    /* to connect */
 	BRAID_CONNECT_SECONDS = 60, /* for the peer's first stream, and for a handshake */
 	BRAID_STALL_SECONDS = 600,  /* without a byte of payload */
+};
+
+enum braid_layout {
+	BRAID_LAYOUT_FREE,	  /* stripes are paths: the policy sends any block on any */
+	BRAID_LAYOUT_PARTITIONED, /* each takes one stretch of the file */
+	BRAID_LAYOUT_BLOCKED,	  /* they take its blocks in turn */
+};
+
+/* A MODE E receiver that has several addresses. Each gets its own count of connections. */
+struct braid_striping {
+	unsigned count; /* 0 and 1 both mean no striping, and then the rest is unused */
+	/* For a sender: */
+	union braid_address remotes[BRAID_STRIPES_MAX];
+	enum braid_layout layout;
+	uint64_t block;
 };
 
 struct braid_link_config {
@@ -26,6 +42,8 @@ struct braid_link_config {
 	enum braid_policy policy;
 	enum braid_protection protection;
 	struct braid_security security;
+	struct braid_striping striping;
+	unsigned stall_seconds;	 /* 0 for BRAID_STALL_SECONDS */
 	struct braid_pace *pace; /* or NULL */
 	bool spares_first;	 /* braid/1's first stream carries only what no other can */
 	atomic_bool *ended;	 /* set when a braid/1 link ends; or NULL */
@@ -36,7 +54,7 @@ struct braid_link_config {
 	bool handed_over;	       /* by braid_net_hand_over, to that socket */
 	/* or, if that is -1, they are dialled. A braid/1 link is given its paths one by one. */
 	struct braid_path path;
-	unsigned streams;
+	unsigned streams; /* to each stripe */
 	char preface[64]; /* a command that each sends first, if it dials an FTP server */
 };
 
@@ -54,6 +72,8 @@ bool braid_link_reusable(struct braid_link *link, const struct braid_link_config
 /* The error that has ended the link, or 0. */
 int braid_link_error(struct braid_link *link, struct braid_error *err);
 
+/* How many streams it has, and the far end of one of them. */
+unsigned braid_link_streams(struct braid_link *link, union braid_address *remote);
 /* Starts a channel, after the last one is done. Its errors come from braid_link_wait. */
 void braid_link_start(struct braid_link *link, struct braid_channel *channel);
 

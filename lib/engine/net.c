@@ -71,14 +71,21 @@ bool braid_port_range_parse(const char *text, struct braid_port_range *range)
 	return true;
 }
 
-int braid_port_range_from_env(struct braid_port_range *range, struct braid_error *err)
+static int range_from(const char *variable, struct braid_port_range *range, struct braid_error *err)
 {
-	const char *text = getenv("GLOBUS_TCP_PORT_RANGE");
+	const char *text = getenv(variable);
 
 	if (!text || !*text || braid_port_range_parse(text, range))
 		return 0;
 	return braid_fail(err, BRAID_FAULT_USAGE, EINVAL,
-			  "GLOBUS_TCP_PORT_RANGE is '%s', not two ports such as 50000,51000", text);
+			  "%s is '%s', not two ports such as 50000,51000", variable, text);
+}
+
+int braid_port_range_from_env(struct braid_port_range *range, struct braid_error *err)
+{
+	int rc = range_from("GLOBUS_TCP_SOURCE_RANGE", &(struct braid_port_range){ 0 }, err);
+
+	return rc < 0 ? rc : range_from("GLOBUS_TCP_PORT_RANGE", range, err);
 }
 
 int braid_net_resolve(const char *host, uint16_t port, union braid_address *found, int max,
@@ -159,7 +166,7 @@ int braid_net_accept(int listener, union braid_address *peer)
 	return fd;
 }
 
-int braid_net_open(const struct braid_path *path)
+static int open_from(const struct braid_path *path, uint16_t port)
 {
 	union braid_address source = path->local;
 	int fd = tuned(new_socket(path->remote.any.sa_family, path->multipath));
@@ -169,20 +176,43 @@ int braid_net_open(const struct braid_path *path)
 	if (*path->device &&
 	    setsockopt(fd, SOL_SOCKET, SO_BINDTODEVICE, path->device, sizeof(path->device)) < 0)
 		return abandon(fd);
-	if (source.any.sa_family != path->remote.any.sa_family)
-		return fd;
-	braid_address_set_port(&source, 0);
-	set_option(fd, IPPROTO_IP, IP_BIND_ADDRESS_NO_PORT, 1);
+	if (source.any.sa_family != path->remote.any.sa_family) {
+		if (port == 0)
+			return fd;
+		source = (union braid_address){ .v6.sin6_family = path->remote.any.sa_family };
+	}
+	braid_address_set_port(&source, port);
+	set_option(fd, port ? SOL_SOCKET : IPPROTO_IP,
+		   port ? SO_REUSEADDR : IP_BIND_ADDRESS_NO_PORT, 1);
 	return bind(fd, &source.any, sizeof(source)) < 0 ? abandon(fd) : fd;
 }
 
-int braid_net_dial(const struct braid_path *path)
+int braid_net_open(const struct braid_path *path)
 {
-	int fd = braid_net_open(path);
+	return open_from(path, 0);
+}
+
+static int dial_from(const struct braid_path *path, uint16_t port)
+{
+	int fd = open_from(path, port);
 
 	if (fd >= 0 && connect(fd, &path->remote.any, sizeof(path->remote)) < 0 &&
 	    errno != EINPROGRESS)
 		return abandon(fd);
+	return fd;
+}
+
+int braid_net_dial(const struct braid_path *path)
+{
+	struct braid_port_range range = { 0 };
+	struct braid_error ignored;
+	int fd = -EADDRINUSE;
+
+	range_from("GLOBUS_TCP_SOURCE_RANGE", &range, &ignored);
+	unsigned span = range.high - range.low + 1U, first = (unsigned)(braid_now_us() % span);
+
+	for (unsigned i = 0; i < span && (fd == -EADDRINUSE || fd == -EADDRNOTAVAIL); i++)
+		fd = dial_from(path, (uint16_t)(range.low + (first + i) % span));
 	return fd;
 }
 

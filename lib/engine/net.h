@@ -13,7 +13,7 @@ struct braid_port_range {
 
 /* "LOW,HIGH" */
 bool braid_port_range_parse(const char *text, struct braid_port_range *range);
-/* Reads GLOBUS_TCP_PORT_RANGE, if it is set. */
+/* Reads GLOBUS_TCP_PORT_RANGE, if it is set, and checks GLOBUS_TCP_SOURCE_RANGE. */
 int braid_port_range_from_env(struct braid_port_range *range, struct braid_error *err);
 
 /* Fills up to max addresses for a name or a numeric address. Returns how many. */
@@ -37,7 +37,7 @@ int braid_net_listen_for_data(union braid_address *address, struct braid_port_ra
 int braid_net_accept(int listener, union braid_address *peer);
 /* Returns a socket that is bound as the path says, and not yet connected. */
 int braid_net_open(const struct braid_path *path);
-/* Starts to connect. */
+/* Starts to connect, from a port in GLOBUS_TCP_SOURCE_RANGE if that is set. */
 int braid_net_dial(const struct braid_path *path);
 /* Gives a TCP socket from elsewhere the settings of these. */
 void braid_net_tune(int fd);

@@ -28,8 +28,11 @@ static int finish_frame(struct braid_stream *stream)
 	stream->turn.ended = frame->ends_stream;
 	pthread_mutex_lock(&link->lock);
 	link->tally.ended += frame->ends_stream;
-	if (frame->has_count)
-		link->tally.expected = (unsigned)frame->stream_count;
+	if (frame->has_count && !link->tally.expected) {
+		link->tally.counted += (unsigned)frame->stream_count;
+		if (++link->tally.counts == braid_stripe_count(link))
+			link->tally.expected = link->tally.counted;
+	}
 	braid_link_notify(link);
 	pthread_mutex_unlock(&link->lock);
 	return frame->closes ? BRAID_WANT_CLOSE : BRAID_WANT_AGAIN;

@@ -15,7 +15,7 @@ void braid_stream_observe(struct braid_stream *stream)
 	pthread_mutex_unlock(&link->lock);
 	braid_net_sample(stream->transport.fd, stream->multipath, &sample);
 	pthread_mutex_lock(&link->lock);
-	braid_sched_observe(&link->sched, &stream->strand, &sample, braid_now_us());
+	braid_sched_observe(braid_stream_sched(stream), &stream->strand, &sample, braid_now_us());
 }
 
 int braid_stream_await(struct braid_stream *stream, enum braid_verdict verdict)
@@ -52,8 +52,14 @@ static int count_sent(struct braid_stream *stream, struct braid_channel *channel
 		      const uint8_t *data, size_t len, struct braid_error *err)
 {
 	struct braid_frame *frame = &stream->turn.out.frame;
-	int rc = braid_channel_count_sent(channel, channel->base + frame->offset, data, len, err);
+	uint64_t offset = channel->base + frame->offset;
+	int rc = 0;
 
+	/* Only braid/1 may send a byte twice. */
+	if (stream->link->mux)
+		rc = braid_channel_count_sent(channel, offset, data, len, err);
+	else
+		braid_channel_count(channel, offset, data, len);
 	frame->offset += len;
 	frame->len -= len;
 	stream->sent += len;
@@ -113,16 +119,19 @@ void braid_stream_begin_frame(struct braid_stream *stream, struct braid_frame fr
 		framing->encode(&frame, stream->turn.out.header);
 }
 
-/* The last stream to end tells the receiver how many ends to wait for. Needs the link's lock. */
+/* A stripe's last stream to end says how many ends to wait for. Needs the link's lock. */
 static void begin_end(struct braid_stream *stream)
 {
-	struct braid_tally *tally = &stream->link->tally;
+	struct braid_link *link = stream->link;
+	unsigned streams = link->config.streams;
 
 	stream->turn.joined = true;
+	link->tally.joined++;
 	braid_stream_begin_frame(
 		stream, (struct braid_frame){ .ends_stream = true,
-					      .has_count = ++tally->joined == tally->expected,
-					      .stream_count = tally->expected });
+					      .has_count = ++link->stripes[stream->stripe].joined ==
+							   streams,
+					      .stream_count = streams });
 }
 
 /* These framings have no confirmations, and the loss of a stream fails the transfer. Needs the
@@ -130,7 +139,7 @@ static void begin_end(struct braid_stream *stream)
 static enum braid_verdict schedule(struct braid_stream *stream, uint64_t most,
 				   struct braid_block *block)
 {
-	struct braid_sched *sched = &stream->link->sched;
+	struct braid_sched *sched = braid_stream_sched(stream);
 
 	braid_stream_observe(stream);
 	uint64_t now_us = braid_now_us();
@@ -146,14 +155,17 @@ static int take_block(struct braid_stream *stream, struct braid_channel *channel
 	struct braid_link *link = stream->link;
 	uint64_t most = MIN(braid_pace_allowance(link->config.pace),
 			    channel->fill ? BRAID_CHUNK : BRAID_BLOCK_MAX);
+	const struct braid_sched *sched = braid_stream_sched(stream);
 	enum braid_verdict verdict = BRAID_IDLE;
 	struct braid_block block = { 0 };
 
 	stream->wake_ms = 0;
 	pthread_mutex_lock(&link->lock);
-	if (link->sched.waiting > 0 && most > 0)
+	int rc = braid_stripe_refill(stream, channel);
+
+	if (rc == 0 && sched->waiting > 0 && most > 0)
 		verdict = schedule(stream, most, &block);
-	bool all_gone = link->sched.waiting == 0 && channel->offered_all;
+	bool all_gone = rc == 0 && sched->waiting == 0 && channel->offered_all;
 
 	if (verdict == BRAID_SEND && channel->fill)
 		braid_channel_read(channel, block.offset, stream->task.worker->chunk, block.len,
@@ -164,6 +176,8 @@ static int take_block(struct braid_stream *stream, struct braid_channel *channel
 		begin_end(stream);
 	pthread_mutex_unlock(&link->lock);
 
+	if (rc < 0)
+		return braid_file_error(err, rc, "plan the transfer");
 	if (stream->turn.joined)
 		return stream->turn.out.header_len ? braid_stream_write(stream, 0, false, err)
 						   : BRAID_WANT_AGAIN;

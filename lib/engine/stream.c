@@ -70,7 +70,7 @@ void braid_stream_enrol(struct braid_stream *stream)
 	stream->multipath = braid_net_is_multipath(fd);
 	stream->number = ++last_number;
 	stream->open = true;
-	braid_sched_join(&stream->link->sched, &stream->strand);
+	braid_sched_join(braid_stream_sched(stream), &stream->strand);
 }
 
 /* Needs the link's lock. err is NULL for an orderly end. */
@@ -80,7 +80,7 @@ static void account_for_loss(struct braid_stream *stream, const struct braid_err
 
 	link->stream_count -= load_of(stream);
 	if (stream->open)
-		braid_sched_leave(&link->sched, &stream->strand);
+		braid_sched_leave(braid_stream_sched(stream), &stream->strand);
 	stream->open = false;
 	if (link->mux)
 		return;

@@ -32,8 +32,16 @@ struct braid_link {
 	struct braid_tally {
 		unsigned joined; /* sending: that wrote their end; receiving: that sent anything */
 		unsigned ended;	 /* whose end has gone, or has come */
-		unsigned expected; /* how many will end; 0 while unknown */
+		unsigned expected;	  /* how many will end; 0 while unknown */
+		unsigned counts, counted; /* receiving: stripes that have told theirs; the sum */
 	} tally;
+	struct braid_stripe {
+		unsigned joined;
+		/* Under a layout. The first stripe uses the link's scheduler. */
+		struct braid_sched sched;
+		struct braid_flow flow;
+		uint64_t next_block;
+	} stripes[BRAID_STRIPES_MAX];
 };
 
 enum braid_phase { BRAID_LISTENING, BRAID_DIALLING, BRAID_SHAKING, BRAID_OPEN };
@@ -69,6 +77,7 @@ struct braid_stream {
 	bool proved; /* known to be the peer's: losing it fails the link */
 	bool heard;  /* it has delivered a byte */
 	bool dialled, multipath;
+	unsigned stripe;
 	struct braid_transport transport;
 
 	/* Under the link's lock: */
@@ -156,6 +165,15 @@ void braid_mux_join(struct braid_stream *stream);
 int braid_mux_step(struct braid_stream *stream, struct braid_error *err);
 void braid_mux_lose(struct braid_stream *stream, const struct braid_error *err);
 void braid_mux_free(struct braid_link *link);
+
+/* stripes.c. All but the first two need the link's lock. */
+unsigned braid_stripe_count(const struct braid_link *link);
+struct braid_sched *braid_stream_sched(const struct braid_stream *stream);
+/* Makes the link's channel ready to send, and takes it back. */
+int braid_stripes_start(struct braid_link *link);
+void braid_stripes_stop(struct braid_link *link, struct braid_channel *channel);
+/* Before a stream asks for a block. */
+int braid_stripe_refill(struct braid_stream *stream, const struct braid_channel *channel);
 
 /* Returns NULL without memory. */
 struct braid_link *braid_link_alloc(struct braid_engine *engine,

@@ -9,6 +9,7 @@
 
 #include "gsi/names.h"
 #include "gsi/paths.h"
+#include "gsi/trust.h"
 #include "store/file.h"
 #include "util.h"
 
@@ -60,6 +61,33 @@ static int open_file(BIO **bio, const char *path, bool secret, struct braid_erro
 	return rc;
 }
 
+static bool parse_certs(struct braid_cred *cred, BIO *bio)
+{
+	cred->chain = sk_X509_new_null();
+	for (X509 *cert; bio && (cert = PEM_read_bio_X509(bio, NULL, NULL, NULL));)
+		if (!sk_X509_push(cred->chain, cert))
+			X509_free(cert);
+	BIO_free(bio);
+	return sk_X509_num(cred->chain) > 0;
+}
+
+int braid_cred_parse(struct braid_cred *cred, const void *pem, size_t len, struct braid_error *err)
+{
+	BIO *bio = BIO_new_mem_buf(pem, (int)len);
+
+	*cred = (struct braid_cred){ .key = PEM_read_bio_PrivateKey(bio, NULL, NULL, "") };
+	BIO_free(bio);
+	bool ok = cred->key && parse_certs(cred, BIO_new_mem_buf(pem, (int)len)) &&
+		  sk_X509_num(cred->chain) <= BRAID_CHAIN_MAX &&
+		  X509_check_private_key(braid_cred_cert(cred), cred->key);
+
+	ERR_clear_error();
+	if (ok)
+		return 0;
+	braid_cred_dispose(cred);
+	return refuse(err, EINVAL, "that is not a certificate with its key");
+}
+
 static int read_certs(struct braid_cred *cred, const char *path, struct braid_error *err)
 {
 	BIO *bio = NULL;
@@ -67,12 +95,7 @@ static int read_certs(struct braid_cred *cred, const char *path, struct braid_er
 
 	if (rc < 0)
 		return rc;
-	cred->chain = sk_X509_new_null();
-	for (X509 *cert; (cert = PEM_read_bio_X509(bio, NULL, NULL, NULL));)
-		if (!sk_X509_push(cred->chain, cert))
-			X509_free(cert);
-	BIO_free(bio);
-	if (sk_X509_num(cred->chain) <= 0)
+	if (!parse_certs(cred, bio))
 		return refuse(err, EINVAL, "%s holds no PEM certificate", path);
 	return 0;
 }

@@ -23,6 +23,14 @@ void braid_cred_dispose(struct braid_cred *cred);
  * an encrypted key gives -ENOKEY. */
 int braid_cred_load(struct braid_cred *cred, const char *cert_path, const char *key_path,
 		    pem_password_cb *ask, struct braid_error *err);
+/* A key and its certificates as PEM in memory, the key's own certificate first. */
+int braid_cred_parse(struct braid_cred *cred, const void *pem, size_t len, struct braid_error *err);
+/* The same in base64, as DCSC carries it. The caller wipes and frees the text, which is NULL
+ * without memory. */
+int braid_cred_decode(struct braid_cred *cred, const char *text, struct braid_error *err);
+char *braid_cred_encode(const struct braid_cred *cred);
+/* Makes a key with a certificate that signs itself, for two ends that will both be given it. */
+int braid_cred_improvise(struct braid_cred *cred, struct braid_error *err);
 /* Loads the caller's credential from where Globus programs look, and checks it. */
 int braid_cred_find(struct braid_cred *cred, struct braid_error *err);
 /* Refuses a chain that any peer would: expired, not yet valid, or weak. */

@@ -42,6 +42,14 @@ X509 *braid_proxy_identity(const STACK_OF(X509) * chain)
 	return NULL;
 }
 
+char *braid_proxy_subject(const STACK_OF(X509) * chain, char out[BRAID_DN_SIZE])
+{
+	const X509 *identity = braid_proxy_identity(chain);
+
+	*out = '\0';
+	return identity ? braid_dn_subject(identity, out) : out;
+}
+
 X509 *braid_proxy_sign(const struct braid_cred *signer, EVP_PKEY *key, bool limited,
 		       time_t not_after)
 {

@@ -20,7 +20,11 @@ static int check_peer(struct braid_tls *tls, X509 *leaf, STACK_OF(X509) * sent)
 				  "the peer does not know the login's key");
 	sk_X509_pop_free(tls->peer_chain, X509_free);
 	tls->peer_chain = NULL;
-	int rc = braid_trust_verify(security->trust, leaf, sent, &tls->peer_chain, &tls->refusal);
+	int rc = security->vouches && braid_trust_vouch(security->cred->chain, leaf, sent,
+							&tls->peer_chain)
+			 ? 0
+			 : braid_trust_verify(security->trust, leaf, sent, &tls->peer_chain,
+					      &tls->refusal);
 
 	if (rc < 0)
 		return braid_advise(&tls->refusal, rc,
@@ -191,6 +195,11 @@ void braid_tls_move(struct braid_tls *to, struct braid_tls *from)
 	*to = *from;
 	SSL_set_app_data(to->ssl, to);
 	OPENSSL_cleanse(from, sizeof(*from));
+}
+
+void braid_tls_decline_braid(SSL_CTX *context)
+{
+	SSL_CTX_set_alpn_select_cb(context, NULL, NULL);
 }
 
 void braid_tls_offer_braid(struct braid_tls *tls)

@@ -16,6 +16,7 @@ struct braid_security {
 	SSL_CTX *context;
 	const struct braid_cred *cred;
 	struct braid_trust *trust;
+	bool vouches;	     /* as after DCSC, cred's own certificates are trusted too */
 	const char *subject; /* the identity that the peer must have, or NULL */
 	const char *host;    /* the host that the peer must be, or NULL */
 	/* If not NULL, BRAID_TLS_SECRET bytes that both ends prove to know, in place of all that.
@@ -43,6 +44,8 @@ void braid_tls_dispose(struct braid_tls *tls);
 
 void braid_tls_move(struct braid_tls *to, struct braid_tls *from);
 
+/* Has a context's acceptors never choose braid/1. */
+void braid_tls_decline_braid(SSL_CTX *context);
 /* The initiator may offer braid/1 by ALPN. An acceptor chooses it whenever TLS 1.3 is in use. */
 void braid_tls_offer_braid(struct braid_tls *tls);
 bool braid_tls_chose_braid(const struct braid_tls *tls);

@@ -92,6 +92,8 @@ int braid_trust_verify(struct braid_trust *trust, X509 *leaf, STACK_OF(X509) * s
 {
 	if (sk_X509_num(sent) > BRAID_CHAIN_MAX)
 		return refuse(err, leaf, "its chain is too long");
+	if (!trust->store)
+		return refuse(err, leaf, "there is no trust directory");
 	ERR_set_mark();
 	int rc = braid_trust_load_issuers(trust, leaf, err);
 
@@ -101,4 +103,29 @@ int braid_trust_verify(struct braid_trust *trust, X509 *leaf, STACK_OF(X509) * s
 		rc = verify_loaded(trust, leaf, sent, chain, err);
 	ERR_pop_to_mark();
 	return rc;
+}
+
+bool braid_trust_vouch(STACK_OF(X509) * known, X509 *leaf, STACK_OF(X509) * sent,
+		       STACK_OF(X509) * *chain)
+{
+	X509_STORE_CTX *context = X509_STORE_CTX_new();
+	STACK_OF(X509) *anchors = sk_X509_new_null();
+
+	/* A chain that ended at a proxy would have no identity. */
+	for (int i = 0; i < sk_X509_num(known); i++)
+		if (braid_proxy_kind(sk_X509_value(known, i)) == BRAID_NOT_PROXY)
+			sk_X509_push(anchors, sk_X509_value(known, i));
+	ERR_set_mark();
+	if (context && X509_STORE_CTX_init(context, NULL, leaf, sent)) {
+		X509_STORE_CTX_set0_trusted_stack(context, anchors);
+		X509_STORE_CTX_set_flags(context,
+					 X509_V_FLAG_ALLOW_PROXY_CERTS | X509_V_FLAG_PARTIAL_CHAIN);
+		X509_STORE_CTX_set_depth(context, BRAID_CHAIN_MAX - 2);
+		if (X509_verify_cert(context) > 0)
+			*chain = X509_STORE_CTX_get1_chain(context);
+	}
+	ERR_pop_to_mark();
+	X509_STORE_CTX_free(context);
+	sk_X509_free(anchors);
+	return *chain;
 }

@@ -11,3 +11,6 @@ enum { BRAID_CHAIN_MAX = 32 };
  */
 int braid_trust_verify(struct braid_trust *trust, X509 *leaf, STACK_OF(X509) * sent,
 		       STACK_OF(X509) * *chain, struct braid_error *err);
+/* The same with only known as its anchors, whoever issued those. */
+bool braid_trust_vouch(STACK_OF(X509) * known, X509 *leaf, STACK_OF(X509) * sent,
+		       STACK_OF(X509) * *chain);

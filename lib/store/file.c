@@ -25,6 +25,14 @@ void braid_file_raise_limit(void)
 		close(high);
 }
 
+mode_t braid_file_mode(mode_t mode)
+{
+	mode_t mask = umask(0);
+
+	umask(mask);
+	return mode & ~mask;
+}
+
 int braid_file_open(int dir_fd, const char *name, int flags, struct stat *st)
 {
 	int fd = openat(dir_fd, name, O_RDONLY | O_NONBLOCK | O_NOCTTY | O_CLOEXEC | flags);

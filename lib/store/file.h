@@ -12,6 +12,9 @@
  * Call it before any thread starts. */
 void braid_file_raise_limit(void);
 
+/* A mode less the umask. Call it while no other thread makes files. */
+mode_t braid_file_mode(mode_t mode);
+
 /* Opens a file to be sent, never waiting on a FIFO, and fills *st. Returns the descriptor, which
  * blocks as usual; a directory gives -EISDIR. flags may hold O_NOFOLLOW. */
 int braid_file_open(int dir_fd, const char *name, int flags, struct stat *st);

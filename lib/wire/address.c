@@ -69,15 +69,24 @@ void braid_address_unmap(union braid_address *address)
 	*address = (union braid_address){ .v4 = v4 };
 }
 
+char *braid_address_format_host(const union braid_address *address, char out[BRAID_ADDRESS_TEXT])
+{
+	size_t len;
+
+	stpcpy(out, "?");
+	inet_ntop(address->any.sa_family, braid_address_host(address, &len), out,
+		  BRAID_ADDRESS_TEXT);
+	return out;
+}
+
 static char *format(const union braid_address *address, char *out, const char *before,
 		    const char *between, const char *after)
 {
-	char host[INET6_ADDRSTRLEN] = "?";
-	size_t len;
+	char host[BRAID_ADDRESS_TEXT];
 
-	inet_ntop(address->any.sa_family, braid_address_host(address, &len), host, sizeof(host));
-	snprintf(out, BRAID_ADDRESS_TEXT, "%s%s%s%u%s", before, host, between,
-		 braid_address_port(address), after);
+	snprintf(out, BRAID_ADDRESS_TEXT, "%s%s%s%u%s", before,
+		 braid_address_format_host(address, host), between, braid_address_port(address),
+		 after);
 	return out;
 }
 
@@ -154,4 +163,30 @@ bool braid_address_scan_eprt(const char **cursor, union braid_address *address)
 	braid_address_unmap(address);
 	*cursor = at;
 	return true;
+}
+
+bool braid_address_scan_stripe(const char **cursor, union braid_address *address)
+{
+	return (**cursor == '|' ? braid_address_scan_eprt : braid_address_scan_port)(cursor,
+										     address);
+}
+
+char *braid_address_format_stripe(const union braid_address *address, char out[BRAID_ADDRESS_TEXT])
+{
+	return (address->any.sa_family == AF_INET ? braid_address_format_port
+						  : braid_address_format_eprt)(address, out);
+}
+
+const char *braid_address_objection(const union braid_address *address,
+				    const union braid_address *peer)
+{
+	if (braid_address_port(address) < 1024)
+		return "a port below 1024";
+	if (braid_address_same_host(address, peer))
+		return NULL;
+	if (!braid_address_is_unicast(address) || braid_address_is_link_local(address))
+		return "a link-local, multicast or unspecified address";
+	if (braid_address_is_loopback(address) && !braid_address_is_loopback(peer))
+		return "its own loopback, for a remote peer";
+	return NULL;
 }

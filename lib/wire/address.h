@@ -22,11 +22,17 @@ bool braid_address_is_loopback(const union braid_address *address);
 bool braid_address_is_link_local(const union braid_address *address);
 /* False for 0.0.0.0/8, ::, multicast and broadcast. */
 bool braid_address_is_unicast(const union braid_address *address);
+/* Why an address that a peer names is none to make a data connection to, or NULL. Third-party
+ * copies need other hosts, so only those that no data channel has are refused. */
+const char *braid_address_objection(const union braid_address *address,
+				    const union braid_address *peer);
 /* Turns ::ffff:a.b.c.d into a.b.c.d, so that one host has one form. */
 void braid_address_unmap(union braid_address *address);
 
 /* Each formatter returns out. "1.2.3.4:21" or "[::1]:21", for people. */
 char *braid_address_format(const union braid_address *address, char out[BRAID_ADDRESS_TEXT]);
+/* "1.2.3.4" or "::1" */
+char *braid_address_format_host(const union braid_address *address, char out[BRAID_ADDRESS_TEXT]);
 /* "1,2,3,4,0,21"; IPv4 only. */
 char *braid_address_format_port(const union braid_address *address, char out[BRAID_ADDRESS_TEXT]);
 /* "|2|::1|21|" */
@@ -36,3 +42,6 @@ char *braid_address_format_eprt(const union braid_address *address, char out[BRA
 bool braid_address_scan_port(const char **cursor, union braid_address *address);
 /* In the EPSV form "|||21|", only the port of *address changes. */
 bool braid_address_scan_eprt(const char **cursor, union braid_address *address);
+/* Either form, as in SPAS and SPOR. */
+bool braid_address_scan_stripe(const char **cursor, union braid_address *address);
+char *braid_address_format_stripe(const union braid_address *address, char out[BRAID_ADDRESS_TEXT]);

@@ -85,7 +85,7 @@ AS_OURSELVES = ["-allow-root", "-anonymous-user", "root"] if IS_ROOT else []
 
 
 def braid_server(env, *flags, address="127.0.0.1", prefix=(), port=0):
-    return Server([*prefix, SERVER, *AS_OURSELVES, *flags], env, address, port)
+    return Server([*prefix, SERVER, "-c", "/dev/null", *AS_OURSELVES, *flags], env, address, port)
 
 
 def globus_server(env, *flags, address="127.0.0.1", prefix=(), port=0):

@@ -17,7 +17,7 @@ void test_confinement(void)
 	CHECK(setuid(0) < 0 && seteuid(0) < 0 && setreuid(0, 1) < 0 && setresuid(1, 1, 0) < 0);
 	CHECK(syscall(SYS_setuid, 1L << 32) < 0);
 	CHECK(!was_root || seteuid(1) == 0);
-	CHECK(privilege_drop(NULL) == 0);
+	CHECK(privilege_drop(NULL, NULL) == 0);
 	CHECK(setuid(2) < 0);
 	_exit(0); /* a leak check would need ptrace */
 }

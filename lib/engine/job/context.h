@@ -7,6 +7,7 @@
 #include "engine/engine.h"
 #include "engine/gauge.h"
 #include "engine/job/order.h"
+#include "store/fence.h"
 
 enum change { CHANGE_NONE, CHANGE_NEW, CHANGE_CONTENT, CHANGE_ATTRIBUTES, CHANGE_DELETE };
 
@@ -41,6 +42,7 @@ struct outcome {
 	mode_t type;
 	enum change change;
 	uint64_t bytes;
+	uint64_t started_us;	       /* when its bytes began to move, or 0 */
 	const struct braid_error *err; /* NULL unless it failed */
 	bool cut_off; /* it failed only because the job stopped, which is told once */
 };
@@ -51,7 +53,8 @@ struct context {
 	struct order order; /* zeroed unless the command copies */
 	struct braid_engine *engine;
 	struct braid_pace pace;
-	mode_t file_mode; /* for a file whose source has none */
+	const struct braid_fence *fence; /* around the local files, or NULL */
+	mode_t file_mode;		 /* for a file whose source has none */
 	atomic_bool cancelled;
 
 	_Atomic uint64_t counts[COUNTS];

@@ -113,7 +113,8 @@ struct outcome item_outcome(const struct item *item)
 				 .name = *name ? name : ".",
 				 .type = item->mode & S_IFMT,
 				 .change = item->change,
-				 .bytes = item->moved };
+				 .bytes = item->moved,
+				 .started_us = item->started_us };
 }
 
 int item_spool(struct braid_spool *spool, const struct item *item, struct braid_error *err)

@@ -56,7 +56,8 @@ struct item {
 	uint8_t *own_content;	/* the same, if it is the item's to free */
 
 	STAILQ_ENTRY(item) entry;
-	void *staged;		  /* the target endpoint's, between stage and commit */
+	void *staged; /* the target endpoint's, between stage and commit */
+	uint64_t started_us;
 	uint64_t moved, expected; /* what it adds to the job's bytes, and to their total */
 
 	size_t source_trusted, target_trusted, link_trusted;

@@ -161,6 +161,7 @@ static int stage(struct lane *lane, struct item *item, struct braid_error *err)
 {
 	struct attempts attempts = { .first_ms = braid_now_ms() };
 
+	item->started_us = braid_now_us();
 	for (;;) {
 		int rc = lane->target->ops->stage(lane->target, item, lane->source, err);
 

@@ -16,7 +16,12 @@
 /* As a target, it leaves the number to the source. */
 enum { SOURCE_LANES = 8, LANES = 64 };
 
-int local_open_dir(struct place place, struct braid_dir **dir)
+int local_check(const struct local *local, const char *path, unsigned need)
+{
+	return braid_fence_check(local->endpoint.context->fence, path, need);
+}
+
+static int open_beneath(struct place place, struct braid_dir **dir)
 {
 	const char *rest = place.path + place.trusted;
 	char named[PATH_MAX];
@@ -33,11 +38,21 @@ int local_open_dir(struct place place, struct braid_dir **dir)
 	return rc;
 }
 
-int local_locate(struct local *local, struct place place, const char **name)
+int local_open_dir(const struct local *local, struct place place, unsigned need,
+		   struct braid_dir **dir)
+{
+	int rc = local_check(local, place.path, need | (place_is_named(place) ? BRAID_THROUGH : 0));
+
+	return rc < 0 ? rc : open_beneath(place, dir);
+}
+
+int local_locate(struct local *local, struct place place, unsigned need, const char **name)
 {
 	size_t len = braid_path_dir_length(place.path), trusted = MIN(len, place.trusted);
 
 	*name = place.path[len] ? place.path + len : ".";
+	if (local_check(local, place.path, need) < 0)
+		return -EACCES;
 	if (local->dir && local->dir_trusted == trusted && strlen(local->dir_path) == len &&
 	    memcmp(local->dir_path, place.path, len) == 0)
 		return 0;
@@ -46,8 +61,33 @@ int local_locate(struct local *local, struct place place, const char **name)
 	local->dir_trusted = trusted;
 	if (snprintf(local->dir_path, PATH_MAX, "%.*s", (int)len, place.path) >= PATH_MAX)
 		return -ENAMETOOLONG;
-	return local_open_dir((struct place){ .path = local->dir_path, .trusted = trusted },
-			      &local->dir);
+	return open_beneath((struct place){ .path = local->dir_path, .trusted = trusted },
+			    &local->dir);
+}
+
+static bool follows(const struct local *local)
+{
+	return local->endpoint.side == BRAID_SIDE_SOURCE && local->endpoint.context->order.follows;
+}
+
+int local_locate_source(struct local *local, struct place place, const char **name)
+{
+	bool through = place_is_named(place) || follows(local);
+	int rc = local_locate(local, place, BRAID_MAY_READ | (through ? BRAID_THROUGH : 0), name);
+
+	return rc < 0 ? rc : through ? 0 : O_NOFOLLOW;
+}
+
+/* Describes a name in a directory, of which st shows the name itself. */
+static int describe(struct local *local, struct braid_entry *entry, int dir_fd, const char *name,
+		    const struct stat *st, const char *path)
+{
+	struct stat target;
+	bool through = follows(local) && S_ISLNK(st->st_mode) &&
+		       local_check(local, path, BRAID_THROUGH) == 0 &&
+		       fstatat(dir_fd, name, &target, 0) == 0 && S_ISREG(target.st_mode);
+
+	return braid_describe(&local->describer, entry, dir_fd, name, through ? &target : st);
 }
 
 static struct endpoint *clone_local(const struct endpoint *self)
@@ -65,18 +105,15 @@ static void close_local(struct endpoint *self)
 	free(local);
 }
 
-/* name may be NULL. */
-static int add_xattrs(struct local *local, const char *path, const char *name,
-		      struct braid_entry *entry)
+static int add_xattrs(struct local *local, const char *path, struct braid_entry *entry)
 {
-	char joined[PATH_MAX + NAME_MAX + 1];
-
 	if (!local->endpoint.context->order.xattrs ||
 	    (!S_ISREG(entry->mode) && !S_ISDIR(entry->mode)))
 		return 0;
-	snprintf(joined, sizeof(joined), "%s%s%s", path, name ? "/" : "", name ? name : "");
-	int rc = braid_xattrs_read(joined, &local->xattrs, &entry->xattrs);
+	int rc = local_check(local, path, BRAID_MAY_READ);
 
+	if (rc == 0)
+		rc = braid_xattrs_read(path, &local->xattrs, &entry->xattrs);
 	/* What we may not read is reported when its content is wanted. */
 	if (rc == -EACCES)
 		context_lose(local->endpoint.context, LOSS_XATTRS);
@@ -92,10 +129,12 @@ static int stat_local(struct endpoint *self, const char *path, struct braid_entr
 		*entry = (struct braid_entry){ .name = path, .mode = S_IFIFO };
 		return 0;
 	}
-	int rc = braid_describe_path(&local->describer, entry, path);
+	int rc = local_check(local, path, BRAID_THROUGH);
 
 	if (rc == 0)
-		rc = add_xattrs(local, entry->resolved ? entry->resolved : path, NULL, entry);
+		rc = braid_describe_path(&local->describer, entry, path);
+	if (rc == 0)
+		rc = add_xattrs(local, entry->resolved ? entry->resolved : path, entry);
 	return braid_file_error(err, rc, "examine it");
 }
 
@@ -109,14 +148,14 @@ static int look_local(struct endpoint *self, struct place place, struct braid_en
 	if (self->side == BRAID_SIDE_SOURCE && place_is_named(place))
 		return stat_local(self, place.path, entry, err);
 	braid_storage_enter();
-	int rc = local_locate(local, place, &name);
+	int rc = local_locate(local, place, BRAID_MAY_SEE, &name);
 
 	if (rc == 0)
 		rc = fstatat(local->dir->fd, name, &st, AT_SYMLINK_NOFOLLOW) < 0
 			     ? braid_errno()
-			     : braid_describe(&local->describer, entry, local->dir->fd, name, &st);
+			     : describe(local, entry, local->dir->fd, name, &st, place.path);
 	if (rc == 0)
-		rc = add_xattrs(local, place.path, NULL, entry);
+		rc = add_xattrs(local, place.path, entry);
 	braid_storage_leave();
 	return braid_file_error(err, rc, "examine it");
 }
@@ -125,14 +164,22 @@ static int look_local(struct endpoint *self, struct place place, struct braid_en
 static int scan_next(struct local *local, struct braid_scan *scan, const char *directory,
 		     struct braid_entry *entry, struct braid_error *problem)
 {
+	const struct context *context = local->endpoint.context;
+	char path[PATH_MAX + NAME_MAX + 1] = "";
+	int more;
+
 	braid_storage_enter();
-	int more = braid_scan_next(scan), rc = more > 0 ? scan->error : 0;
+	while ((more = braid_scan_next(scan)) > 0 && (context->fence || context->order.xattrs)) {
+		snprintf(path, sizeof(path), "%s/%s", directory, scan->name);
+		if (local_check(local, path, BRAID_MAY_SEE) == 0)
+			break;
+	}
+	int rc = more > 0 ? scan->error : 0;
 
 	if (more > 0 && rc == 0)
-		rc = braid_describe(&local->describer, entry, dirfd(scan->stream), scan->name,
-				    &scan->st);
+		rc = describe(local, entry, dirfd(scan->stream), scan->name, &scan->st, path);
 	if (more > 0 && rc == 0)
-		rc = add_xattrs(local, directory, scan->name, entry);
+		rc = add_xattrs(local, path, entry);
 	braid_storage_leave();
 	if (rc == 0)
 		return more;
@@ -148,7 +195,7 @@ static int list_local(struct endpoint *self, struct place place, visit_fn *visit
 	struct braid_dir *dir = NULL;
 	struct braid_error problem = { 0 };
 	struct braid_entry entry;
-	int rc = local_open_dir(place, &dir), visited = 0;
+	int rc = local_open_dir((struct local *)self, place, BRAID_MAY_SEE, &dir), visited = 0;
 
 	if (rc == 0)
 		rc = braid_scan_open(&scan, dir->fd, ".", false);
@@ -167,7 +214,7 @@ static int make_dir_local(struct endpoint *self, struct place place, struct brai
 {
 	struct local *local = (struct local *)self;
 	const char *name;
-	int rc = local_locate(local, place, &name);
+	int rc = local_locate(local, place, BRAID_MAY_WRITE, &name);
 
 	if (rc == 0 && mkdirat(local->dir->fd, name, ACCESSPERMS) < 0)
 		rc = braid_errno();
@@ -181,7 +228,7 @@ static int remove_local(struct endpoint *self, struct place place, bool director
 {
 	struct local *local = (struct local *)self;
 	const char *name;
-	int rc = local_locate(local, place, &name);
+	int rc = local_locate(local, place, BRAID_MAY_WRITE, &name);
 
 	if (rc == 0 && directory)
 		rc = braid_remove_dir(local->dir->fd, name);
@@ -193,7 +240,9 @@ static int remove_local(struct endpoint *self, struct place place, bool director
 static int rename_local(struct endpoint *self, const char *from, const char *to,
 			struct braid_error *err)
 {
-	return braid_file_error(err, rename(from, to) < 0 ? braid_errno() : 0, "rename it");
+	int rc = braid_fence_check_rename(self->context->fence, from, to);
+
+	return braid_file_error(err, rc < 0 ? rc : braid_checked(rename(from, to)), "rename it");
 }
 
 /* CRC-64 can step over holes without reading them. */
@@ -221,10 +270,9 @@ static int sum_local(struct endpoint *self, struct place place, enum braid_algor
 	struct local_file file = { 0 };
 	const char *name;
 
-	file.fd = local_locate(local, place, &name);
-	if (file.fd == 0)
-		file.fd = braid_file_open(local->dir->fd, name,
-					  place_is_named(place) ? 0 : O_NOFOLLOW, &file.st);
+	int flags = local_locate_source(local, place, &name);
+
+	file.fd = flags < 0 ? flags : braid_file_open(local->dir->fd, name, flags, &file.st);
 	if (file.fd < 0)
 		return braid_file_error(err, file.fd, "open the file");
 	if (algorithm == BRAID_CRC64 && braid_file_holes(&file.st))

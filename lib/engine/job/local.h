@@ -38,10 +38,15 @@ struct local {
 	size_t dir_trusted;
 };
 
+/* Every path passes the fence in one of these three. need is as for braid_fence_check. */
+int local_check(const struct local *local, const char *path, unsigned need);
 /* Opens the directory that holds a place, as local->dir, and points *name at its last name. */
-int local_locate(struct local *local, struct place place, const char **name);
+int local_locate(struct local *local, struct place place, unsigned need, const char **name);
 /* Opens a place that is a directory, for the caller to release. */
-int local_open_dir(struct place place, struct braid_dir **dir);
+int local_open_dir(const struct local *local, struct place place, unsigned need,
+		   struct braid_dir **dir);
+/* Locates a file that is to be read. Returns the flags to open it with, or an error. */
+int local_locate_source(struct local *local, struct place place, const char **name);
 
 int local_fetch(struct endpoint *self, struct item *item, struct sink *to, struct braid_error *err);
 

@@ -32,10 +32,10 @@ static int take_over(struct braid_dir *dir, mode_t mode)
 	return 0;
 }
 
-static int take_over_at(struct place place, mode_t mode)
+static int take_over_at(const struct local *local, struct place place, mode_t mode)
 {
 	struct braid_dir *dir = NULL;
-	int rc = local_open_dir(place, &dir);
+	int rc = local_open_dir(local, place, BRAID_MAY_WRITE, &dir);
 
 	if (rc == 0)
 		rc = take_over(dir, mode);
@@ -48,7 +48,7 @@ int local_begin_dir(struct endpoint *self, const struct item *item, struct braid
 	struct local *local = (struct local *)self;
 	mode_t mode = item->has_permissions ? (item->mode & ACCESSPERMS) | S_IRWXU : ACCESSPERMS;
 	const char *name;
-	int rc = local_locate(local, item_target(item), &name);
+	int rc = local_locate(local, item_target(item), BRAID_MAY_WRITE, &name);
 
 	if (rc == 0 && mkdirat(local->dir->fd, name, mode) == 0) {
 		braid_flush_add_dir(&local->pending, local->dir->fd, ".");
@@ -56,11 +56,11 @@ int local_begin_dir(struct endpoint *self, const struct item *item, struct braid
 	}
 	if (rc < 0 || errno != EEXIST)
 		return braid_file_error(err, rc < 0 ? rc : braid_errno(), "make the directory");
-	rc = take_over_at(item_target(item), mode);
+	rc = take_over_at(local, item_target(item), mode);
 	/* One that its owner may not even search can only be changed from outside. */
 	if (rc == -EACCES && item->has_permissions &&
 	    fchmodat(local->dir->fd, name, mode, AT_SYMLINK_NOFOLLOW) == 0)
-		rc = take_over_at(item_target(item), mode);
+		rc = take_over_at(local, item_target(item), mode);
 	return braid_file_error(err, rc == -ELOOP || rc == -ENOTDIR ? -EEXIST : rc,
 				"make the directory");
 }
@@ -74,11 +74,6 @@ static int unless_refused(struct endpoint *self, int rc, enum loss loss)
 	return 0;
 }
 
-static int checked(int result)
-{
-	return result < 0 ? braid_errno() : 0;
-}
-
 static bool has_owners(const struct item *item)
 {
 	return item->uid != (uid_t)-1 || item->gid != (gid_t)-1;
@@ -88,7 +83,7 @@ int local_set_attributes(struct endpoint *self, const struct item *item, int fd,
 			 struct braid_error *err)
 {
 	const struct order *order = &self->context->order;
-	int owned = has_owners(item) ? checked(fchown(fd, item->uid, item->gid)) : 0;
+	int owned = has_owners(item) ? braid_checked(fchown(fd, item->uid, item->gid)) : 0;
 	int rc = unless_refused(self, owned, LOSS_OWNERS);
 	struct timespec times[2];
 
@@ -100,7 +95,7 @@ int local_set_attributes(struct endpoint *self, const struct item *item, int fd,
 				    LOSS_XATTRS);
 	times_of(item, times);
 	if (rc == 0 && item->has_mtime)
-		rc = unless_refused(self, checked(futimens(fd, times)), LOSS_ATTRIBUTES);
+		rc = unless_refused(self, braid_checked(futimens(fd, times)), LOSS_ATTRIBUTES);
 	if (rc < 0)
 		return braid_file_error(err, rc, "set its attributes");
 	/* A set-id bit must not come to stand for another account than the source's. */
@@ -112,8 +107,9 @@ static int open_existing(struct local *local, const struct item *item)
 	const int flags = O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_NOCTTY | O_CLOEXEC;
 	struct braid_dir *dir = NULL;
 	const char *name = ".";
-	int rc = S_ISDIR(item->mode) ? local_open_dir(item_target(item), &dir)
-				     : local_locate(local, item_target(item), &name);
+	int rc = S_ISDIR(item->mode)
+			 ? local_open_dir(local, item_target(item), BRAID_MAY_WRITE, &dir)
+			 : local_locate(local, item_target(item), BRAID_MAY_WRITE, &name);
 	int fd = rc < 0 ? -1 : openat((dir ? dir : local->dir)->fd, name, flags);
 
 	if (rc == 0)
@@ -143,7 +139,7 @@ int local_adjust(struct endpoint *self, const struct item *item, struct braid_er
 			      (S_ISDIR(st.st_mode) ? st.st_mode & S_ISGID : 0);
 
 		rc = braid_file_error(
-			err, unless_refused(self, checked(fchmod(fd, mode)), LOSS_ATTRIBUTES),
+			err, unless_refused(self, braid_checked(fchmod(fd, mode)), LOSS_ATTRIBUTES),
 			"set its mode");
 	}
 	braid_flush_add(&local->pending, fd);
@@ -156,6 +152,8 @@ static int make_symbolic(struct local *local, const struct item *item, const cha
 	int dir_fd = local->dir->fd;
 	struct timespec times[2];
 
+	if (braid_fence_check_link(local->endpoint.context->fence, item_target(item).path) < 0)
+		return -EACCES;
 	if (symlinkat(item_link(item), dir_fd, hidden) < 0)
 		return braid_errno();
 	times_of(item, times);
@@ -170,12 +168,12 @@ static int make_hard(struct local *local, const struct item *item, const char *h
 {
 	struct braid_dir *dir = braid_dir_hold(local->dir);
 	const char *name;
-	int rc = local_locate(local, item_original(item), &name);
+	int rc = local_locate(local, item_original(item), BRAID_MAY_READ | BRAID_MAY_WRITE, &name);
 
 	if (rc == 0)
-		rc = checked(linkat(local->dir->fd, name, dir->fd, hidden, 0));
+		rc = braid_checked(linkat(local->dir->fd, name, dir->fd, hidden, 0));
 	braid_dir_release(dir);
-	int back = local_locate(local, item_target(item), &name);
+	int back = local_locate(local, item_target(item), BRAID_MAY_WRITE, &name);
 
 	return back < 0 ? back : rc < 0;
 }
@@ -194,7 +192,7 @@ int local_make_link(struct local *local, const struct item *item, const char *na
 		context_lose(local->endpoint.context, LOSS_HARD_LINKS);
 	if (rc != 0)
 		return braid_file_error(err, rc, "make the link");
-	rc = checked(renameat(local->dir->fd, hidden, local->dir->fd, name));
+	rc = braid_checked(renameat(local->dir->fd, hidden, local->dir->fd, name));
 	/* Renaming does nothing if both names are of one file. */
 	if (rc < 0 || item->is_alias)
 		unlinkat(local->dir->fd, hidden, 0);

@@ -20,17 +20,17 @@ static int open_source(struct local *local, const struct item *item, struct stat
 
 	/* A pipe that the user named is read like standard input, once it has a writer. */
 	if (local->standard || !S_ISREG(item->mode)) {
+		if (local_check(local, place.path, BRAID_MAY_READ | BRAID_THROUGH) < 0)
+			return -EACCES;
 		int fd = local->standard
 				 ? dup(STDIN_FILENO)
 				 : open(place.path, O_RDONLY | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
 
 		return fd < 0 ? braid_errno() : fd;
 	}
-	int rc = local_locate(local, place, &name);
+	int flags = local_locate_source(local, place, &name);
 
-	return rc < 0 ? rc
-		      : braid_file_open(local->dir->fd, name,
-					place_is_named(place) ? 0 : O_NOFOLLOW, st);
+	return flags < 0 ? flags : braid_file_open(local->dir->fd, name, flags, st);
 }
 
 int local_open(struct endpoint *self, const struct item *item, struct local_file *file,
@@ -66,11 +66,12 @@ bool local_read_small(struct endpoint *self, struct place place, const struct br
 	struct local *local = (struct local *)self;
 	const char *name;
 	struct stat st;
+	int follow = local_locate_source(local, place, &name);
 
-	if (local_locate(local, place, &name) < 0)
+	if (follow < 0)
 		return false;
 	braid_storage_enter();
-	int fd = openat(local->dir->fd, name, flags | (place_is_named(place) ? 0 : O_NOFOLLOW));
+	int fd = openat(local->dir->fd, name, flags | follow);
 	bool whole = fd >= 0 && pread(fd, data, entry->size + 1, 0) == (ssize_t)entry->size &&
 		     fstat(fd, &st) == 0 && braid_file_stamp(&st) == entry->stamp;
 

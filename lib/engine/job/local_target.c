@@ -80,10 +80,12 @@ static int fill(struct landing *landing, struct endpoint *source, struct braid_e
 static int write_in_place(struct local *local, struct landing *landing, struct endpoint *source,
 			  struct braid_error *err)
 {
-	int fd = local->standard
-			 ? dup(STDOUT_FILENO)
-			 : open(item_target(landing->item).path, O_WRONLY | O_NOCTTY | O_CLOEXEC);
+	const char *path = item_target(landing->item).path;
 	struct stat st;
+
+	if (local_check(local, path, BRAID_MAY_WRITE | BRAID_THROUGH) < 0)
+		return braid_file_error(err, -EACCES, "open it");
+	int fd = local->standard ? dup(STDOUT_FILENO) : open(path, O_WRONLY | O_NOCTTY | O_CLOEXEC);
 
 	if (fd < 0)
 		return braid_file_error(err, braid_errno(), "open it");
@@ -202,7 +204,7 @@ int local_stage(struct endpoint *self, struct item *item, struct endpoint *sourc
 
 	if (item->in_place)
 		return write_in_place(local, &landing, source, err);
-	int rc = local_locate(local, item_target(item), &name);
+	int rc = local_locate(local, item_target(item), BRAID_MAY_WRITE, &name);
 
 	if (rc < 0)
 		return braid_file_error(err, rc, "open its directory");

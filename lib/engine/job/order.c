@@ -27,7 +27,7 @@ void order_code(struct braid_codec *codec, struct order *order)
 				&order->owners,	    &order->xattrs,    &order->set_id,
 				&order->selects,    &order->itemises,  &order->alone,
 				&order->from_stdin, &order->to_stdout, &order->ordered,
-				&order->traces };
+				&order->traces,	    &order->follows };
 
 	for (size_t i = 0; i < BRAID_COUNT(flags); i++)
 		BRAID_CODE_FLAG(codec, *flags[i]);

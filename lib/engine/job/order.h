@@ -33,6 +33,7 @@ struct order {
 	bool alone;    /* the command has one source */
 	bool from_stdin, to_stdout;
 	bool ordered; /* each file is written at rising offsets */
+	bool follows; /* a link to a file is copied as that file */
 	bool traces;  /* the user wants readings of the streams */
 	/* After a lost connection: when the first attempt began, by the target's clock. Else 0. */
 	time_t began;

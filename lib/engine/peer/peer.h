@@ -58,7 +58,8 @@ struct host {
 	unsigned idle_seconds; /* between requests; 0 for no limit */
 	mode_t file_mode;
 	enum braid_policy policy;
-	bool ordered; /* its storage needs rising offsets */
+	const struct braid_fence *fence; /* or NULL */
+	bool ordered;			 /* its storage needs rising offsets */
 	/* Refuses the client's wishes, or says how streams may join. */
 	int (*admit)(void *arg, const struct hello *hello, struct braid_link_config *config,
 		     struct welcome *welcome, struct braid_error *err);

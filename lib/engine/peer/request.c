@@ -8,6 +8,7 @@
 #include "engine/peer/sender.h"
 #include "store/crc64.h"
 #include "store/file.h"
+#include "util.h"
 
 /* A lane has one at a time, but its last may still be winding up. */
 enum { REQUESTS_MAX = 4 * LANES_MAX };
@@ -143,6 +144,7 @@ static int send_file(struct request *request, struct endpoint *source, struct br
 	struct braid_entry entry;
 	struct local_file file;
 	struct item *item = NULL;
+	uint64_t started_us = braid_now_us();
 	int rc = source->ops->look(source, request->place, &entry, err);
 
 	/* Only what the user named may be a pipe or a device. */
@@ -162,7 +164,8 @@ static int send_file(struct request *request, struct endpoint *source, struct br
 	/* The client leaves as soon as it has all, so its last word may never come. */
 	bool failed = rc < 0 && (!request->answered || err->fault != BRAID_FAULT_NETWORK);
 
-	sender_log(request->sender, request->path, request->answer.bytes, failed ? err : NULL);
+	sender_log(request->sender, request->path, request->answer.bytes, started_us,
+		   failed ? err : NULL);
 	return rc;
 }
 

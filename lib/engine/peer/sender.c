@@ -48,15 +48,18 @@ bool sender_locate(const struct sender *sender, const struct ask *ask, struct pl
 	       locate(sender, ask->root, ask->path, place, path);
 }
 
-void sender_log(const struct sender *sender, const char *path, uint64_t bytes,
+void sender_log(const struct sender *sender, const char *path, uint64_t bytes, uint64_t started_us,
 		const struct braid_error *err)
 {
 	const struct host *host = sender->peer->host;
 
 	if (host && host->log)
 		host->log(host->arg, true,
-			  &(struct outcome){
-				  .source = path, .type = S_IFREG, .bytes = bytes, .err = err });
+			  &(struct outcome){ .source = path,
+					     .type = S_IFREG,
+					     .bytes = bytes,
+					     .started_us = started_us,
+					     .err = err });
 }
 
 /* A file that cannot be read in one go is sent bare, and the receiver's request finds out why. */
@@ -75,7 +78,7 @@ static void enclose(struct courier *courier, struct finding *finding, enum enclo
 	finding->content = (struct braid_blob){ courier->content, entry->size };
 	finding->sum = crc64_ecma_refl(0, courier->content, entry->size);
 	if (enclosure == ENCLOSE_CONTENT)
-		sender_log(sender, path, entry->size, NULL);
+		sender_log(sender, path, entry->size, 0, NULL);
 }
 
 static int dispatch(struct courier *courier, struct finding *finding, enum enclosure enclosure)

@@ -21,7 +21,7 @@ struct sender {
  * false if it cannot. */
 bool sender_locate(const struct sender *sender, const struct ask *ask, struct place *place,
 		   char path[PATH_MAX]);
-void sender_log(const struct sender *sender, const char *path, uint64_t bytes,
+void sender_log(const struct sender *sender, const char *path, uint64_t bytes, uint64_t started_us,
 		const struct braid_error *err);
 
 /* request.c. Each takes a message of TALK; the first keeps its memory. */

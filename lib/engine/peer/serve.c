@@ -163,6 +163,7 @@ int peer_serve(const struct host *host, const struct braid_first_stream *first,
 {
 	struct server_end end = {
 		.context = { .engine = braid_engine_new(),
+			     .fence = host->fence,
 			     .file_mode = host->file_mode,
 			     .tell = tell_client },
 		.peer = { .context = &end.context, .host = host },

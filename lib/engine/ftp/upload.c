@@ -4,17 +4,15 @@
 #include <sys/sysmacros.h>
 #include <unistd.h>
 
+#include "engine/ftp/transfer.h"
 #include "store/file.h"
 #include "store/partial.h"
-#include "transfer.h"
 #include "util.h"
 #include "wire/ftp.h"
-#include "wire/text.h"
-
-enum aim { REPLACE, AT_OFFSET, APPEND };
 
 struct upload {
-	struct transfer transfer;
+	struct transfer *transfer;
+	const struct upload_terms *terms;
 	struct braid_dir *dir;
 	struct braid_partial partial; /* closed when writing in place */
 	int fd;
@@ -26,7 +24,7 @@ struct upload {
 
 static int file_error(struct upload *upload, int rc, const char *action)
 {
-	return braid_file_error(&upload->transfer.err, rc, action);
+	return braid_file_error(&upload->transfer->err, rc, action);
 }
 
 /* Pipes, most devices and TYPE A. */
@@ -36,7 +34,7 @@ static int write_in_order(void *arg, const void *data, size_t len, struct braid_
 	char text[16 * BRAID_KIB + 1];
 	int rc = 0;
 
-	if (!upload->transfer.session->data.ascii)
+	if (!upload->transfer->ascii)
 		return file_error(upload, braid_file_write(upload->fd, data, len, -1), "write");
 	for (size_t done = 0, step; done < len && rc == 0; done += step) {
 		step = MIN(len - done, sizeof(text) - 1);
@@ -51,30 +49,23 @@ static int write_in_order(void *arg, const void *data, size_t len, struct braid_
 /* 111 markers hold only news, in the wire's offsets. */
 static void report(struct upload *upload, const struct braid_ranges *safe)
 {
-	struct transfer *transfer = &upload->transfer;
+	struct transfer *transfer = upload->transfer;
 	struct braid_ranges news = { 0 };
 
-	for (size_t i = 0; transfer->session->data.extended && i < safe->count; i++)
+	for (size_t i = 0; transfer_is_extended(transfer) && i < safe->count; i++)
 		braid_ranges_add_missing(&news, &upload->reported, safe->items[i].start,
 					 safe->items[i].end);
 	braid_ranges_merge(&upload->reported, &news);
 	braid_ranges_shift(&news, -(int64_t)transfer->channel.base);
-	for (size_t i = 0; i < news.count; i += BRAID_FTP_RANGES) {
-		struct reply reply;
-
-		fputs("111 Range Marker ", reply_begin(&reply));
-		braid_ftp_put_ranges(reply.out, news.items + i,
-				     MIN(news.count - i, BRAID_FTP_RANGES));
-		fputc('\n', reply.out);
-		reply_send(transfer->session, &reply);
-	}
+	if (news.count > 0)
+		transfer->host->stored(transfer, &news);
 	braid_ranges_dispose(&news);
 }
 
 /* A client may restart from any range that it was told of, so it is told only what is stable. */
-static int checkpoint(struct transfer *transfer)
+static int checkpoint(struct transfer *transfer, void *arg)
 {
-	struct upload *upload = (struct upload *)transfer;
+	struct upload *upload = arg;
 	struct braid_journal journal = { .size = upload->size };
 	int rc = braid_channel_stored(&transfer->channel, &journal.held);
 
@@ -90,7 +81,7 @@ static int checkpoint(struct transfer *transfer)
 
 static int refuse_restart(struct upload *upload)
 {
-	return transfer_refuse(&upload->transfer, 554,
+	return transfer_refuse(upload->transfer, 554,
 			       "The server does not have all that comes before this restart; "
 			       "send the file from its start.");
 }
@@ -98,7 +89,7 @@ static int refuse_restart(struct upload *upload)
 /* Returns -ENOENT if the name has no partial file. */
 static int resume(struct upload *upload, const char *name)
 {
-	struct transfer *transfer = &upload->transfer;
+	struct transfer *transfer = upload->transfer;
 	struct braid_journal journal;
 	int rc =
 		braid_partial_resume(&upload->partial, upload->dir, name, &journal, &transfer->err);
@@ -113,7 +104,7 @@ static int resume(struct upload *upload, const char *name)
 
 static int open_in_place(struct upload *upload, const char *name)
 {
-	uint64_t implied = braid_ranges_end(&upload->transfer.channel.ranges);
+	uint64_t implied = braid_ranges_end(&upload->transfer->channel.ranges);
 
 	if (S_ISREG(upload->old.st_mode) && implied > (uint64_t)upload->old.st_size)
 		return refuse_restart(upload);
@@ -121,16 +112,16 @@ static int open_in_place(struct upload *upload, const char *name)
 	return upload->fd < 0 ? file_error(upload, braid_errno(), "open the file") : 0;
 }
 
-static int open_target(struct upload *upload, const char *name, enum aim aim)
+static int open_target(struct upload *upload, const char *name, enum upload_aim aim)
 {
-	struct transfer *transfer = &upload->transfer;
+	struct transfer *transfer = upload->transfer;
 	bool continues = transfer->channel.ranges.count > 0;
 
-	if (upload->exists && (!S_ISREG(upload->old.st_mode) || aim == APPEND))
+	if (upload->exists && (!S_ISREG(upload->old.st_mode) || aim == UPLOAD_APPEND))
 		return open_in_place(upload, name);
-	int rc = continues || aim == AT_OFFSET ? resume(upload, name) : -ENOENT;
+	int rc = continues || aim == UPLOAD_AT_OFFSET ? resume(upload, name) : -ENOENT;
 
-	if (rc == -ENOENT && upload->exists && (continues || aim == AT_OFFSET))
+	if (rc == -ENOENT && upload->exists && (continues || aim == UPLOAD_AT_OFFSET))
 		return open_in_place(upload, name);
 	if (rc == -ENOENT)
 		rc = continues ? refuse_restart(upload)
@@ -162,14 +153,13 @@ static int examine(struct upload *upload, char *path, const char **name)
 /* Sets the channel's base, and its ranges to what the command implies is here already. */
 static int place(struct upload *upload, uint64_t offset)
 {
-	struct transfer *transfer = &upload->transfer;
+	struct transfer *transfer = upload->transfer;
 	struct braid_channel *channel = &transfer->channel;
-	const struct data *data = &transfer->session->data;
 	uint64_t held = braid_ranges_end(&transfer->restart);
 
 	if (held > INT64_MAX - offset)
 		return -EFBIG;
-	channel->base = data->extended ? offset : offset + held;
+	channel->base = transfer_is_extended(transfer) ? offset : offset + held;
 	int rc = braid_ranges_merge(&channel->ranges, &transfer->restart);
 
 	braid_ranges_shift(&channel->ranges, (int64_t)offset);
@@ -180,47 +170,48 @@ static int place(struct upload *upload, uint64_t offset)
 
 static int choose_sink(struct upload *upload)
 {
-	struct transfer *transfer = &upload->transfer;
+	struct transfer *transfer = upload->transfer;
 	struct braid_channel *channel = &transfer->channel;
-	const struct data *data = &transfer->session->data;
 	mode_t mode = upload->exists ? upload->old.st_mode : S_IFREG;
 	bool seekable = S_ISREG(mode) || S_ISBLK(mode) ||
 			(S_ISCHR(mode) && upload->old.st_rdev == makedev(1, 3)); /* /dev/null */
 
-	channel->digest = transfer->session->digest.wanted && !data->ascii &&
+	channel->digest = transfer->wants_digest && !transfer->ascii &&
 			  channel->ranges.count == 0 && (upload->partial.dir || !S_ISREG(mode));
-	if (seekable && !data->ascii) {
+	channel->arg = upload;
+	if (seekable && !transfer->ascii) {
 		channel->fd = upload->fd;
-		if (transfer->session->ordered || transfer->session->server->options.ordered)
+		if (upload->terms->ordered)
 			channel->window = BRAID_WINDOW_DEFAULT;
 		transfer->checkpoint = checkpoint;
 		return 0;
 	}
-	if (data->extended && transfer->restart.count > 0)
+	if (transfer_is_extended(transfer) && transfer->restart.count > 0)
 		return transfer_refuse(transfer, 554, "This transfer can only restart in MODE S.");
 	if (channel->base > 0 && lseek(upload->fd, (off_t)channel->base, SEEK_SET) < 0)
 		return file_error(upload, braid_errno(), "seek in the file");
 	braid_ranges_dispose(&channel->ranges);
-	upload->size = data->ascii ? 0 : upload->size - MIN(upload->size, channel->base);
+	upload->size = transfer->ascii ? 0 : upload->size - MIN(upload->size, channel->base);
 	channel->base = 0;
 	channel->drain = write_in_order;
-	channel->arg = upload;
 	return 0;
 }
 
-static int prepare(struct upload *upload, enum aim aim, uint64_t offset)
+static int prepare(struct upload *upload)
 {
-	struct transfer *transfer = &upload->transfer;
+	uint64_t offset = upload->terms->offset, announced = upload->terms->announced_size;
+	enum upload_aim aim = upload->terms->aim;
+	struct transfer *transfer = upload->transfer;
 	char *path = braid_path_follow(transfer->path);
 	const char *name = NULL;
 	int rc = path ? examine(upload, path, &name) : braid_errno();
 
-	if (rc == 0 && aim == APPEND && upload->exists && S_ISREG(upload->old.st_mode))
+	if (rc == 0 && aim == UPLOAD_APPEND && upload->exists && S_ISREG(upload->old.st_mode))
 		offset = (uint64_t)upload->old.st_size;
 	if (rc == 0)
 		rc = place(upload, offset);
 	/* ALLO counts what is about to be sent, from the offset on. */
-	upload->size = transfer->announced_size ? offset + transfer->announced_size : 0;
+	upload->size = announced ? offset + announced : 0;
 	rc = rc < 0 ? file_error(upload, rc, "create the file") : open_target(upload, name, aim);
 	free(path);
 	uint64_t held = braid_ranges_end(&transfer->channel.ranges);
@@ -233,7 +224,7 @@ static int prepare(struct upload *upload, enum aim aim, uint64_t offset)
 
 static int check_whole(struct upload *upload)
 {
-	struct transfer *transfer = &upload->transfer;
+	struct transfer *transfer = upload->transfer;
 	struct braid_channel *channel = &transfer->channel;
 	uint64_t size = braid_channel_size(channel);
 
@@ -247,14 +238,37 @@ static int check_whole(struct upload *upload)
 		channel, upload->partial.dir ? 0 : (uint64_t)upload->old.st_size, &transfer->err);
 }
 
+static int check_sum(struct upload *upload)
+{
+	const struct upload_terms *terms = upload->terms;
+	struct transfer *transfer = upload->transfer;
+	char ours[BRAID_SUM_TEXT];
+	struct stat st;
+
+	if (!*terms->sum)
+		return 0;
+	int fd = upload->partial.dir ? upload->fd
+				     : braid_file_open(AT_FDCWD, transfer->path, 0, &st);
+	int rc = fd < 0 ? fd : braid_checksum_file(fd, terms->algorithm, 0, INT64_MAX, NULL, ours);
+
+	if (fd >= 0 && fd != upload->fd)
+		close(fd);
+	if (rc < 0 || strcmp(ours, terms->sum) == 0)
+		return file_error(upload, rc, "read the file for its checksum");
+	/* Nothing of it is worth a restart. */
+	transfer->checkpoint = NULL;
+	upload->resumed = false;
+	transfer->reply_code = 550;
+	return braid_fail(&transfer->err, BRAID_FAULT_INTEGRITY, EBADMSG,
+			  "the checksum is %s, and not %s", ours, terms->sum);
+}
+
 static mode_t final_mode(struct upload *upload)
 {
-	const struct session *session = upload->transfer.session;
-
-	if (session->staged)
+	if (upload->terms->staged)
 		return 0600;
 	if (!upload->exists)
-		return session->server->file_mode;
+		return upload->terms->file_mode;
 	/* The old group's rights must not pass to another group. */
 	bool same_group = fchown(upload->fd, (uid_t)-1, upload->old.st_gid) == 0;
 
@@ -263,27 +277,32 @@ static mode_t final_mode(struct upload *upload)
 
 static int flush_unless_staged(struct upload *upload)
 {
-	struct session *session = upload->transfer.session;
-
-	return session->staged
-		       ? 0
-		       : file_error(upload, braid_flush_run(&session->pending), "flush the file");
+	return upload->terms->staged ? 0
+				     : file_error(upload, braid_flush_run(upload->terms->pending),
+						  "flush the file");
 }
 
 static int commit(struct upload *upload)
 {
-	struct transfer *transfer = &upload->transfer;
+	struct transfer *transfer = upload->transfer;
 	struct braid_channel *channel = &transfer->channel;
-	struct braid_flush *pending = &transfer->session->pending;
+	struct braid_flush *pending = upload->terms->pending;
 	off_t end = channel->drain ? lseek(upload->fd, 0, SEEK_CUR)
 				   : (off_t)braid_channel_size(channel);
 
 	if (upload->resumed && ftruncate(upload->fd, end) < 0)
 		return file_error(upload, braid_errno(), "write the file");
+	int rc = check_sum(upload);
+
+	if (rc == 0 && upload->terms->mtime &&
+	    futimens(upload->fd, (struct timespec[]){ { 0, UTIME_OMIT }, *upload->terms->mtime }) <
+		    0)
+		rc = file_error(upload, braid_errno(), "set the time");
+	if (rc < 0)
+		return rc;
 	if (!upload->exists || S_ISREG(upload->old.st_mode) || S_ISBLK(upload->old.st_mode))
 		braid_flush_add(pending, upload->fd);
-	int rc = flush_unless_staged(upload);
-
+	rc = flush_unless_staged(upload);
 	if (rc < 0 || !upload->partial.dir)
 		return rc;
 	/* A stream-mode sender that died looks like one that finished, except for this. */
@@ -301,30 +320,28 @@ static int commit(struct upload *upload)
  * while an old file has the name: without it, a restart would be written into that file. */
 static void set_aside(struct upload *upload)
 {
-	struct transfer *transfer = &upload->transfer;
+	struct transfer *transfer = upload->transfer;
 	bool storage_failed = transfer->err.fault == BRAID_FAULT_FILES;
 	bool moved = transfer->channel.moved > 0;
 	bool restartable = moved && transfer->checkpoint && !storage_failed;
-	bool guards = upload->exists && transfer_was_open(transfer) && !transfer->session->staged;
+	/* Without a handshake, the client may have written into a socket that was never read. */
+	bool was_open = transfer->began || transfer->config.protection == BRAID_PROTECT_NONE;
+	bool guards = upload->exists && was_open && !upload->terms->staged;
 	struct braid_error cause = transfer->err;
 
 	if (!upload->partial.dir || !upload->partial.hidden[0])
 		return;
 	if (restartable)
-		checkpoint(transfer);
+		checkpoint(transfer, upload);
 	else if (!upload->resumed && (!guards || ftruncate(upload->fd, 0) < 0))
 		braid_partial_discard(&upload->partial);
 	transfer->err = cause;
 }
 
-static void store(struct session *session, const char *arg, enum aim aim, uint64_t offset)
+int transfer_store(struct transfer *transfer, const struct upload_terms *terms)
 {
-	struct upload upload = { .fd = -1 };
-	struct transfer *transfer = &upload.transfer;
-
-	if (!transfer_begin(transfer, session, "STOR", false, arg))
-		return;
-	int rc = prepare(&upload, aim, offset);
+	struct upload upload = { .transfer = transfer, .terms = terms, .fd = -1 };
+	int rc = prepare(&upload);
 	bool in_place = !upload.partial.dir;
 
 	if (rc == 0)
@@ -344,26 +361,6 @@ static void store(struct session *session, const char *arg, enum aim aim, uint64
 	braid_partial_close(&upload.partial);
 	braid_dir_release(upload.dir);
 	braid_ranges_dispose(&upload.reported);
-	transfer_end(transfer, rc);
-}
-
-void command_stor(struct session *session, const char *arg)
-{
-	store(session, arg, REPLACE, 0);
-}
-
-void command_appe(struct session *session, const char *arg)
-{
-	store(session, arg, APPEND, 0);
-}
-
-void command_esto(struct session *session, const char *arg)
-{
-	uint64_t offset;
-
-	if (braid_scan_word(&arg, "A ") && braid_scan_number(&arg, 10, INT64_MAX, &offset) &&
-	    braid_scan_word(&arg, " ") && *arg)
-		store(session, arg, AT_OFFSET, offset);
-	else
-		reply_line(session, 501, "Use ESTO A OFFSET PATH.");
+	transfer->channel.arg = NULL;
+	return rc;
 }

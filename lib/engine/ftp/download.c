@@ -1,15 +1,14 @@
 /* RETR and ERET. */
 #include <fcntl.h>
+#include <sys/param.h>
 #include <unistd.h>
 
+#include "engine/ftp/transfer.h"
 #include "store/file.h"
-#include "transfer.h"
-#include "util.h"
 #include "wire/ftp.h"
-#include "wire/text.h"
 
 struct download {
-	struct transfer transfer;
+	struct transfer *transfer;
 	int fd;
 	struct stat st;
 	uint64_t left; /* for a source that is read in order */
@@ -20,12 +19,12 @@ static ssize_t read_in_order(void *arg, void *data, size_t size, struct braid_er
 {
 	struct download *download = arg;
 	struct pollfd source = { .fd = download->fd, .events = POLLIN };
-	bool ascii = download->transfer.session->data.ascii;
+	bool ascii = download->transfer->ascii;
 	size_t skip = ascii ? size / 2 : 0;
 	char *in = (char *)data + skip;
 
 	while (poll(&source, 1, 100) == 0)
-		if (transfer_check_wanted(&download->transfer) < 0)
+		if (transfer_check_wanted(download->transfer) < 0)
 			return -ECANCELED;
 	ssize_t got = read(download->fd, in, MIN(size - skip, download->left));
 
@@ -37,10 +36,10 @@ static ssize_t read_in_order(void *arg, void *data, size_t size, struct braid_er
 
 static int plan_in_order(struct download *download, uint64_t start, uint64_t len)
 {
-	struct transfer *transfer = &download->transfer;
+	struct transfer *transfer = download->transfer;
 	uint64_t held = braid_ranges_end(&transfer->restart);
 
-	if (held > 0 && transfer->session->data.extended)
+	if (held > 0 && transfer_is_extended(transfer))
 		return transfer_refuse(transfer, 554, "This transfer can only restart in MODE S.");
 	if (start + held > 0 && lseek(download->fd, (off_t)(start + held), SEEK_SET) < 0)
 		return braid_file_error(&transfer->err, braid_errno(), "seek in the file");
@@ -53,7 +52,7 @@ static int plan_in_order(struct download *download, uint64_t start, uint64_t len
 /* Offsets on the wire, and those of REST, count from start. */
 static int plan_ranges(struct download *download, uint64_t start, uint64_t len)
 {
-	struct transfer *transfer = &download->transfer;
+	struct transfer *transfer = download->transfer;
 	struct braid_channel *channel = &transfer->channel;
 	uint64_t size = (uint64_t)download->st.st_size;
 
@@ -71,12 +70,11 @@ static int plan_ranges(struct download *download, uint64_t start, uint64_t len)
 
 static int send_file(struct download *download, uint64_t start, uint64_t len)
 {
-	struct transfer *transfer = &download->transfer;
-	const struct session *session = transfer->session;
-	bool regular = S_ISREG(download->st.st_mode), ascii = session->data.ascii;
+	struct transfer *transfer = download->transfer;
+	bool regular = S_ISREG(download->st.st_mode), ascii = transfer->ascii;
 	int rc = (regular && !ascii ? plan_ranges : plan_in_order)(download, start, len);
 
-	transfer->channel.digest = session->digest.wanted && !ascii && start == 0 &&
+	transfer->channel.digest = transfer->wants_digest && !ascii && start == 0 &&
 				   len == INT64_MAX && transfer->restart.count == 0;
 	if (rc == 0)
 		rc = transfer_run(transfer);
@@ -85,37 +83,19 @@ static int send_file(struct download *download, uint64_t start, uint64_t len)
 		transfer_keep_digest(transfer, download->fd);
 	if (rc == 0 && regular)
 		rc = braid_file_check_unchanged(download->fd, &download->st, &transfer->err);
-	transfer->session->digest.valid &= rc == 0;
 	return rc;
 }
 
-static void retrieve(struct session *session, const char *arg, uint64_t start, uint64_t len)
+int transfer_send(struct transfer *transfer, uint64_t start, uint64_t len)
 {
-	struct download download;
-	struct transfer *transfer = &download.transfer;
+	struct download download = { .transfer = transfer };
 
-	if (!transfer_begin(transfer, session, "RETR", true, arg))
-		return;
 	download.fd = braid_file_open(AT_FDCWD, transfer->path, 0, &download.st);
-	if (braid_file_error(&transfer->err, download.fd, "open the file") < 0) {
-		transfer_end(transfer, download.fd);
-		return;
-	}
-	transfer_end(transfer, send_file(&download, start, len));
+	if (download.fd < 0)
+		return braid_file_error(&transfer->err, download.fd, "open the file");
+	int rc = send_file(&download, start, len);
+
 	close(download.fd);
-}
-
-void command_retr(struct session *session, const char *arg)
-{
-	retrieve(session, arg, 0, INT64_MAX);
-}
-
-void command_eret(struct session *session, const char *arg)
-{
-	uint64_t start, len;
-
-	if (braid_scan_word(&arg, "P ") && braid_ftp_scan_extent(&arg, &start, &len))
-		retrieve(session, arg, start, len);
-	else
-		reply_line(session, 501, "Use ERET P OFFSET LENGTH PATH.");
+	transfer->channel.arg = NULL;
+	return rc;
 }
