@@ -29,4 +29,9 @@ add_project_link_arguments('-Wl,-z,relro,-z,now', language: 'c')
 subdir('lib')
 subdir('server')
 subdir('client')
+globus = []
+foreach name : ['gridftp-server', 'gridftp-server-control', 'xio', 'gssapi-gsi', 'common']
+  globus += dependency('globus-' + name, include_type: 'system', required: get_option('dsi'), disabler: true)
+endforeach
+subdir('dsi')
 subdir('tests')

@@ -151,16 +151,12 @@ static int prepare_link(struct course *course, struct braid_error *err)
 static int send_restart(struct gridftp *remote, const struct braid_ranges *held, size_t count,
 			struct braid_error *err)
 {
-	char text[BRAID_FTP_RANGES * 42];
-	FILE *out = fmemopen(text, sizeof(text), "w");
+	char text[BRAID_FTP_RANGES_TEXT];
 
-	if (!out)
-		return braid_no_memory(err);
 	if (remote->extended)
-		braid_ftp_put_ranges(out, held->items, count);
+		braid_ftp_format_ranges(text, held->items, count);
 	else
-		fprintf(out, "%" PRIu64, held->items[0].end);
-	fclose(out);
+		snprintf(text, sizeof(text), "%" PRIu64, held->items[0].end);
 	int rc = control_finish_all(&remote->control,
 				    control_send(&remote->control, err, "REST %s", text), err);
 

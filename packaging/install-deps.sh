@@ -13,12 +13,15 @@ globus='globus-gridftp-server-progs globus-gass-copy-progs python3 python3-crypt
 case $1 in
 build)
 	packages='gcc libc6-dev meson ninja-build pkgconf libcap-dev libisal-dev libjansson-dev
-		libseccomp-dev libssl-dev libuv1-dev'
+		libseccomp-dev libssl-dev libuv1-dev libglobus-gridftp-server-dev'
 	[ "$(uname -m)" != x86_64 ] || packages="$packages libipsec-mb-dev"
 	;;
 test)
 	packages="$globus globus-proxy-utils python3-pytest python3-pytest-xdist curl strace iperf3
-		iproute2 nftables rsync openssh-client openssh-server libfaketime python3-matplotlib"
+		iproute2 nftables rsync openssh-client openssh-server libfaketime python3-matplotlib
+		gfal2-util-scripts gfal2-plugin-gridftp gfal2-plugin-file nordugrid-arc-client
+		nordugrid-arc-plugins-gridftp nordugrid-arc-plugins-gfal libjglobus-gridftp-java
+		default-jdk-headless"
 	;;
 bench)
 	packages="$globus rsync openssh-client openssh-server xrootd-client xrootd-server time iproute2

@@ -6,8 +6,6 @@
 #include "commands.h"
 #include "reply.h"
 
-enum { MARKER_SECONDS = 5 };
-
 void data_init(struct data *data, const struct options *options)
 {
 	*data = (struct data){ .ascii = true,
@@ -16,8 +14,8 @@ void data_init(struct data *data, const struct options *options)
 			       .policy = options->policy,
 			       .layout = (enum braid_layout)options->stripe_layout,
 			       .stripe_block = (uint64_t)options->stripe_blocksize,
-			       .perf_seconds = MARKER_SECONDS,
-			       .restart_seconds = MARKER_SECONDS,
+			       .perf_seconds = TRANSFER_MARKER_SECONDS,
+			       .restart_seconds = TRANSFER_MARKER_SECONDS,
 			       .port.listener = -1 };
 }
 
@@ -28,22 +26,22 @@ static void forget_address(struct data *data)
 	data->passive_reply = NULL;
 }
 
-/* Returns false after replying. */
-static bool listen_at(struct session *session, union braid_address *address, unsigned stripes)
+/* Gives *address its port. Returns false after replying. */
+static bool listen_at(struct session *session, union braid_address *address, bool striped)
 {
-	braid_address_set_port(address, 0);
-	forget_address(&session->data);
-	int fd = braid_net_listen_for_data(address, session->server->options.port_range,
-					   braid_net_is_multipath(session->fd));
+	const struct server *server = session->server;
+	struct data_port *port = &session->data.port;
 
-	if (fd < 0) {
+	forget_address(&session->data);
+	int rc = data_port_listen(port, address, server->offers, striped ? server->offer_count : 0,
+				  server->options.port_range, braid_net_is_multipath(session->fd));
+
+	if (rc < 0)
 		reply_line(session, 425, "Cannot open a data port (see -port-range): %s",
-			   strerror(-fd));
-		return false;
-	}
-	session->data.port.listener = fd;
-	session->data.port.peers.count = stripes;
-	return true;
+			   strerror(-rc));
+	else
+		*address = port->peers.remotes[0];
+	return rc == 0;
 }
 
 /* A client that allows it is told the address only once it has named the file. */
@@ -81,7 +79,7 @@ void command_pasv(struct session *session, const char *arg)
 		return;
 	if (address.any.sa_family != AF_INET) {
 		reply_line(session, 425, "PASV cannot name an IPv6 address; use EPSV.");
-	} else if (listen_at(session, &address, 1)) {
+	} else if (listen_at(session, &address, false)) {
 		snprintf(reply, sizeof(reply), "Entering Passive Mode (%s)",
 			 braid_address_format_port(&address, text));
 		name_address(session, 227, reply);
@@ -102,7 +100,7 @@ void command_epsv(struct session *session, const char *arg)
 		reply_line(session, 200, "OK.");
 	} else if (*arg && strcmp(arg, family) != 0) {
 		reply_line(session, 522, "Network protocol not supported, use (%s)", family);
-	} else if (listen_at(session, &address, 1)) {
+	} else if (listen_at(session, &address, false)) {
 		snprintf(text, sizeof(text), "|||%u|", braid_address_port(&address));
 		snprintf(reply, sizeof(reply), "Entering Extended Passive Mode (%s)",
 			 names_host ? braid_address_format_eprt(&address, text) : text);
@@ -110,30 +108,19 @@ void command_epsv(struct session *session, const char *arg)
 	}
 }
 
-/* Each address of -paths that is of the client's family is a stripe. They share one port. */
 void command_spas(struct session *session, const char *arg)
 {
-	const struct server *server = session->server;
-	sa_family_t family = session->local.any.sa_family;
-	union braid_address stripes[BRAID_PATHS_MAX] = { own_address(session, family) };
+	union braid_address address = own_address(session, session->local.any.sa_family);
+	const struct braid_striping *stripes = &session->data.port.peers;
 	char text[BRAID_ADDRESS_TEXT], reply[(BRAID_PATHS_MAX + 1) * BRAID_ADDRESS_TEXT];
-	unsigned count = 0;
 
-	for (size_t i = 0; i < server->offer_count; i++)
-		if (server->offers[i].any.sa_family == family)
-			stripes[count++] = server->offers[i];
-	union braid_address address =
-		count > 1 ? (union braid_address){ .v6.sin6_family = family } : stripes[0];
-
-	count += count == 0;
-	if (!old_form_allowed(session) || !listen_at(session, &address, count))
+	if (!old_form_allowed(session) || !listen_at(session, &address, true))
 		return;
 	char *end = stpcpy(reply, "Entering Striped Passive Mode.\n");
 
-	for (unsigned i = 0; i < count; i++) {
-		braid_address_set_port(&stripes[i], braid_address_port(&address));
-		end += sprintf(end, " %s\n", braid_address_format_stripe(&stripes[i], text));
-	}
+	for (unsigned i = 0; i < stripes->count; i++)
+		end += sprintf(end, " %s\n",
+			       braid_address_format_stripe(&stripes->remotes[i], text));
 	stpcpy(end, "End");
 	name_address(session, 229, reply);
 }

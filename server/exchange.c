@@ -55,15 +55,11 @@ static void began(struct transfer *transfer, bool reused)
 
 static void stored(struct transfer *transfer, const struct braid_ranges *news)
 {
-	for (size_t i = 0; i < news->count; i += BRAID_FTP_RANGES) {
-		struct reply reply;
+	char text[BRAID_FTP_RANGES_TEXT];
 
-		fputs("111 Range Marker ", reply_begin(&reply));
-		braid_ftp_put_ranges(reply.out, news->items + i,
-				     MIN(news->count - i, BRAID_FTP_RANGES));
-		fputc('\n', reply.out);
-		reply_send(session_of(transfer), &reply);
-	}
+	for (size_t i = 0; i < news->count; i += BRAID_FTP_RANGES)
+		reply_line(session_of(transfer), 111, "Range Marker %s",
+			   braid_ftp_format_ranges(text, news->items + i, news->count - i));
 }
 
 static struct braid_link_config link_config(struct session *session, bool sending)
@@ -86,7 +82,7 @@ static struct braid_link_config link_config(struct session *session, bool sendin
 			      .subject = *data->dcau_subject ? data->dcau_subject
 					 : own_cred	     ? data->cred_subject
 							     : login->subject },
-		.path = { .local = session->server->data_address,
+		.path = { .local = session->server->dials_from,
 			  .multipath = braid_net_is_multipath(session->fd) },
 		.streams = data->streams,
 	};
@@ -95,6 +91,7 @@ static struct braid_link_config link_config(struct session *session, bool sendin
 		config.only_from = session->peer;
 	/* A client may take connections only from the address that it dialled. */
 	if (!config.path.local.any.sa_family && data->port.peers.count == 1 &&
+	    data->port.listener < 0 &&
 	    braid_address_same_host(data->port.peers.remotes, &session->peer))
 		config.path.local = session->local;
 	return config;

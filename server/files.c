@@ -240,8 +240,6 @@ void command_rmd(struct session *session, const char *arg)
 void command_dele(struct session *session, const char *arg)
 {
 	char path[PATH_MAX];
-	struct braid_dir *dir = NULL;
-	const char *parent;
 
 	if (!path_from_arg(session, arg, BRAID_MAY_WRITE, path))
 		return;
@@ -249,45 +247,26 @@ void command_dele(struct session *session, const char *arg)
 
 	if (rc == 0)
 		path_changed(session, path);
-	const char *name = braid_path_split(path, &parent);
-
-	if ((rc == 0 || rc == -ENOENT) && braid_dir_open(&dir, parent) == 0 &&
-	    braid_partial_remove(dir->fd, name))
+	if ((rc == 0 || rc == -ENOENT) && braid_partial_remove(path))
 		rc = 0;
-	braid_dir_release(dir);
 	reply_errno(session, rc, "remove the file");
 }
 
 /* A client that has lost its 111 markers learns from this where to restart. */
 void command_held(struct session *session, const char *arg)
 {
-	struct braid_partial partial = { 0 };
-	struct braid_journal journal = { 0 };
-	struct braid_dir *dir = NULL;
+	char path[PATH_MAX], text[BRAID_FTP_RANGES_TEXT];
+	struct braid_ranges held;
 	struct braid_error err;
-	char path[PATH_MAX];
-	const char *parent;
-	struct reply reply;
 
 	if (!path_from_arg(session, arg, CHANGE, path))
 		return;
-	const char *name = braid_path_split(path, &parent);
-	int rc = braid_file_error(&err, braid_dir_open(&dir, parent), "open its directory");
-
-	if (rc == 0)
-		rc = braid_partial_resume(&partial, dir, name, &journal, &err);
-	braid_partial_close(&partial);
-	braid_dir_release(dir);
-	if (rc < 0) {
+	if (braid_partial_held(path, &held, &err) < 0)
 		reply_error(session, &err);
-		return;
-	}
-	fputs("213 ", reply_begin(&reply));
-	braid_ftp_put_ranges(reply.out, journal.held.items,
-			     MIN(journal.held.count, BRAID_FTP_RANGES));
-	fputc('\n', reply.out);
-	reply_send(session, &reply);
-	braid_ranges_dispose(&journal.held);
+	else
+		reply_line(session, 213, "%s",
+			   braid_ftp_format_ranges(text, held.items, held.count));
+	braid_ranges_dispose(&held);
 }
 
 static void keep_first_half(struct session *session, char **slot, const char *text,

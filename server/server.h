@@ -9,6 +9,7 @@ struct server {
 	struct options options;
 	SSL_CTX *tls;
 	union braid_address data_address;	     /* of -data-interface, or zeroed */
+	union braid_address dials_from;		     /* the same, unless it is a NAT's */
 	union braid_address offers[BRAID_PATHS_MAX]; /* of -paths */
 	size_t offer_count;
 	mode_t file_mode; /* for new files */

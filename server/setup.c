@@ -137,15 +137,15 @@ static int find_addresses(struct server *server, struct braid_error *err)
 
 	if (data && braid_net_resolve(data, 0, &server->data_address, 1, err) < 0)
 		return -err->code;
+	if (data && braid_net_is_own(&server->data_address))
+		server->dials_from = server->data_address;
 	for (const char *rest = options->paths; options_next_word(&rest, name, sizeof(name));) {
 		union braid_address *offer = &server->offers[server->offer_count];
 
 		if (++server->offer_count > BRAID_PATHS_MAX)
 			return refuse(err, "-paths takes up to %d addresses", BRAID_PATHS_MAX);
-		if (braid_net_resolve(name, 0, offer, 1, err) < 0)
+		if (braid_net_resolve_offer(name, offer, err) < 0)
 			return -err->code;
-		if (!braid_address_is_unicast(offer) || braid_address_is_link_local(offer))
-			return refuse(err, "-paths names %s, which no client could dial", name);
 	}
 	return options->mptcp ? braid_net_check_multipath(err) : 0;
 }

@@ -108,6 +108,29 @@ int braid_net_resolve(const char *host, uint16_t port, union braid_address *foun
 	return count;
 }
 
+int braid_net_resolve_offer(const char *host, union braid_address *found, struct braid_error *err)
+{
+	if (braid_net_resolve(host, 0, found, 1, err) < 0)
+		return -err->code;
+	if (braid_address_is_unicast(found) && !braid_address_is_link_local(found))
+		return 0;
+	return braid_fail(err, BRAID_FAULT_USAGE, EINVAL, "%s is a path that no client could dial",
+			  host);
+}
+
+int braid_net_source_for(const union braid_address *remote, union braid_address *local)
+{
+	union braid_address to = *remote;
+	int fd = socket(to.any.sa_family, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+
+	braid_address_set_port(&to, 1);
+	if (fd < 0)
+		return braid_errno();
+	if (connect(fd, &to.any, sizeof(to)) < 0 || braid_net_local_address(fd, local) < 0)
+		return abandon(fd);
+	return close(fd);
+}
+
 static int listen_at(union braid_address *address, bool multipath)
 {
 	int fd = new_socket(address->any.sa_family, multipath);
@@ -146,10 +169,10 @@ int braid_net_listen(union braid_address *address, struct braid_port_range range
 int braid_net_listen_for_data(union braid_address *address, struct braid_port_range range,
 			      bool multipath)
 {
-	if (!multipath || !braid_address_is_unicast(address))
+	if (!braid_address_is_unicast(address) || (!multipath && braid_net_is_own(address)))
 		return braid_net_listen(address, range, multipath);
 	union braid_address all = { .v6.sin6_family = address->any.sa_family };
-	int fd = braid_net_listen(&all, range, true);
+	int fd = braid_net_listen(&all, range, multipath);
 
 	braid_address_set_port(address, braid_address_port(&all));
 	return fd;
@@ -190,6 +213,13 @@ static int open_from(const struct braid_path *path, uint16_t port)
 int braid_net_open(const struct braid_path *path)
 {
 	return open_from(path, 0);
+}
+
+bool braid_net_is_own(const union braid_address *address)
+{
+	int fd = braid_net_open(&(struct braid_path){ .remote = *address, .local = *address });
+
+	return fd >= 0 && close(fd) == 0;
 }
 
 static int dial_from(const struct braid_path *path, uint16_t port)

@@ -20,6 +20,9 @@ int braid_port_range_from_env(struct braid_port_range *range, struct braid_error
 int braid_net_resolve(const char *host, uint16_t port, union braid_address *found, int max,
 		      struct braid_error *err);
 
+/* The same for one address that a server is to offer its clients. Returns 0. */
+int braid_net_resolve_offer(const char *host, union braid_address *found, struct braid_error *err);
+
 /* A way to a peer. Only remote must be set. */
 struct braid_path {
 	union braid_address remote;
@@ -31,14 +34,19 @@ struct braid_path {
 /* Listens at *address, where :: stands for all that the host has. If its port is 0, one is chosen
  * from range and written back. A multipath listener takes plain TCP too. */
 int braid_net_listen(union braid_address *address, struct braid_port_range range, bool multipath);
-/* The same, but with multipath at all addresses of that family, since subflows may come to any. */
+/* The same, but at all addresses of that family if this one is a NAT's and not the host's own, or
+ * with multipath, since subflows may come to any. */
 int braid_net_listen_for_data(union braid_address *address, struct braid_port_range range,
 			      bool multipath);
 int braid_net_accept(int listener, union braid_address *peer);
 /* Returns a socket that is bound as the path says, and not yet connected. */
 int braid_net_open(const struct braid_path *path);
+/* Whether an address is this host's, and not one that a NAT gives it. */
+bool braid_net_is_own(const union braid_address *address);
 /* Starts to connect, from a port in GLOBUS_TCP_SOURCE_RANGE if that is set. */
 int braid_net_dial(const struct braid_path *path);
+/* Finds the address that this host would reach remote from. Nothing is sent. */
+int braid_net_source_for(const union braid_address *remote, union braid_address *local);
 /* Gives a TCP socket from elsewhere the settings of these. */
 void braid_net_tune(int fd);
 /* Fails, naming the remedy, unless this host has MPTCP. */

@@ -231,12 +231,39 @@ void braid_partial_close(struct braid_partial *partial)
 	partial->dir = NULL;
 }
 
-bool braid_partial_remove(int dir_fd, const char *name)
+static int open_parent(struct braid_dir **dir, const char *path)
+{
+	char parent[PATH_MAX];
+
+	snprintf(parent, sizeof(parent), "%s", path);
+	return braid_dir_open(dir, braid_path_parent(parent));
+}
+
+int braid_partial_held(const char *path, struct braid_ranges *held, struct braid_error *err)
+{
+	struct braid_partial partial = { 0 };
+	struct braid_journal journal = { 0 };
+	struct braid_dir *dir = NULL;
+	int rc = braid_file_error(err, open_parent(&dir, path), "open its directory");
+
+	if (rc == 0)
+		rc = braid_partial_resume(&partial, dir, basename(path), &journal, err);
+	braid_partial_close(&partial);
+	braid_dir_release(dir);
+	*held = journal.held;
+	return rc;
+}
+
+bool braid_partial_remove(const char *path)
 {
 	char hidden[BRAID_HIDDEN_SIZE];
+	struct braid_dir *dir = NULL;
 
-	braid_hidden_name(hidden, name, DATA_SUFFIX);
-	return remove_unused(dir_fd, hidden) == 0;
+	braid_hidden_name(hidden, basename(path), DATA_SUFFIX);
+	bool removed = open_parent(&dir, path) == 0 && remove_unused(dir->fd, hidden) == 0;
+
+	braid_dir_release(dir);
+	return removed;
 }
 
 void braid_partial_expire(int dir_fd, const char *hidden, bool only_stale)

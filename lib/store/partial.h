@@ -48,7 +48,9 @@ void braid_partial_discard(struct braid_partial *partial);
 /* Lets go of the file, leaving on disk whatever is there. Takes a closed partial too. */
 void braid_partial_close(struct braid_partial *partial);
 
-/* Removes the partial file of name, unless it is in use. Returns whether there was one. */
-bool braid_partial_remove(int dir_fd, const char *name);
+/* Sets *held to what the partial file of a path has on record. -ENOENT if there is none. */
+int braid_partial_held(const char *path, struct braid_ranges *held, struct braid_error *err);
+/* Removes the partial file of a path, unless it is in use. Returns whether there was one. */
+bool braid_partial_remove(const char *path);
 /* Given a name found in a directory, removes it if it is a partial file of ours and not in use. */
 void braid_partial_expire(int dir_fd, const char *hidden, bool only_stale);

@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <inttypes.h>
 #include <string.h>
+#include <sys/param.h>
 
 #include "util.h"
 #include "wire/text.h"
@@ -67,11 +68,16 @@ int braid_ftp_parse_ranges(const char *text, struct braid_ranges *set)
 	return rc == 0 && *text ? -EINVAL : rc;
 }
 
-void braid_ftp_put_ranges(FILE *out, const struct braid_range *ranges, size_t count)
+char *braid_ftp_format_ranges(char out[BRAID_FTP_RANGES_TEXT], const struct braid_range *ranges,
+			      size_t count)
 {
-	for (size_t i = 0; i < count; i++)
-		fprintf(out, "%s%" PRIu64 "-%" PRIu64, i ? "," : "", ranges[i].start,
-			ranges[i].end);
+	char *end = out;
+
+	*out = '\0';
+	for (size_t i = 0; i < MIN(count, BRAID_FTP_RANGES); i++)
+		end += sprintf(end, "%s%" PRIu64 "-%" PRIu64, i ? "," : "", ranges[i].start,
+			       ranges[i].end);
+	return out;
 }
 
 bool braid_ftp_scan_extent(const char **cursor, uint64_t *start, uint64_t *len)

@@ -23,8 +23,10 @@ int braid_ftp_reply_errno(const char *text);
 /* "0-2,5-8": half-open ranges, in REST and in 111 markers. Returns 0, -EINVAL, or an error of
  * braid_ranges_add. */
 int braid_ftp_parse_ranges(const char *text, struct braid_ranges *set);
-enum { BRAID_FTP_RANGES = 64 }; /* that braid puts on one line */
-void braid_ftp_put_ranges(FILE *out, const struct braid_range *ranges, size_t count);
+enum { BRAID_FTP_RANGES = 64, BRAID_FTP_RANGES_TEXT = BRAID_FTP_RANGES * 42 };
+/* Writes no more than BRAID_FTP_RANGES of them. Returns out. */
+char *braid_ftp_format_ranges(char out[BRAID_FTP_RANGES_TEXT], const struct braid_range *ranges,
+			      size_t count);
 
 /* "OFFSET LENGTH " before a path, in ERET and CKSM. A length of -1 gives INT64_MAX. */
 bool braid_ftp_scan_extent(const char **cursor, uint64_t *start, uint64_t *len);

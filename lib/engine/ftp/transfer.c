@@ -23,6 +23,34 @@ void data_port_disconnect(struct data_port *port)
 	port->peers.count = 0;
 }
 
+int data_port_listen(struct data_port *port, const union braid_address *address,
+		     const union braid_address *offers, size_t offer_count,
+		     struct braid_port_range range, bool multipath)
+{
+	sa_family_t family = address->any.sa_family;
+	struct braid_striping peers = { .remotes[0] = *address };
+
+	data_port_disconnect(port);
+	for (size_t i = 0; i < offer_count; i++)
+		if (offers[i].any.sa_family == family)
+			peers.remotes[peers.count++] = offers[i];
+	union braid_address bound = peers.count > 1
+					    ? (union braid_address){ .v6.sin6_family = family }
+					    : peers.remotes[0];
+
+	braid_address_set_port(&bound, 0);
+	int fd = braid_net_listen_for_data(&bound, range, multipath);
+
+	if (fd < 0)
+		return fd;
+	peers.count += peers.count == 0;
+	for (unsigned i = 0; i < peers.count; i++)
+		braid_address_set_port(&peers.remotes[i], braid_address_port(&bound));
+	port->listener = fd;
+	port->peers = peers;
+	return 0;
+}
+
 int transfer_refuse(struct transfer *transfer, int reply_code, const char *cause)
 {
 	transfer->reply_code = reply_code;

@@ -13,13 +13,20 @@ struct data_port {
 	struct braid_engine *engine; /* made at the first transfer */
 	struct braid_link *link;
 	int listener;		     /* after PASV or SPAS, else -1 */
-	struct braid_striping peers; /* after those, only a count; after PORT or SPOR, addresses */
+	struct braid_striping peers; /* the addresses that it listens at, or is to dial */
 };
 
+/* Listens at address, or at those of the offers that are of its family, which then share one port
+ * and are stripes. */
+int data_port_listen(struct data_port *port, const union braid_address *address,
+		     const union braid_address *offers, size_t offer_count,
+		     struct braid_port_range range, bool multipath);
 /* Closes the streams, so that the next transfer makes new ones at the same address. */
 void data_port_close_streams(struct data_port *port);
 /* Forgets the address too. */
 void data_port_disconnect(struct data_port *port);
+
+enum { TRANSFER_MARKER_SECONDS = 5 };
 
 struct transfer;
 
