@@ -82,10 +82,11 @@ static int try_once(struct copy *copy, struct attempt *attempt, struct braid_err
 							? &attempt->target
 							: NULL;
 	struct site *local = remote == &attempt->source ? &attempt->target : &attempt->source;
-	int rc = site_open(&attempt->source, client, copy->source, BRAID_SIDE_SOURCE, err);
 
-	if (rc == 0)
-		rc = site_open(&attempt->target, client, copy->target, BRAID_SIDE_TARGET, err);
+	client->between_servers =
+		braid_url_is_remote(copy->source) && braid_url_is_remote(copy->target);
+	int rc = site_open_both(&attempt->source, &attempt->target, client, copy->source,
+				copy->target, err);
 	struct usage before = { braid_load_now(), braid_now_us(),
 				client->context.counts[COUNT_BYTES] };
 
@@ -114,7 +115,7 @@ static int try_once(struct copy *copy, struct attempt *attempt, struct braid_err
 }
 
 struct outage {
-	uint64_t gains, since_ms;
+	uint64_t gains, since_ms, count;
 	unsigned pause_ms; /* 0 until there has been one */
 };
 
@@ -123,22 +124,30 @@ static bool wait_out(struct copy *copy, struct outage *outage, const struct atte
 		     const struct braid_error *err)
 {
 	struct context *context = &copy->client.context;
-	uint64_t now_ms = braid_now_ms(), limit_ms = copy->client.options->retry_seconds * 1000;
+	const struct options *options = copy->client.options;
+	uint64_t now_ms = braid_now_ms(), limit_ms = options->retry_seconds * 1000;
 
 	if (err->fault != BRAID_FAULT_NETWORK || err->code == EPROTO || context->cancelled ||
 	    context->order.from_stdin || context->order.to_stdout ||
-	    (!attempt->reached && !outage->pause_ms) || limit_ms == 0)
+	    (!attempt->reached && !outage->pause_ms && !options->persists) || limit_ms == 0)
 		return false;
 	if (!context->order.began)
 		context->order.began = attempt->began + 1;
 	if (!outage->pause_ms || outage->gains != context->counts[COUNT_GAINS]) {
-		*outage = (struct outage){ context->counts[COUNT_GAINS], now_ms, FIRST_PAUSE_MS };
-		report_warning("%s; trying again for up to %ju s", err->text,
-			       (uintmax_t)limit_ms / 1000);
+		*outage =
+			(struct outage){ context->counts[COUNT_GAINS], now_ms, 0, FIRST_PAUSE_MS };
+		if (options->persists)
+			report_warning("%s; trying again", err->text);
+		else
+			report_warning("%s; trying again for up to %ju s", err->text,
+				       (uintmax_t)options->retry_seconds);
 	}
-	if (now_ms - outage->since_ms >= limit_ms)
+	if (now_ms - outage->since_ms >= limit_ms ||
+	    (options->retries && outage->count++ == options->retries))
 		return false;
-	uint64_t until_ms = MIN(now_ms + outage->pause_ms, outage->since_ms + limit_ms);
+	uint64_t pause_ms = options->retry_pause_seconds ? options->retry_pause_seconds * 1000
+							 : outage->pause_ms;
+	uint64_t until_ms = MIN(now_ms + pause_ms, outage->since_ms + limit_ms);
 
 	while (braid_now_ms() < until_ms && !context->cancelled)
 		usleep(STEP_MS * 1000);
@@ -146,8 +155,9 @@ static bool wait_out(struct copy *copy, struct outage *outage, const struct atte
 	return !context->cancelled;
 }
 
-static void give_up(struct copy *copy, size_t count, bool began, struct braid_error *err)
+static void give_up(struct copy *copy, bool began, struct braid_error *err)
 {
+	const struct order *order = &copy->client.context.order;
 	const struct braid_url *url = err->side == BRAID_SIDE_SOURCE ? copy->source : copy->target;
 
 	copy->unfinished = true;
@@ -156,11 +166,13 @@ static void give_up(struct copy *copy, size_t count, bool began, struct braid_er
 	report_error(url->origin, url->path, err);
 	braid_error_set(err, err->fault, ECANCELED, "not all of it was copied");
 	err->remedy = "run the command again, which resumes";
-	for (size_t i = 0; i < count && copy->client.many_files && (began || count > 1); i++)
-		report_error(copy->source[i].origin, copy->source[i].path, err);
+	for (size_t i = 0;
+	     i < order->root_count && copy->client.many_files && (began || order->root_count > 1);
+	     i++)
+		report_error(copy->source->origin, order->roots[i].path, err);
 }
 
-static void run_job(struct copy *copy, size_t count)
+bool copy_run_job(struct copy *copy)
 {
 	struct context *context = &copy->client.context;
 	uint64_t unchanged = context->counts[COUNT_UNCHANGED];
@@ -180,7 +192,8 @@ static void run_job(struct copy *copy, size_t count)
 		rc = try_once(copy, &attempt, &err);
 	} while (rc < 0 && wait_out(copy, &outage, &attempt, &err));
 	if (rc < 0)
-		give_up(copy, count, attempt.reached || outage.pause_ms, &err);
+		give_up(copy, attempt.reached || outage.pause_ms, &err);
+	return rc == 0 && !context->cancelled;
 }
 
 void copy_run(struct copy *copy)
@@ -202,8 +215,8 @@ void copy_run(struct copy *copy)
 		     braid_url_same_site(url, copy->source);
 		     url++)
 			order->roots[order->root_count++] =
-				(struct root){ url->path, copy_own_name(url) };
-		run_job(copy, order->root_count);
+				(struct root){ .path = url->path, .name = copy_own_name(url) };
+		copy_run_job(copy);
 	}
 	free(order->roots);
 }

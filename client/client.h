@@ -1,6 +1,8 @@
 /* What the parts of one command share, beyond the library's context. */
 #pragma once
 #include "engine/job/endpoint.h"
+#include "gsi/cred.h"
+#include "gsi/names.h"
 #include "options.h"
 #include "wire/url.h"
 
@@ -11,12 +13,22 @@ struct client {
 	bool tries_streams;	  /* further braid/1 streams are dialled, needed or not */
 	atomic_bool many_files;	  /* data connections are worth keeping */
 	atomic_bool passive_only; /* the server cannot connect to us */
+	atomic_bool called_back;  /* it has */
+	atomic_int aides;	  /* logins that only help another */
+	/* Of the job in hand: */
+	bool between_servers;
+	bool shares_cred; /* servers are given data_cred, with DCSC */
+	struct braid_cred data_cred;
+	char data_subject[BRAID_DN_SIZE];
 	atomic_bool warned_of_expiry, warned_of_passive, warned_of_paths, warned_of_mptcp;
 	struct braid_path paths[BRAID_PATHS_MAX]; /* of --path; a port of 0 is the server's own */
 };
 
 void client_init(struct client *client, const struct options *options);
 void client_dispose(struct client *client);
+/* Before logins that move data between those two, which may be the same. */
+int client_choose_data_cred(struct client *client, const struct braid_url *source,
+			    const struct braid_url *target, struct braid_error *err);
 
 static inline struct client *client_of(const struct endpoint *endpoint)
 {

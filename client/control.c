@@ -1,11 +1,13 @@
 #include "control.h"
 
+#include <limits.h>
 #include <poll.h>
 #include <stdarg.h>
 #include <string.h>
 #include <unistd.h>
 
 #include "engine/link.h"
+#include "report.h"
 #include "util.h"
 #include "wire/ftp.h"
 
@@ -47,6 +49,19 @@ static int send_line(struct control *control, char *line, struct braid_error *er
 	return rc < 0 ? broken(control, rc, NULL, err) : 0;
 }
 
+static void trace(const struct control *control, const char *what, const char *line)
+{
+	static const char *const secret[] = { "ADAT", "PASS", "DCSC", "335 " };
+	char text[BRAID_ADDRESS_TEXT];
+	int shown = INT_MAX;
+
+	for (size_t i = 0; i < BRAID_COUNT(secret); i++)
+		if (strncmp(line, secret[i], 4) == 0)
+			shown = 4;
+	report_note("debug: %s %s: %.*s", what, braid_address_format(&control->peer, text), shown,
+		    line);
+}
+
 int control_check_name(const char *name, struct braid_error *err)
 {
 	if (!strpbrk(name, "\r\n"))
@@ -72,6 +87,8 @@ int control_send(struct control *control, struct braid_error *err, const char *f
 		return braid_no_memory(err);
 	int rc = control_check_name(command, err);
 
+	if (rc == 0 && control->traces)
+		trace(control, "to", command);
 	if (rc == 0 && asprintf(&line, "%s\r\n", command) < 0)
 		line = NULL;
 	free(command);
@@ -150,6 +167,21 @@ bool control_has_input(struct control *control)
 	       poll(&input, 1, 0) > 0;
 }
 
+int control_await(struct control *const *controls, size_t count, int timeout_ms)
+{
+	struct pollfd inputs[2];
+	bool owed = false;
+
+	for (size_t i = 0; i < count; i++) {
+		if (controls[i]->owed && control_has_input(controls[i]))
+			return (int)i;
+		inputs[i] = (struct pollfd){ .fd = controls[i]->owed ? controls[i]->fd : -1,
+					     .events = POLLIN };
+		owed |= controls[i]->owed > 0;
+	}
+	return owed && poll(inputs, count, timeout_ms) > 0 ? !inputs[0].revents : -1;
+}
+
 int control_read(struct control *control, int timeout_ms, struct braid_error *err)
 {
 	uint64_t deadline_ms = timeout_ms < 0 ? UINT64_MAX : braid_now_ms() + (uint64_t)timeout_ms;
@@ -167,6 +199,8 @@ int control_read(struct control *control, int timeout_ms, struct braid_error *er
 			return rc;
 		int code = braid_ftp_reply_code(line, &last);
 
+		if (control->traces)
+			trace(control, "from", line);
 		if (!control->code && !code)
 			return broken(control, -EPROTO, "the server does not speak FTP", err);
 		if (control->len + strlen(line) + 2 > sizeof(control->text))
@@ -177,6 +211,12 @@ int control_read(struct control *control, int timeout_ms, struct braid_error *er
 	}
 	control->owed -= control->code >= 200 && control->owed > 0;
 	return control->code;
+}
+
+const char *control_answer(struct control *control)
+{
+	control->text[strcspn(control->text, "\n")] = '\0';
+	return control->text + MIN(strlen(control->text), 4);
 }
 
 /* The reply's words on one line, without codes and without the closing "End.". */
@@ -227,6 +267,23 @@ int control_refusal(const struct control *control, struct braid_error *err)
 										  : EREMOTEIO;
 	}
 	return braid_fail(err, fault, code, "the server says: %s (%d)", words, reply);
+}
+
+int control_conclude(const struct control *control, bool began, struct braid_error *err)
+{
+	if (control->code >= 300)
+		return control_refusal(control, err);
+	return began ? 0
+		     : braid_fail(err, BRAID_FAULT_NETWORK, EPROTO,
+				  "the server ended a transfer that it never began");
+}
+
+int control_note_broken_data(bool moved, int rc, struct braid_error *err)
+{
+	if (err->code != EREMOTEIO || !strstr(err->text, "globus_xio"))
+		return rc;
+	err->fault = BRAID_FAULT_NETWORK;
+	return moved ? -(err->code = ECONNRESET) : rc;
 }
 
 int control_finish(struct control *control, int timeout_ms, struct braid_error *err)
@@ -374,5 +431,21 @@ int control_open(struct control *control, const struct braid_url *url, struct co
 		rc = authenticate(control, err);
 	if (rc < 0)
 		control_close(control);
+	return rc;
+}
+
+int control_adopt(struct control *control, int fd, struct braid_error *err)
+{
+	char *line = NULL;
+	int rc;
+
+	braid_lines_reset(&control->wire);
+	braid_lines_reset(&control->plain);
+	control->fd = fd;
+	/* A shell may talk at login, and ssh may be asking for a password. */
+	do
+		rc = read_wire_line(control, UINT64_MAX, &line, err);
+	while (rc == 0 && strncmp(line, "220 ", 4) != 0);
+	control->chose_braid = rc == 0 && strstr(line, "braid/1");
 	return rc;
 }

@@ -18,6 +18,7 @@ struct control {
 	struct braid_gss gss;
 	bool secure;	  /* commands and replies are wrapped */
 	bool chose_braid; /* what follows is not FTP, and the last reply is still to come */
+	bool traces;	  /* commands and replies are shown on standard error */
 	unsigned owed;	  /* final replies still to come */
 	struct braid_lines wire, plain;
 
@@ -35,6 +36,8 @@ struct control_wishes {
 /* Connects and reads the greeting. With security, also authenticates. */
 int control_open(struct control *control, const struct braid_url *url, struct control_wishes wishes,
 		 struct braid_error *err);
+/* The same over ssh, whose socket it takes. The greeting tells whether braid/1 was chosen. */
+int control_adopt(struct control *control, int fd, struct braid_error *err);
 void control_close(struct control *control);
 
 /* -EILSEQ if the name holds a line end, which would start a command of its own. */
@@ -44,6 +47,8 @@ __attribute__((format(printf, 3, 4))) int
 control_send(struct control *control, struct braid_error *err, const char *format, ...);
 /* Whether a reply has begun to arrive, or the connection has closed. */
 bool control_has_input(struct control *control);
+/* Waits for that, of those that owe a reply. Returns which, or -1. count is at most 2. */
+int control_await(struct control *const *controls, size_t count, int timeout_ms);
 /* Reads one reply, perhaps a 1xx, and returns its code. */
 int control_read(struct control *control, int timeout_ms, struct braid_error *err);
 /* Reads the next final reply. Returns 0 for 2xx and 3xx, and an error for a refusal. */
@@ -51,5 +56,15 @@ int control_finish(struct control *control, int timeout_ms, struct braid_error *
 /* Reads all the final replies that are owed. The first error, in rc or from them, is returned. */
 int control_finish_all(struct control *control, int rc, struct braid_error *err);
 
+/* Sends a command, and reads all the replies that are owed. */
+#define control_run(control, err, ...)                                                             \
+	control_finish_all(control, control_send(control, err, __VA_ARGS__), err)
+/* The last reply's first line, after its code and without its end. */
+const char *control_answer(struct control *control);
+
+/* Judges the final reply to a transfer command. began says that a 125 or 150 has come. */
+int control_conclude(const struct control *control, bool began, struct braid_error *err);
+/* Globus reports a broken data connection like any other failure. This gives it its class. */
+int control_note_broken_data(bool moved, int rc, struct braid_error *err);
 /* Turns the last reply into an error. -ENOTSUP is for a command that the server lacks. */
 int control_refusal(const struct control *control, struct braid_error *err);

@@ -17,18 +17,17 @@
 enum { CLEAN_UP_MS = 5000 }; /* for partial files to be put away after a signal */
 
 struct supervised {
-	struct copy copy;
+	struct copy *copy;
+	void (*run)(struct copy *copy);
+	void (*tick)(struct copy *copy);
 	int done_fd;
 };
 
-static void *run(void *arg)
+static void *run_supervised(void *arg)
 {
 	struct supervised *supervised = arg;
 
-	copy_run(&supervised->copy);
-	supervised->copy.unfinished |= supervised->copy.client.context.cancelled;
-	copy_close_failures(&supervised->copy);
-	copy_close_trace(&supervised->copy);
+	supervised->run(supervised->copy);
 	eventfd_write(supervised->done_fd, 1);
 	return NULL;
 }
@@ -73,9 +72,9 @@ static int supervise(struct supervised *supervised, int signal_fd)
 {
 	struct pollfd fds[] = { { .fd = supervised->done_fd, .events = POLLIN },
 				{ .fd = signal_fd, .events = POLLIN } };
-	struct copy *copy = &supervised->copy;
+	struct copy *copy = supervised->copy;
 	pthread_t thread;
-	int rc = -pthread_create(&thread, NULL, run, supervised);
+	int rc = -pthread_create(&thread, NULL, run_supervised, supervised);
 
 	if (rc < 0)
 		return rc;
@@ -83,42 +82,59 @@ static int supervise(struct supervised *supervised, int signal_fd)
 	while (poll(fds, 2, PROGRESS_PERIOD_MS) <= 0 || fds[1].revents || !fds[0].revents) {
 		if (fds[1].revents)
 			interrupt(copy, fds);
-		progress_tick(&copy->progress);
+		supervised->tick(copy);
 	}
 	pthread_join(thread, NULL);
 	copy_tell_losses(copy);
-	progress_finish(&copy->progress);
 	return 0;
 }
 
-static void start(struct supervised *supervised)
+void copy_supervise(struct copy *copy, void (*run)(struct copy *copy),
+		    void (*tick)(struct copy *copy))
 {
-	struct copy *copy = &supervised->copy;
-	const struct options *options = copy->client.options;
-	struct braid_error err;
 	int signal_fd = watch_signals();
-
-	if (options->json && copy->client.context.order.to_stdout)
-		report_configure(stderr, options->quiet);
-	progress_init(&copy->progress, &copy->client.context, options->quiet);
-	supervised->done_fd = eventfd(0, EFD_CLOEXEC);
-	int rc = signal_fd < 0 || supervised->done_fd < 0 ? braid_errno()
-							  : supervise(supervised, signal_fd);
+	struct supervised supervised = { copy, run, tick, eventfd(0, EFD_CLOEXEC) };
+	struct braid_error err;
+	int rc = signal_fd < 0 || supervised.done_fd < 0 ? braid_errno()
+							 : supervise(&supervised, signal_fd);
 
 	if (braid_file_error(&err, rc, "start the copy") < 0)
 		report_error("", NULL, &err);
 }
 
+static void run_command(struct copy *copy)
+{
+	copy_run(copy);
+	copy->unfinished |= copy->client.context.cancelled;
+	copy_close_failures(copy);
+	copy_close_trace(copy);
+}
+
+static void show_progress(struct copy *copy)
+{
+	progress_tick(&copy->progress);
+}
+
+static void start(struct copy *copy)
+{
+	const struct options *options = copy->client.options;
+
+	if (options->json && copy->client.context.order.to_stdout)
+		report_configure(stderr, options->quiet);
+	progress_init(&copy->progress, &copy->client.context, options->quiet);
+	copy_supervise(copy, run_command, show_progress);
+	progress_finish(&copy->progress);
+}
+
 static void copy_or_sync(const struct options *options, bool sync)
 {
-	struct supervised supervised = { .copy = { .urls = operands_parse(options),
-						   .count = (size_t)options->count } };
-	struct copy *copy = &supervised.copy;
+	struct copy whole = { .urls = operands_parse(options), .count = (size_t)options->count },
+		    *copy = &whole;
 
 	client_init(&copy->client, options);
 	copy->client.context.order.sync = sync;
 	if (copy->urls && copy_prepare(copy))
-		start(&supervised);
+		start(copy);
 	if (copy->failures)
 		fclose(copy->failures);
 	braid_spool_dispose(&copy->selection.names);

@@ -80,8 +80,10 @@ static bool check_login(struct doctor *doctor)
 {
 	struct site *site = &doctor->site;
 	struct braid_error err;
-	int rc = site_open(site, &doctor->client, doctor->url, BRAID_SIDE_UNKNOWN, &err);
+	int rc = client_choose_data_cred(&doctor->client, doctor->url, doctor->url, &err);
 
+	if (rc == 0)
+		rc = site_open(site, &doctor->client, doctor->url, BRAID_SIDE_UNKNOWN, &err);
 	if (rc == 0 && site->peer.link)
 		rc = site_explain(site, peer_await_welcome(&site->peer, &err), &err);
 	if (rc == 0)
@@ -166,9 +168,8 @@ static void check_data_ports(struct doctor *doctor, const char *directory)
 	}
 	if (doctor->client.passive_only)
 		finding("ports",
-			"downloads will use one stream for each file; open some ports in this "
-			"host's "
-			"firewall, and name them in GLOBUS_TCP_PORT_RANGE=LOW,HIGH",
+			"downloads will need a connection for each file; open some ports in this "
+			"host's firewall, and name them in GLOBUS_TCP_PORT_RANGE=LOW,HIGH",
 			"the server's data ports can be reached, but it cannot connect to this "
 			"host");
 	else

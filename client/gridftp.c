@@ -17,17 +17,31 @@ static struct control *control_of(struct endpoint *self)
 
 static int run(struct endpoint *self, const char *verb, const char *path, struct braid_error *err)
 {
+	struct control *control = control_of(self);
+
+	if (gridftp_recall(gridftp_of(self), verb, path))
+		return control->code < 400 ? 0 : control_refusal(control, err);
 	int rc = gridftp_connect(self, err);
 
 	if (rc == 0)
-		rc = control_send(control_of(self), err, "%s %s", verb, path);
-	return control_finish_all(control_of(self), rc, err);
+		rc = control_send(control, err, "%s %s", verb, path);
+	return rc < 0 ? rc
+		      : control_finish(control,
+				       strncmp(verb, "CKSM", 4) == 0 ? CONTROL_FOREVER
+								     : CONTROL_REPLY_MS,
+				       err);
 }
 
 static void close_remote(struct endpoint *self)
 {
 	struct gridftp *remote = (struct gridftp *)self;
 
+	for (size_t i = 0; i < AIDES_MAX && remote->aides[i]; i++) {
+		self->ops->close(&remote->aides[i]->endpoint);
+		client_of(self)->aides--;
+	}
+	gridftp_forget(remote, NULL);
+	gridftp_forget_listings(remote);
 	gridftp_disconnect(remote);
 	SSL_CTX_free(remote->tls);
 	free(remote->memory.known);
@@ -37,6 +51,7 @@ static void close_remote(struct endpoint *self)
 static int stat_by_facts(struct endpoint *self, const char *path, struct braid_entry *entry,
 			 struct braid_error *err)
 {
+	gridftp_foresee_roots(gridftp_of(self), path);
 	int rc = run(self, "MLST", path, err);
 
 	if (rc < 0)
@@ -61,11 +76,10 @@ static int stat_by_trial(struct endpoint *self, const char *path, struct braid_e
 	if (run(self, "CWD", path, err) == 0)
 		return 0;
 	int rc = run(self, "SIZE", path, err);
-	const char *digits = control_of(self)->text + 4;
+	const char *digits = rc == 0 ? control_answer(control_of(self)) : "";
 
 	entry->mode = S_IFREG;
-	if (rc == 0 && control_of(self)->len > 4)
-		braid_scan_number(&digits, 10, INT64_MAX, &entry->size);
+	braid_scan_number(&digits, 10, INT64_MAX, &entry->size);
 	return rc;
 }
 
@@ -83,82 +97,9 @@ static int stat_remote(struct endpoint *self, const char *path, struct braid_ent
 	return rc;
 }
 
-struct listing {
-	visit_fn *visit;
-	void *arg;
-	struct braid_lines lines;
-};
-
-static int visit_line(struct listing *listing, char *line, size_t len, struct braid_error *err)
-{
-	struct braid_error problem;
-	struct braid_entry entry;
-	char shown[120];
-
-	snprintf(shown, sizeof(shown), "%s", line);
-	if (strlen(line) != len || !braid_facts_parse(line, &entry)) {
-		braid_error_set(&problem, BRAID_FAULT_FILES, EPROTO,
-				"a line of the listing cannot be read: %s", shown);
-		problem.remedy = "look for a name with a line end in it";
-	} else if (entry.self_or_parent || strcmp(entry.name, ".") == 0 ||
-		   strcmp(entry.name, "..") == 0) {
-		return 0;
-	} else if (braid_name_is_plain(entry.name)) {
-		return listing->visit(listing->arg, &entry, NULL, err);
-	} else {
-		braid_error_set(&problem, BRAID_FAULT_FILES, EPROTO,
-				"the server lists %s, which is not a name in this directory",
-				entry.name);
-		problem.remedy = "tell the server's administrator";
-	}
-	return listing->visit(listing->arg, NULL, &problem, err);
-}
-
-static int read_listing(void *arg, const void *data, size_t len, struct braid_error *err)
-{
-	struct listing *listing = arg;
-
-	for (size_t done = 0; done < len;) {
-		size_t room;
-		char *space = braid_lines_space(&listing->lines, &room), *line;
-		size_t step = MIN(room, len - done);
-		ssize_t line_len;
-
-		memcpy(space, (const char *)data + done, step);
-		braid_lines_added(&listing->lines, step);
-		done += step;
-		while ((line_len = braid_lines_next(&listing->lines, &line)) >= 0) {
-			int rc = line_len ? visit_line(listing, line, (size_t)line_len, err) : 0;
-
-			if (rc < 0)
-				return rc;
-		}
-		if (line_len == -EMSGSIZE)
-			return braid_file_error(err, -EMSGSIZE, "read a line of the listing");
-	}
-	return 0;
-}
-
-static int list_remote(struct endpoint *self, struct place place, visit_fn *visit, void *arg,
-		       struct braid_error *err)
-{
-	struct listing listing = { .visit = visit, .arg = arg, .lines.crlf_only = true };
-	struct exchange exchange = { .verb = "MLSD",
-				     .path = place.path,
-				     .size = BRAID_SIZE_UNKNOWN,
-				     .channel = { .drain = read_listing, .arg = &listing } };
-	int rc = gridftp_connect(self, err);
-
-	if (rc == 0)
-		rc = gridftp_exchange((struct gridftp *)self, &exchange, err);
-	braid_channel_dispose(&exchange.channel);
-	if (rc == 0 && !braid_lines_empty(&listing.lines))
-		return braid_fail(err, BRAID_FAULT_INTEGRITY, EPROTO, "the listing was cut short");
-	return rc;
-}
-
 static int make_dir_remote(struct endpoint *self, struct place place, struct braid_error *err)
 {
+	gridftp_forget(gridftp_of(self), place.path);
 	return run(self, "MKD", place.path, err);
 }
 
@@ -179,12 +120,14 @@ static int rename_remote(struct endpoint *self, const char *from, const char *to
 static int sum_remote(struct endpoint *self, struct place place, enum braid_algorithm algorithm,
 		      char text[BRAID_SUM_TEXT], struct braid_error *err)
 {
-	int rc = gridftp_connect(self, err);
+	char verb[VERB_SIZE];
 
-	if (rc == 0)
-		rc = control_send(control_of(self), err, "CKSM %s 0 -1 %s",
-				  braid_algorithm_name(algorithm), place.path);
-	return rc < 0 ? rc : gridftp_read_sum((struct gridftp *)self, algorithm, text, err);
+	snprintf(verb, sizeof(verb), SUM_VERB, braid_algorithm_name(algorithm));
+	int rc = run(self, verb, place.path, err);
+
+	return rc < 0 ? rc
+		      : witness_hear_sum(&(struct witness){ .remote = gridftp_of(self) }, algorithm,
+					 text, err);
 }
 
 static struct endpoint *clone_remote(const struct endpoint *self)
@@ -192,9 +135,26 @@ static struct endpoint *clone_remote(const struct endpoint *self)
 	return gridftp_new(client_of(self), ((const struct gridftp *)self)->url, self->side);
 }
 
-/* Fewer logins for many streams, so that all their buffers together stay bounded. */
-static unsigned logins_for(int streams)
+struct gridftp *gridftp_aide(struct gridftp *remote, unsigned index)
 {
+	struct client *client = client_of(&remote->endpoint);
+
+	if (remote->aides[index] || remote->endpoint.lanes == 1)
+		return remote->aides[index];
+	if (++client->aides <= 2 * AIDES_MAX)
+		remote->aides[index] = (struct gridftp *)clone_remote(&remote->endpoint);
+	client->aides -= !remote->aides[index];
+	return remote->aides[index];
+}
+
+/* Fewer for many streams, so that all their buffers together stay bounded. Only one over ssh, which
+ * may ask for a password each time. */
+static unsigned logins_for(const struct options *options, const struct braid_url *url)
+{
+	int streams = options->streams;
+
+	if (options->logins || url->scheme == BRAID_SCHEME_SSH)
+		return (unsigned)MIN(MAX(options->logins, 1), 2 * (uint64_t)LOGINS_MAX);
 	return streams > 0 ? (unsigned)MAX(2, MIN(LOGINS_MAX, BRAID_STREAMS_MAX / streams))
 			   : LOGINS_MAX;
 }
@@ -208,12 +168,15 @@ struct endpoint *gridftp_new(struct client *client, const struct braid_url *url,
 		.close = close_remote,
 		.stat = stat_remote,
 		.look = gridftp_look,
-		.list = list_remote,
+		.list = gridftp_list,
 		.make_dir = make_dir_remote,
 		.remove = remove_remote,
 		.rename = rename_remote,
 		.sum = sum_remote,
 		.fetch = gridftp_fetch,
+		.foresee_sums = gridftp_foresee_sums,
+		.gather = gridftp_gather,
+		.stage_many = gridftp_stage_many,
 		.begin_dir = gridftp_begin_dir,
 		.adjust = gridftp_adjust,
 		.stage = gridftp_stage,
@@ -222,14 +185,15 @@ struct endpoint *gridftp_new(struct client *client, const struct braid_url *url,
 	struct gridftp *remote = calloc(1, sizeof(*remote));
 
 	if (remote) {
-		remote->endpoint =
-			(struct endpoint){ .ops = &ops,
-					   .context = &client->context,
-					   .side = side,
-					   .is_ftp = true,
-					   .lanes = logins_for(client->options->streams) };
+		remote->endpoint = (struct endpoint){ .ops = &ops,
+						      .context = &client->context,
+						      .side = side,
+						      .is_ftp = true,
+						      .lanes = logins_for(client->options, url) };
 		remote->url = url;
 		remote->control.fd = -1;
+		remote->control.traces = client->options->debug;
+		TAILQ_INIT(&remote->foresight.listings);
 	}
 	return (struct endpoint *)remote;
 }

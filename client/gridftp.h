@@ -1,14 +1,18 @@
 /* Inside the endpoint for gsiftp:// and ftp:// servers. */
 #pragma once
+#include "audit.h"
 #include "client.h"
 #include "control.h"
+#include "engine/job/local.h"
 #include "engine/link.h"
+#include "ssh.h"
 
 /* From FEAT. */
 struct features {
-	bool dcau, parallel, mlst;
-	bool braid; /* stages uploads, sums in flight, and keeps the text of links */
-	enum braid_algorithm check; /* the best checksum in common, or BRAID_ALGORITHMS */
+	bool dcau, dcsc, parallel, mlst, eret, spas, getput;
+	bool dsi;    /* braid's, in a Globus server */
+	bool dcache; /* lists only in stream mode, keeps no connection, and sums only whole files */
+	bool braid;  /* stages uploads, sums in flight, and keeps the text of links */
 };
 
 /* The last directory that names were looked for in. */
@@ -19,11 +23,27 @@ struct directory_memory {
 	size_t count, capacity;
 };
 
+/* Replies that were asked for before they were needed, in order. */
+struct foresight {
+	struct foreseen {
+		char *command, *reply;
+		int code;
+	} replies[BATCH_FILES];
+	size_t count;
+	size_t root; /* the first that has not been asked about */
+	TAILQ_HEAD(listings, listing_ahead) listings;
+	size_t listing_bytes;
+};
+
+enum { AIDES_MAX = 15 };
+
 struct gridftp {
 	struct endpoint endpoint;
 	const struct braid_url *url;
 	bool offers_braid; /* if the server takes that up, connecting stops after the handshake */
 	struct directory_memory memory;
+	struct foresight foresight;
+	struct ssh ssh;
 	struct control control;
 	struct features features;
 
@@ -36,6 +56,9 @@ struct gridftp {
 	bool extended; /* the server is in MODE E */
 	struct braid_link *link;
 	struct braid_link_config config; /* of link */
+	unsigned joined; /* without one: the streams that it keeps to another server */
+	struct gridftp
+		*aides[AIDES_MAX]; /* further logins, for other threads that work for this one */
 
 	/* Uploads that only SITE SYNC will make stable: on this login, and on one that was lost. */
 	bool unflushed, unflushed_lost;
@@ -45,6 +68,31 @@ struct gridftp {
 struct endpoint *gridftp_new(struct client *client, const struct braid_url *url,
 			     enum braid_side side);
 
+/* The one at that index, which is made if need be, but not logged in. NULL if there are too many.
+ */
+struct gridftp *gridftp_aide(struct gridftp *remote, unsigned index);
+
+static inline struct gridftp *gridftp_of(struct endpoint *endpoint)
+{
+	return endpoint->is_ftp ? (struct gridftp *)endpoint : NULL;
+}
+
+#define SUM_VERB "CKSM %s 0 -1"
+
+/* gridftp_ahead.c: has the reply to "VERB PATH" as the control's last, if it was foreseen. */
+bool gridftp_recall(struct gridftp *remote, const char *verb, const char *path);
+/* If path is that of one of the order's roots, asks about those that follow it. */
+void gridftp_foresee_roots(struct gridftp *remote, const char *path);
+void gridftp_foresee_sums(struct endpoint *self, struct item *const *items, size_t count,
+			  enum braid_algorithm algorithm);
+/* Drops what was foreseen of a path, or with NULL, every reply. */
+void gridftp_forget(struct gridftp *remote, const char *path);
+
+/* gridftp_list.c */
+int gridftp_list(struct endpoint *self, struct place place, visit_fn *visit, void *arg,
+		 struct braid_error *err);
+void gridftp_forget_listings(struct gridftp *remote);
+
 /* gridftp_look.c */
 int gridftp_look(struct endpoint *self, struct place place, struct braid_entry *entry,
 		 struct braid_error *err);
@@ -52,10 +100,32 @@ int gridftp_look(struct endpoint *self, struct place place, struct braid_entry *
 /* gridftp_login.c: logs in, unless the last login is still good. Every operation starts with it. */
 int gridftp_connect(struct endpoint *self, struct braid_error *err);
 void gridftp_disconnect(struct gridftp *remote);
+/* Lowers or raises how data connections are protected. */
+int gridftp_protect(struct gridftp *remote, enum braid_protection protection,
+		    struct braid_error *err);
 /* Has braid-server flush what this login has changed. Other servers cannot be asked. */
 int gridftp_flush(struct gridftp *remote, struct braid_error *err);
 
+/* gridftp_ports.c: the first two only send. */
+int gridftp_set_mode(struct gridftp *remote, bool extended, struct braid_error *err);
+/* Tells the server where to connect, with so many streams in MODE E. */
+int gridftp_give_ports(struct gridftp *remote, const struct braid_striping *ports, unsigned streams,
+		       struct braid_error *err);
+/* Has it listen. The addresses are as it names them. */
+int gridftp_ask_for_ports(struct gridftp *remote, struct braid_striping *ports,
+			  struct braid_error *err);
+/* The same from a 127, after GET or PUT. */
+int gridftp_read_ports(struct gridftp *remote, struct braid_striping *ports,
+		       struct braid_error *err);
+/* Replaces those that must not be dialled with the server's own address. */
+void gridftp_screen_ports(const struct gridftp *remote, struct braid_striping *ports,
+			  bool other_hosts);
+/* Listens for the server, at config.listener, and tells it so. */
+int gridftp_offer_port(struct gridftp *remote, struct braid_error *err);
+
 /* gridftp_data.c */
+enum { VERB_SIZE = 64 };
+
 struct exchange {
 	const char *verb, *path;
 	bool sending;
@@ -63,35 +133,77 @@ struct exchange {
 	struct item *item;		 /* whose progress this is, or NULL for a listing */
 	struct sink *sink;		 /* of a download, or NULL */
 	const struct braid_ranges *held; /* what the receiver has already, or NULL */
+	struct audit *audit;		 /* or NULL */
+	bool can_split; /* if the server cannot connect to us, give -EAGAIN, and do not fall back */
 	struct braid_channel channel;
 };
 
 /* Runs one transfer command to its final reply. The caller disposes of the channel. */
 int gridftp_exchange(struct gridftp *remote, struct exchange *exchange, struct braid_error *err);
+/* How many suit a file of that size, in MODE E. 0 for stream mode. */
+unsigned gridftp_streams_for(struct gridftp *remote, uint64_t size, bool sending);
+/* Makes sure of a link in MODE E. */
+int gridftp_open_streams(struct gridftp *remote, bool sending, struct braid_error *err);
 void gridftp_close_streams(struct gridftp *remote);
+/* Returns 1 if the server will leave out what is held, or 0 if it will not. */
+int gridftp_restart(struct gridftp *remote, const struct braid_ranges *held,
+		    struct braid_error *err);
+int gridftp_announce_size(struct gridftp *remote, uint64_t size, struct braid_error *err);
+/* Whether the transfer is to go by GET or PUT, with the address following as a 127. */
+bool gridftp_redirects(const struct gridftp *remote, const char *verb, const char *path);
+/* After a failure: stops what the server is doing, and reads the replies that are owed or else
+ * closes the connection. One that tells more than a broken data connection replaces the error. */
+int gridftp_wind_up(struct gridftp *remote, bool waits_in_vain, int rc, struct braid_error *err);
 
 /* gridftp_file.c */
 int gridftp_fetch(struct endpoint *self, struct item *item, struct sink *to,
 		  struct braid_error *err);
-/* Uploads the item's source to path, and checks it. */
+/* Brings the item's source, which is local or a server, to path, and checks it. */
 int gridftp_put(struct gridftp *remote, struct item *item, struct endpoint *source,
 		const char *path, struct braid_error *err);
-int gridftp_ask_size(struct gridftp *remote, const char *path, uint64_t *size,
-		     struct braid_error *err);
-/* Reads the reply to a CKSM. */
-int gridftp_read_sum(struct gridftp *remote, enum braid_algorithm algorithm,
-		     char text[BRAID_SUM_TEXT], struct braid_error *err);
+/* The command for the item, or for the order's part of it. */
+const char *gridftp_verb(const struct gridftp *remote, const struct item *item, bool sending,
+			 char verb[VERB_SIZE]);
+
+/* gridftp_ranges.c: a download in stream mode, by several logins at once. */
+bool gridftp_can_split(struct gridftp *remote, const struct item *item, const struct sink *to);
+int gridftp_fetch_ranges(struct gridftp *remote, struct item *item, struct sink *to,
+			 struct braid_error *err);
+
+/* gridftp_third.c: has one server send to the other. */
+int gridftp_pass(struct gridftp *source, struct gridftp *target, struct exchange *exchange,
+		 struct braid_error *err);
+/* Makes sure of data connections between them, in MODE E. */
+int gridftp_join(struct gridftp *source, struct gridftp *target, struct braid_error *err);
+
+/* gridftp_batch.c */
+size_t gridftp_gather(struct endpoint *self, struct item *const *items, size_t count);
+size_t gridftp_stage_many(struct endpoint *self, struct item *const *items, size_t count,
+			  struct endpoint *source);
 
 /* gridftp_resume.c */
 enum { RESUMABLE_SIZE = 8 << 20 };
 
 /* Whether an upload that is cut off is worth keeping under its hidden name. */
 bool gridftp_can_resume(const struct gridftp *remote, const struct item *item);
-/* Adds what need not be sent again, of the item that is open as fd, to *held. */
-void gridftp_find_held(struct gridftp *remote, struct item *item, int fd, const char *path,
+/* Adds what need not be sent again to *held. */
+void gridftp_find_held(const struct comparison *comparison, struct item *item,
 		       struct braid_ranges *held);
 
 /* gridftp_target.c */
+struct staged_upload {
+	size_t box_len; /* if not 0, the file lies in a private directory: this much of path */
+	char path[];
+};
+
+/* Returns NULL without memory. */
+struct staged_upload *gridftp_name_staged(const struct gridftp *remote, const struct item *item);
+/* These only send. */
+int gridftp_send_attributes(struct gridftp *remote, const struct item *item, const char *path,
+			    struct braid_error *err);
+int gridftp_send_box(struct gridftp *remote, const struct staged_upload *staged,
+		     struct braid_error *err);
+void gridftp_send_discard(struct gridftp *remote, const struct staged_upload *staged);
 int gridftp_begin_dir(struct endpoint *self, const struct item *item, struct braid_error *err);
 int gridftp_adjust(struct endpoint *self, const struct item *item, struct braid_error *err);
 int gridftp_stage(struct endpoint *self, struct item *item, struct endpoint *source,

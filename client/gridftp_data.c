@@ -18,89 +18,53 @@ enum {
 	WIND_UP_MS = 3000,	/* for the server's side of a failure */
 };
 
-static unsigned streams_for(struct gridftp *remote, const struct exchange *exchange)
+unsigned gridftp_streams_for(struct gridftp *remote, uint64_t size, bool sending)
 {
 	struct client *client = client_of(&remote->endpoint);
 	int asked = client->options->streams;
-	bool small = exchange->size < SMALL_FILE || !exchange->item;
 
-	if (!remote->features.parallel || asked == 0 ||
-	    (!exchange->sending && client->passive_only))
-		return 0;
 	/* Only one stream makes another server write in order. */
-	if (exchange->sending && client->options->ordered && !remote->features.braid)
+	if (!remote->features.parallel || asked == 0 ||
+	    (sending && client->options->ordered && !remote->features.braid &&
+	     !remote->features.dsi))
 		return 0;
 	if (asked > 0)
 		return (unsigned)asked;
 	/* Stream mode needs no call back, but also a new connection for each file. */
-	if (small)
-		return exchange->sending || client->many_files;
+	if (size < SMALL_FILE)
+		return sending || client->options->stripes ||
+		       (client->many_files && !remote->features.dcache);
 	unsigned streams = braid_growth_start(braid_engine_cores(client->context.engine),
 					      braid_net_rtt_us(remote->control.fd));
 
-	return (unsigned)MIN(streams, exchange->size / (SMALL_FILE / 2));
+	return (unsigned)MIN(streams, size / (SMALL_FILE / 2));
+}
+
+static unsigned streams_for(struct gridftp *remote, const struct exchange *exchange)
+{
+	if ((!exchange->sending && (client_of(&remote->endpoint)->passive_only ||
+				    !remote->control.local.any.sa_family)) ||
+	    (!exchange->item && !exchange->sending && remote->features.dcache))
+		return 0;
+	return gridftp_streams_for(remote, exchange->item ? exchange->size : 0, exchange->sending);
 }
 
 void gridftp_close_streams(struct gridftp *remote)
 {
 	braid_link_free(remote->link);
 	remote->link = NULL;
+	remote->joined = 0;
 }
 
-/* Sets config->path.remote. *named is the address as the server gave it. */
-static int ask_for_port(struct gridftp *remote, union braid_address *named, struct braid_error *err)
+/* The arguments of GET and PUT have no escape for a semicolon. */
+bool gridftp_redirects(const struct gridftp *remote, const char *verb, const char *path)
 {
-	struct control *control = &remote->control;
-	struct braid_link_config *config = &remote->config;
-	bool v4 = control->peer.any.sa_family == AF_INET;
-	int rc = control_finish_all(control, control_send(control, err, v4 ? "PASV" : "EPSV"), err);
+	const struct options *options = options_of(&remote->endpoint);
 
-	if (rc < 0)
-		return rc;
-	const char *at = control->text + 3;
-
-	at += strcspn(at, v4 ? "0123456789" : "(");
-	at += *at == '(';
-	*named = control->peer;
-	if (!(v4 ? braid_address_scan_port : braid_address_scan_eprt)(&at, named))
-		return braid_fail(err, BRAID_FAULT_NETWORK, EPROTO,
-				  "the server named no data port");
-	/* A server behind NAT names an address that is no use, and a hostile one could aim us at
-	 * any host that we can reach. */
-	config->path.remote =
-		options_of(&remote->endpoint)->allow_other_host ? *named : control->peer;
-	braid_address_set_port(&config->path.remote, braid_address_port(named));
-	return 0;
-}
-
-/* Sets config->listener. */
-static int offer_port(struct gridftp *remote, struct braid_error *err)
-{
-	struct control *control = &remote->control;
-	struct braid_link_config *config = &remote->config;
-	union braid_address address = control->local;
-	struct braid_port_range range = { 0 };
-	char text[BRAID_ADDRESS_TEXT];
-	int rc = braid_port_range_from_env(&range, err);
-
-	braid_address_set_port(&address, 0);
-	if (rc == 0)
-		rc = config->listener = braid_net_error(
-			err, braid_net_listen_for_data(&address, range, config->path.multipath),
-			"open a data port");
-	if (rc >= 0)
-		rc = control_send(control, err, "OPTS RETR Parallelism=%u,%u,%u;", config->streams,
-				  config->streams, config->streams);
-	if (rc == 0 && address.any.sa_family == AF_INET)
-		rc = control_send(control, err, "PORT %s",
-				  braid_address_format_port(&address, text));
-	else if (rc == 0)
-		rc = control_send(control, err, "EPRT %s",
-				  braid_address_format_eprt(&address, text));
-	if (config->protection == BRAID_PROTECT_NONE &&
-	    !options_of(&remote->endpoint)->allow_other_host)
-		config->only_from = control->peer;
-	return control_finish_all(control, rc, err);
+	return remote->features.getput && !options->no_getput && !strchr(path, ';') &&
+	       (options->allow_other_host || client_of(&remote->endpoint)->between_servers) &&
+	       remote->control.peer.any.sa_family == AF_INET &&
+	       (strcmp(verb, "RETR") == 0 || strcmp(verb, "STOR") == 0);
 }
 
 /* One transfer command in progress. */
@@ -109,58 +73,91 @@ struct course {
 	struct exchange *exchange;
 	bool calls_back;	   /* the server must connect to us */
 	union braid_address named; /* else, where it told us to connect */
+	bool redirected;	   /* which it does only once it has the command */
 	int state;		   /* of the link */
 	bool began;		   /* a 125 or 150 has come */
 	uint64_t moved, quiet_ms;  /* how long that count has stood still */
 };
 
+static int dial(struct course *course, struct braid_error *err)
+{
+	struct gridftp *remote = course->remote;
+	const struct options *options = options_of(&remote->endpoint);
+	struct braid_link_config *config = &remote->config;
+
+	course->named = config->striping.remotes[0];
+	gridftp_screen_ports(remote, &config->striping,
+			     options->allow_other_host || options->stripes);
+	config->path.remote = config->striping.remotes[0];
+	return braid_link_new(&remote->link, remote->endpoint.context->engine, config, err);
+}
+
 static int prepare_link(struct course *course, struct braid_error *err)
 {
 	struct gridftp *remote = course->remote;
+	const struct exchange *exchange = course->exchange;
 	struct braid_link_config *config = &remote->config;
-	unsigned streams = streams_for(remote, course->exchange);
+	unsigned streams = streams_for(remote, exchange);
 	bool extended = streams > 0, enough = config->streams >= streams;
 
 	config->framing = extended ? &braid_framing_eblock : &braid_framing_stream;
-	config->sending = course->exchange->sending;
+	config->sending = exchange->sending;
 	if (remote->link && enough && braid_link_reusable(remote->link, config))
 		return 0;
 	gridftp_close_streams(remote);
 	config->streams = streams;
 	config->listener = -1;
 	config->only_from = (union braid_address){ 0 };
+	config->striping.count = 0;
 	course->calls_back = extended && !config->sending;
-	int rc = extended == remote->extended
-			 ? 0
-			 : control_send(&remote->control, err, extended ? "MODE E" : "MODE S");
+	course->redirected =
+		!course->calls_back && gridftp_redirects(remote, exchange->verb, exchange->path);
+	int rc = gridftp_set_mode(remote, extended, err);
 
-	remote->extended = extended;
 	if (rc == 0)
-		rc = course->calls_back ? offer_port(remote, err)
-					: ask_for_port(remote, &course->named, err);
+		rc = course->calls_back	  ? gridftp_offer_port(remote, err)
+		     : course->redirected ? control_finish_all(&remote->control, 0, err)
+					  : gridftp_ask_for_ports(remote, &config->striping, err);
 	if (rc < 0) /* which mode the server is in is no longer known */
 		control_close(&remote->control);
-	else
+	else if (course->calls_back)
 		rc = braid_link_new(&remote->link, remote->endpoint.context->engine, config, err);
+	else if (!course->redirected)
+		rc = dial(course, err);
 	if (config->listener >= 0)
 		close(config->listener);
 	return rc;
 }
 
-/* Returns 1 if the server will leave out the first count of those ranges, or 0 if it will not. */
-static int send_restart(struct gridftp *remote, const struct braid_ranges *held, size_t count,
-			struct braid_error *err)
+int gridftp_open_streams(struct gridftp *remote, bool sending, struct braid_error *err)
+{
+	struct exchange exchange = { .verb = "", .path = "", .sending = sending };
+	int rc = prepare_link(&(struct course){ .remote = remote, .exchange = &exchange }, err);
+
+	return rc == 0 && !remote->extended ? braid_net_error(err, -ENOTSUP, "use MODE E") : rc;
+}
+
+int gridftp_restart(struct gridftp *remote, const struct braid_ranges *held,
+		    struct braid_error *err)
 {
 	char text[BRAID_FTP_RANGES_TEXT];
 
+	if (!held || held->count == 0 || (!remote->extended && held->items[0].start > 0))
+		return 0;
 	if (remote->extended)
-		braid_ftp_format_ranges(text, held->items, count);
+		braid_ftp_format_ranges(text, held->items, held->count);
 	else
 		snprintf(text, sizeof(text), "%" PRIu64, held->items[0].end);
-	int rc = control_finish_all(&remote->control,
-				    control_send(&remote->control, err, "REST %s", text), err);
+	int rc = control_run(&remote->control, err, "REST %s", text);
 
 	return remote->control.fd < 0 ? rc : rc == 0;
+}
+
+int gridftp_announce_size(struct gridftp *remote, uint64_t size, struct braid_error *err)
+{
+	return size == 0 || size == BRAID_SIZE_UNKNOWN || options_of(&remote->endpoint)->no_allo
+		       ? 0
+		       : control_send(&remote->control, err, "ALLO %" PRIu64, size);
 }
 
 /* Sets the channel's ranges and base, by what the receiver has and the server will skip. */
@@ -170,9 +167,8 @@ static int place_channel(struct course *course, struct braid_error *err)
 	struct exchange *exchange = course->exchange;
 	struct braid_channel *channel = &exchange->channel;
 	const struct braid_ranges none = { 0 }, *held = exchange->held ? exchange->held : &none;
-	size_t count = remote->extended ? MIN(held->count, BRAID_FTP_RANGES)
-					: held->count > 0 && held->items[0].start == 0;
-	int skips = count ? send_restart(remote, held, count, err) : 0, rc = 0;
+	uint64_t start = channel->base;
+	int skips = gridftp_restart(remote, held, err), rc = 0;
 
 	if (skips < 0)
 		return skips;
@@ -181,8 +177,8 @@ static int place_channel(struct course *course, struct braid_error *err)
 	if (!exchange->sending)
 		rc = braid_ranges_merge(&channel->ranges, held);
 	else if (!channel->fill)
-		rc = braid_ranges_add_missing(&channel->ranges, skips ? held : &none, 0,
-					      exchange->size);
+		rc = braid_ranges_add_missing(&channel->ranges, skips ? held : &none, start,
+					      start + exchange->size);
 	return braid_file_error(err, rc, "go on");
 }
 
@@ -190,10 +186,13 @@ static int send_command(struct course *course, struct braid_error *err)
 {
 	struct control *control = &course->remote->control;
 	const struct exchange *exchange = course->exchange;
-	bool sized = exchange->sending && !exchange->held && exchange->size > 0 &&
-		     exchange->size != BRAID_SIZE_UNKNOWN;
-	int rc = sized ? control_send(control, err, "ALLO %" PRIu64, exchange->size) : 0;
+	int rc = exchange->sending && !exchange->held
+			 ? gridftp_announce_size(course->remote, exchange->size, err)
+			 : 0;
 
+	if (rc == 0 && course->redirected)
+		return control_send(control, err, "%s path=%s;pasv;",
+				    exchange->sending ? "PUT" : "GET", exchange->path);
 	return rc < 0 ? rc : control_send(control, err, "%s %s", exchange->verb, exchange->path);
 }
 
@@ -204,16 +203,26 @@ static int take_reply(struct course *course, struct braid_error *err)
 	int code = control_read(control, CONTROL_REPLY_MS, err);
 
 	course->began |= code == 125 || code == 150;
+	if (code == 111)
+		audit_note_marker(course->exchange->audit, control_answer(control));
 	if (code < 0 || control->owed > 0)
 		return MIN(code, 0);
 	course->quiet_ms = 0;
-	if (code >= 300)
-		return endpoint_blame(&course->remote->endpoint, control_refusal(control, err),
-				      err);
-	if (!course->began)
-		return braid_fail(err, BRAID_FAULT_NETWORK, EPROTO,
-				  "the server ended a transfer that it never began");
-	return 0;
+	return endpoint_blame(&course->remote->endpoint,
+			      control_conclude(control, course->began, err), err);
+}
+
+static int follow_redirection(struct course *course, struct braid_error *err)
+{
+	struct gridftp *remote = course->remote;
+	int rc;
+
+	do
+		rc = take_reply(course, err);
+	while (rc == 0 && remote->control.code != 127 && remote->control.owed > 0);
+	if (rc == 0)
+		rc = gridftp_read_ports(remote, &remote->config.striping, err);
+	return rc < 0 ? rc : dial(course, err);
 }
 
 static int wait_for_data(struct course *course, struct pollfd *replies, struct braid_error *err)
@@ -234,11 +243,14 @@ static int wait_for_data(struct course *course, struct pollfd *replies, struct b
 	course->moved = exchange->channel.moved;
 	if (exchange->item && context->order.traces)
 		braid_link_survey(remote->link, state == BRAID_LINK_DONE, context->trace, context);
-	if (exchange->item)
+	if (exchange->item && !(exchange->sink && exchange->sink->is_paced))
 		item_count(context, exchange->item, course->moved);
+	if (state != BRAID_LINK_CONNECTING && course->calls_back)
+		client_of(&remote->endpoint)->called_back = true;
 	if (exchange->sink && state != BRAID_LINK_DONE) {
 		if (!exchange->sink->put)
 			braid_channel_stored(&exchange->channel, &exchange->sink->held);
+		audit_note(exchange->audit, &exchange->sink->held);
 		if (exchange->sink->tick(exchange->sink, err) < 0)
 			return -err->code;
 	}
@@ -270,11 +282,10 @@ static int follow(struct course *course, struct braid_error *err)
 	return rc;
 }
 
-/* Brings the control connection back in step after a failure, or closes it. A lost data connection
- * is usually only the sign of a failure at one end, whose own account is the better one. */
-static int wind_up(struct course *course, int rc, struct braid_error *err)
+/* A lost data connection is usually only the sign of a failure at one end, whose own account is the
+ * better one. */
+int gridftp_wind_up(struct gridftp *remote, bool waits_in_vain, int rc, struct braid_error *err)
 {
-	struct gridftp *remote = course->remote;
 	struct control *control = &remote->control;
 	struct braid_error ours, theirs;
 
@@ -287,7 +298,7 @@ static int wind_up(struct course *course, int rc, struct braid_error *err)
 	gridftp_close_streams(remote);
 	if (control->owed > 0 && remote->features.braid)
 		control_send(control, &theirs, "ABOR"); /* Globus would hang up */
-	else if (control->owed > 0 && course->calls_back && course->state == BRAID_LINK_CONNECTING)
+	else if (control->owed > 0 && waits_in_vain)
 		control_close(control);
 	while (control->owed > 0) {
 		int refused = control_finish(control, WIND_UP_MS, &theirs);
@@ -307,12 +318,7 @@ static int explain(struct course *course, int rc, struct braid_error *err)
 	struct gridftp *remote = course->remote;
 	char text[BRAID_ADDRESS_TEXT];
 
-	/* Globus reports a broken data connection like any other failure. */
-	if (err->code == EREMOTEIO && strstr(err->text, "globus_xio")) {
-		err->fault = BRAID_FAULT_NETWORK;
-		if (course->moved > 0)
-			rc = -(err->code = ECONNRESET);
-	}
+	rc = control_note_broken_data(course->moved > 0, rc, err);
 	if (err->fault == BRAID_FAULT_NETWORK && course->named.any.sa_family &&
 	    course->state == BRAID_LINK_CONNECTING) {
 		bool other = !braid_address_same_host(&course->named, &remote->config.path.remote);
@@ -338,13 +344,20 @@ static int attempt(struct course *course, struct braid_error *err)
 		rc = place_channel(course, err);
 	if (rc == 0)
 		rc = send_command(course, err);
+	if (rc == 0 && course->redirected)
+		rc = follow_redirection(course, err);
 	if (rc == 0) {
 		braid_link_start(remote->link, &course->exchange->channel);
 		rc = follow(course, err);
 	}
 	if (rc < 0)
-		return explain(course, wind_up(course, rc, err), err);
-	if (!remote->extended)
+		return explain(course,
+			       gridftp_wind_up(remote,
+					       course->calls_back &&
+						       course->state == BRAID_LINK_CONNECTING,
+					       rc, err),
+			       err);
+	if (!remote->extended || remote->features.dcache)
 		gridftp_close_streams(remote);
 	return 0;
 }
@@ -360,18 +373,20 @@ int gridftp_exchange(struct gridftp *remote, struct exchange *exchange, struct b
 	    exchange->channel.moved > 0 ||
 	    (err->fault != BRAID_FAULT_NETWORK && rc != -EREMOTEIO && rc != -ENOTSUP))
 		return rc;
-	/* Behind NAT or a firewall, the server cannot reach us. We can reach it, with one stream.
-	 */
+	/* Behind NAT or a firewall, the server cannot reach us. We can reach it, in stream mode. */
 	client->passive_only = true;
+	remote->endpoint.batches &= remote->endpoint.side == BRAID_SIDE_TARGET;
 	braid_channel_dispose(&exchange->channel);
 	exchange->channel = unused;
 	course = (struct course){ .remote = remote, .exchange = exchange };
 	rc = gridftp_connect(&remote->endpoint, err);
+	if (rc == 0 && exchange->can_split)
+		return -EAGAIN;
 	if (rc == 0)
 		rc = attempt(&course, err);
 	if (rc == 0 && !atomic_exchange(&client->warned_of_passive, true))
-		report_warning(
-			"the server cannot connect to this host, so each file comes over one "
-			"stream; open GLOBUS_TCP_PORT_RANGE in the firewall for more");
+		report_warning("the server cannot connect to this host, so each file needs a "
+			       "connection of "
+			       "its own; open GLOBUS_TCP_PORT_RANGE in the firewall to avoid that");
 	return rc;
 }

@@ -1,38 +1,39 @@
 /* Moves one file to or from a server, and checks it end to end. */
+#include <fcntl.h>
 #include <inttypes.h>
 #include <string.h>
 #include <unistd.h>
 
-#include "engine/job/local.h"
 #include "gridftp.h"
 #include "store/file.h"
 #include "util.h"
-#include "wire/text.h"
 
 /* Our side of the check. CRC-64 comes from the engine, in flight. Other checksums need the bytes in
  * order: a pipe's are summed as they pass, and a file is read again while the server reads its. */
 struct check {
 	struct gridftp *remote;
-	const struct local_file *file;
-	enum braid_algorithm algorithm; /* BRAID_ALGORITHMS for none */
+	struct local_file file;
+	struct comparison comparison;
+	struct audit audit;
 	bool summing;
 	struct braid_checksum sum;
-	char ours[BRAID_SUM_TEXT];
+	char ours[BRAID_SUM_TEXT], verb[VERB_SIZE];
 	struct exchange exchange;
 };
 
 static ssize_t fill(void *arg, void *data, size_t size, struct braid_error *err)
 {
 	struct check *check = arg;
-	struct pollfd input = { .fd = check->file->fd, .events = POLLIN };
+	struct pollfd input = { .fd = check->file.fd, .events = POLLIN };
 
-	while (poll(&input, 1, 100) == 0)
+	while (check->file.limit > 0 && poll(&input, 1, 100) == 0)
 		if (check->remote->endpoint.context->cancelled)
 			return braid_file_error(err, -ECANCELED, "go on");
-	ssize_t got = read(input.fd, data, size);
+	ssize_t got = read(input.fd, data, MIN(size, check->file.limit));
 
 	if (got < 0)
 		return braid_file_error(err, braid_errno(), "read it");
+	check->file.limit -= (uint64_t)got;
 	if (check->summing)
 		braid_checksum_add(&check->sum, data, (size_t)got);
 	return got;
@@ -47,189 +48,279 @@ static int drain(void *arg, const void *data, size_t len, struct braid_error *er
 	return check->exchange.sink->put(check->exchange.sink, data, len, err);
 }
 
-/* special says that the server's file is a device or a pipe. */
-static int move(struct check *check, bool special, struct braid_error *err)
+const char *gridftp_verb(const struct gridftp *remote, const struct item *item, bool sending,
+			 char verb[VERB_SIZE])
 {
-	struct gridftp *remote = check->remote;
-	struct braid_channel *channel = &check->exchange.channel;
-	bool verify = !options_of(&remote->endpoint)->no_verify;
+	struct braid_range part = remote->endpoint.context->order.part;
 
-	if (verify && special && !remote->features.braid)
-		return endpoint_blame(
-			&remote->endpoint,
-			braid_advise(err,
-				     braid_fail(err, BRAID_FAULT_INTEGRITY, ENOTSUP,
-						"this server cannot sum a device or a pipe"),
-				     "give --no-verify"),
-			err);
-	check->algorithm = verify ? remote->features.check : BRAID_ALGORITHMS;
-	channel->fd = check->file->fd;
+	if (!item->is_part)
+		return sending ? "STOR" : "RETR";
+	if (sending)
+		snprintf(verb, VERB_SIZE, "ESTO A %" PRIu64, part.start);
+	else
+		snprintf(verb, VERB_SIZE, "ERET P %" PRIu64 " %" PRIu64, part.start,
+			 MIN(item->size, part.end - part.start));
+	return verb;
+}
+
+/* What a file that has moved so many bytes is to be summed over. */
+static struct braid_range range_of(const struct gridftp *remote, const struct item *item,
+				   uint64_t bytes)
+{
+	uint64_t start = remote->endpoint.context->order.part.start;
+
+	return item->is_part ? (struct braid_range){ start, start + bytes } : WHOLE_FILE;
+}
+
+/* Only braid-server sums what passes through a device or a pipe. */
+static int choose_algorithm(struct comparison *comparison, const struct item *item,
+			    struct braid_error *err)
+{
+	struct gridftp *ends[] = { comparison->source.remote, comparison->target.remote };
+	const bool special[] = { !S_ISREG(item->mode), item->in_place && !item->is_part };
+	const struct options *options = options_of(&(ends[0] ? ends[0] : ends[1])->endpoint);
+	unsigned sums = options->no_verify ? 0 : BRAID_ALL_ALGORITHMS;
+	const char *cause = "the servers have no checksum in common";
+
+	for (int i = 0; i < 2 && sums; i++) {
+		sums &= ends[i] ? ends[i]->endpoint.sums : BRAID_ALL_ALGORITHMS;
+		if (ends[i] && special[i] &&
+		    !(ends[i]->features.braid && sums & 1U << BRAID_CRC64)) {
+			cause = options->lenient ? NULL
+						 : "this server cannot sum a device or a pipe";
+			sums = 0;
+		}
+	}
+	comparison->algorithm = braid_algorithm_best(sums);
+	if (sums || !cause || options->no_verify)
+		return 0;
+	enum braid_side side = ends[0] && special[0] ? BRAID_SIDE_SOURCE : BRAID_SIDE_TARGET;
+
+	braid_error_set(err, BRAID_FAULT_INTEGRITY, ENOTSUP, "%s", cause);
+	err->side = side;
+	return braid_advise(err, -ENOTSUP, "give --no-verify");
+}
+
+/* Whatever this returns, the audit must be finished. */
+static int move(struct check *check, struct witness *here, struct braid_error *err)
+{
+	struct exchange *exchange = &check->exchange;
+	struct braid_channel *channel = &exchange->channel;
+	enum braid_algorithm algorithm = check->comparison.algorithm;
+
+	channel->fd = here->fd = check->file.fd;
 	channel->arg = check;
-	channel->digest = check->algorithm == BRAID_CRC64 && !check->exchange.held;
-	check->summing = verify && !channel->digest && check->file->in_order;
-	if (check->summing && braid_checksum_init(&check->sum, check->algorithm) < 0)
+	channel->digest = algorithm == BRAID_CRC64 && !exchange->held && !exchange->item->is_part;
+	check->summing = algorithm < BRAID_ALGORITHMS && !channel->digest && check->file.in_order;
+	here->sum = channel->digest || check->summing ? check->ours : NULL;
+	audit_init(exchange->audit = &check->audit, &check->comparison, exchange->item);
+	if (check->summing && braid_checksum_init(&check->sum, algorithm) < 0)
 		return braid_file_error(err, -ENOTSUP, "compute the checksum");
-	int rc = gridftp_exchange(remote, &check->exchange, err);
+	int rc = gridftp_exchange(check->remote, exchange, err);
 
 	if (check->summing)
 		braid_checksum_finish(&check->sum, check->ours);
+	if (channel->digest && rc == 0)
+		braid_checksum_format_crc64(braid_channel_crc64(channel), check->ours);
 	return rc;
 }
 
-int gridftp_read_sum(struct gridftp *remote, enum braid_algorithm algorithm,
-		     char text[BRAID_SUM_TEXT], struct braid_error *err)
+static int compare_sizes(struct gridftp *remote, uint64_t moved, uint64_t theirs,
+			 struct braid_error *err)
 {
-	struct control *control = &remote->control;
-	int rc = control_finish(control, CONTROL_FOREVER, err);
-
-	if (rc < 0)
-		return rc;
-	control->text[control->len - 1] = '\0';
-	if (control->len > 4 && braid_checksum_normalize(algorithm, control->text + 4, text))
+	if (theirs == moved || theirs == BRAID_SIZE_UNKNOWN || moved == BRAID_SIZE_UNKNOWN)
 		return 0;
-	return braid_fail(err, BRAID_FAULT_INTEGRITY, EPROTO, "the server gave no checksum: %s",
-			  control->text);
-}
-
-static int sum_ours(struct check *check, struct braid_error *err)
-{
-	const struct braid_channel *channel = &check->exchange.channel;
-
-	if (channel->digest)
-		braid_checksum_format_crc64(braid_channel_crc64(channel), check->ours);
-	if (channel->digest || check->summing)
-		return 0;
-	return braid_file_error(err,
-				braid_checksum_file(check->file->fd, check->algorithm, 0, INT64_MAX,
-						    NULL, check->ours),
-				"read the file for its checksum");
-}
-
-static int compare_sums(struct check *check, struct braid_error *err)
-{
-	struct gridftp *remote = check->remote;
-	char theirs[BRAID_SUM_TEXT];
-
-	if (check->algorithm == BRAID_ALGORITHMS)
-		return 0;
-	const char *name = braid_algorithm_name(check->algorithm);
-	int rc = control_send(&remote->control, err, "CKSM %s 0 -1 %s", name, check->exchange.path);
-
-	if (rc == 0 && (rc = sum_ours(check, err)) < 0)
-		return control_finish_all(&remote->control, rc, err);
-	if (rc == 0)
-		rc = gridftp_read_sum(remote, check->algorithm, theirs, err);
-	if (rc < 0)
-		return endpoint_blame(&remote->endpoint, rc, err);
-	if (strcmp(check->ours, theirs) == 0)
-		return 0;
-	return braid_fail(err, BRAID_FAULT_INTEGRITY, EBADMSG,
-			  "the %s checksums differ: %s here and %s at the server", name,
-			  check->ours, theirs);
-}
-
-static int compare_sizes(struct check *check, uint64_t theirs, struct braid_error *err)
-{
-	uint64_t ours = braid_channel_size(&check->exchange.channel);
-
-	if (theirs == ours || theirs == BRAID_SIZE_UNKNOWN)
-		return 0;
-	return endpoint_blame(&check->remote->endpoint,
+	return endpoint_blame(&remote->endpoint,
 			      braid_fail(err, BRAID_FAULT_INTEGRITY, EBADMSG,
 					 "%" PRIu64
 					 " bytes were moved, but the server has %" PRIu64,
-					 ours, theirs),
+					 moved, theirs),
 			      err);
 }
 
-int gridftp_ask_size(struct gridftp *remote, const char *path, uint64_t *size,
-		     struct braid_error *err)
+/* Gives -EAGAIN if the file is to come by ranges. */
+static int fetch_whole(struct check *check, uint64_t size, struct braid_error *err)
 {
-	struct control *control = &remote->control;
-	int rc = control_finish_all(control, control_send(control, err, "SIZE %s", path), err);
-	const char *digits = control->text + 4;
+	struct gridftp *remote = check->remote;
+	struct exchange *exchange = &check->exchange;
+	struct braid_channel *channel = &exchange->channel;
+	struct sink *to = exchange->sink;
 
-	if (rc == 0 && (control->len <= 4 || !braid_scan_number(&digits, 10, INT64_MAX, size)))
-		rc = braid_fail(err, BRAID_FAULT_INTEGRITY, EPROTO, "the server gave no size");
-	return endpoint_blame(&remote->endpoint, rc, err);
-}
-
-int gridftp_fetch(struct endpoint *self, struct item *item, struct sink *to,
-		  struct braid_error *err)
-{
-	const struct local_file file = { .fd = to->fd, .in_order = to->put };
-	struct check check = {
-		.remote = (struct gridftp *)self,
-		.file = &file,
-		.exchange = { .verb = "RETR",
-			      .path = item_source(item).path,
-			      .size = item->size,
-			      .item = item,
-			      .sink = to,
-			      .held = to->held.count ? &to->held : NULL },
-	};
-	struct braid_channel *channel = &check.exchange.channel;
-	bool regular = S_ISREG(item->mode);
-	uint64_t size = item->size;
-	int rc = endpoint_blame(self, control_check_name(check.exchange.path, err), err);
-
-	if (rc == 0)
-		rc = gridftp_connect(self, err);
-	if (rc == 0 && regular && size == BRAID_SIZE_UNKNOWN)
-		rc = gridftp_ask_size(check.remote, check.exchange.path, &size, err);
+	if (exchange->can_split && client_of(&remote->endpoint)->passive_only)
+		return -EAGAIN;
 	channel->drain = to->put ? drain : NULL;
-	channel->window = self->context->order.ordered ? BRAID_WINDOW_DEFAULT : 0;
+	channel->window = remote->endpoint.context->order.ordered ? BRAID_WINDOW_DEFAULT : 0;
 	channel->limit = size == BRAID_SIZE_UNKNOWN ? 0 : MAX(size, 1);
+	int rc = move(check, &check->comparison.target, err);
+
 	if (rc == 0)
-		rc = move(&check, !regular, err);
+		rc = endpoint_blame(&remote->endpoint, braid_channel_check_whole(channel, 0, err),
+				    err);
 	if (rc == 0)
-		rc = endpoint_blame(self, braid_channel_check_whole(channel, 0, err), err);
-	if (rc == 0)
-		rc = compare_sizes(&check, size, err);
-	if (rc == 0)
-		rc = compare_sums(&check, err);
+		rc = compare_sizes(remote, braid_channel_size(channel), size, err);
+	rc = audit_finish(&check->audit, range_of(remote, exchange->item, channel->moved), rc, err);
 	if (!to->put)
 		braid_ranges_merge(&to->held, &channel->ranges);
 	braid_channel_dispose(channel);
 	return rc;
 }
 
-int gridftp_put(struct gridftp *remote, struct item *item, struct endpoint *source,
-		const char *path, struct braid_error *err)
+int gridftp_fetch(struct endpoint *self, struct item *item, struct sink *to,
+		  struct braid_error *err)
 {
-	struct local_file file;
-	int rc = local_open(source, item, &file, err);
+	struct gridftp *remote = gridftp_of(self);
+	const char *path = item_source(item).path;
+	struct check check = {
+		.remote = remote,
+		.file = { .fd = to->fd, .in_order = to->put },
+		.comparison.source = { .remote = remote, .path = path },
+		.exchange = { .verb = gridftp_verb(remote, item, false, check.verb),
+			      .path = path,
+			      .size = item->size,
+			      .item = item,
+			      .sink = to,
+			      .held = to->held.count ? &to->held : NULL },
+	};
+	uint64_t size = item->size;
+	int rc = endpoint_blame(self, control_check_name(path, err), err);
+
+	if (rc == 0)
+		rc = gridftp_connect(self, err);
+	if (rc == 0)
+		rc = choose_algorithm(&check.comparison, item, err);
+	if (rc == 0 && S_ISREG(item->mode) && size == BRAID_SIZE_UNKNOWN && !item->is_part)
+		rc = witness_size(&check.comparison.source, &size, err);
+	check.exchange.can_split = gridftp_can_split(remote, item, to);
+	if (rc == 0)
+		rc = fetch_whole(&check, size, err);
+	if (rc != -EAGAIN || !check.exchange.can_split)
+		return rc;
+	check.comparison.target = (struct witness){ .fd = to->fd };
+	rc = gridftp_fetch_ranges(remote, item, to, err);
+	return rc < 0 ? rc : compare_sums(&check.comparison, WHOLE_FILE, err);
+}
+
+/* Uploads check->file, or has the source's server do it. */
+static int upload(struct check *check, struct braid_error *err)
+{
+	struct gridftp *remote = check->remote, *source = check->comparison.source.remote;
+	struct exchange *exchange = &check->exchange;
+	struct braid_channel *channel = &exchange->channel;
+	struct item *item = exchange->item;
+	/* braid-server has held the upload to its ALLO, and its checksum covers the size anyway. */
+	bool size_is_checked =
+		item->in_place || (remote->features.braid && !source && !check->file.in_order);
+	uint64_t size = BRAID_SIZE_UNKNOWN;
+	struct braid_ranges held = { 0 };
+	int rc = choose_algorithm(&check->comparison, item, err);
 
 	if (rc < 0)
 		return rc;
+	channel->fill = check->file.in_order ? fill : NULL;
+	channel->base = item->is_part && !channel->fill ? range_of(remote, item, 0).start : 0;
+	check->comparison.source.fd = check->file.fd;
+	if (!check->file.in_order)
+		gridftp_find_held(&check->comparison, item, &held);
+	exchange->held = held.count ? &held : NULL;
+	if (source)
+		audit_init(exchange->audit = &check->audit, &check->comparison, item);
+	rc = source ? gridftp_pass(source, remote, exchange, err)
+		    : move(check, &check->comparison.source, err);
+	if (gridftp_can_resume(remote, item) && item->moved >= RESUMABLE_SIZE)
+		remote->endpoint.context->counts[COUNT_GAINS]++;
+	braid_ranges_dispose(&held);
+	if (rc == 0 && !size_is_checked)
+		rc = witness_size(&check->comparison.target, &size, err);
+	if (rc == 0)
+		rc = compare_sizes(remote, source ? item->size : braid_channel_size(channel), size,
+				   err);
+	rc = audit_finish(&check->audit, range_of(remote, item, item->moved), rc, err);
+	braid_channel_dispose(channel);
+	return rc;
+}
+
+struct relay {
+	struct sink sink;
+	struct endpoint *source;
+	struct item *item;
+	int rc;
+	struct braid_error err;
+};
+
+static int relay_put(struct sink *sink, const void *data, size_t len, struct braid_error *err)
+{
+	return braid_file_error(err, braid_file_write(sink->fd, data, len, -1), "relay the file");
+}
+
+static int relay_tick(struct sink *sink, struct braid_error *err)
+{
+	return context_check(((struct relay *)sink)->source->context, err);
+}
+
+static void *relay_fetch(void *arg)
+{
+	struct relay *relay = arg;
+
+	relay->rc = gridftp_fetch(relay->source, relay->item, &relay->sink, &relay->err);
+	close(relay->sink.fd);
+	return NULL;
+}
+
+/* A download feeds the upload through a pipe, and each is checked by itself. */
+static int upload_relayed(struct check *check, struct endpoint *source, struct braid_error *err)
+{
+	struct relay relay = { .sink = { .put = relay_put, .tick = relay_tick, .is_paced = true },
+			       .source = source,
+			       .item = check->exchange.item };
+	pthread_t thread;
+	int ends[2];
+
+	if (pipe2(ends, O_CLOEXEC) < 0)
+		return braid_file_error(err, braid_errno(), "relay the file");
+	fcntl(ends[0], F_SETPIPE_SZ, BRAID_MIB);
+	relay.sink.fd = ends[1];
+	check->file = (struct local_file){ .fd = ends[0], .in_order = true, .limit = UINT64_MAX };
+	int started = -pthread_create(&thread, NULL, relay_fetch, &relay);
+	int rc =
+		started < 0 ? braid_file_error(err, started, "relay the file") : upload(check, err);
+
+	close(ends[0]);
+	if (started < 0)
+		close(ends[1]);
+	else
+		pthread_join(thread, NULL);
+	if (relay.rc == 0 || (rc < 0 && relay.rc == -EPIPE))
+		return rc;
+	*err = relay.err;
+	return endpoint_blame(source, relay.rc, err);
+}
+
+int gridftp_put(struct gridftp *remote, struct item *item, struct endpoint *source,
+		const char *path, struct braid_error *err)
+{
 	struct check check = { .remote = remote,
-			       .file = &file,
-			       .exchange = { .verb = "STOR",
+			       .comparison.target = { .remote = remote, .path = path },
+			       .exchange = { .verb = gridftp_verb(remote, item, true, check.verb),
 					     .path = path,
 					     .sending = true,
 					     .size = item->size,
 					     .item = item } };
-	struct braid_channel *channel = &check.exchange.channel;
-	/* braid-server has held the upload to its ALLO, and its checksum covers the size anyway. */
-	bool size_is_checked = remote->features.braid && !file.in_order;
-	uint64_t size = BRAID_SIZE_UNKNOWN;
-	struct braid_ranges held = { 0 };
+	int rc;
 
-	channel->fill = file.in_order ? fill : NULL;
-	gridftp_find_held(remote, item, file.fd, path, &held);
-	check.exchange.held = held.count ? &held : NULL;
-	rc = move(&check, item->in_place, err);
-	if (gridftp_can_resume(remote, item) && channel->moved >= RESUMABLE_SIZE)
-		source->context->counts[COUNT_GAINS]++;
-	braid_ranges_dispose(&held);
-	if (rc == 0 && !item->in_place && !size_is_checked)
-		rc = gridftp_ask_size(check.remote, check.exchange.path, &size, err);
-	if (rc == 0)
-		rc = compare_sizes(&check, size, err);
-	if (rc == 0)
-		rc = compare_sums(&check, err);
-	braid_channel_dispose(channel);
+	if (source->is_ftp && options_of(source)->relay)
+		return upload_relayed(&check, source, err);
+	if (source->is_ftp) {
+		check.comparison.source = (struct witness){ .remote = gridftp_of(source),
+							    .path = item_source(item).path };
+		rc = endpoint_blame(source, control_check_name(item_source(item).path, err), err);
+		if (rc == 0)
+			rc = gridftp_connect(source, err);
+		return rc < 0 ? rc : upload(&check, err);
+	}
+	if ((rc = local_open(source, item, &check.file, err)) < 0)
+		return rc;
+	rc = upload(&check, err);
 	if (rc < 0 && err->fault == BRAID_FAULT_FILES)
 		endpoint_blame(source, rc, err);
-	return local_close(source, &file, rc, err);
+	return local_close(source, &check.file, rc, err);
 }

@@ -1,10 +1,13 @@
 /* Logging in, and agreeing with the server on how data will be protected and checked. */
+#include <stdlib.h>
 #include <string.h>
 
 #include "gridftp.h"
 #include "gsi/proxy.h"
 #include "report.h"
+#include "util.h"
 #include "wire/ftp.h"
+#include "wire/text.h"
 
 enum { WARN_SECONDS = 3600, RENEW_SECONDS = 300 };
 
@@ -21,13 +24,25 @@ static void warn_of_expiry(struct gridftp *remote)
 			(left + 59) / 60);
 }
 
+static int find_credential(const struct gridftp *remote, struct braid_cred *cred,
+			   struct braid_error *err)
+{
+	const char *path = options_of(&remote->endpoint)->sides[remote->endpoint.side].cred;
+
+	if (!path)
+		return braid_cred_find(cred, err);
+	int rc = braid_cred_load(cred, path, path, NULL, err);
+
+	if (rc == 0 && (rc = braid_cred_check(cred, err)) < 0)
+		braid_cred_dispose(cred);
+	return rc;
+}
+
 /* Each login reads the files again. */
 static int load_credentials(struct gridftp *remote, struct braid_error *err)
 {
-	int rc = remote->tls ? 0 : braid_tls_context_new(&remote->tls, err);
+	int rc = find_credential(remote, &remote->cred, err);
 
-	if (rc == 0)
-		rc = braid_cred_find(&remote->cred, err);
 	if (rc == 0)
 		rc = braid_trust_init(&remote->trust, err);
 	if (rc < 0)
@@ -42,154 +57,290 @@ static int load_credentials(struct gridftp *remote, struct braid_error *err)
 	return 0;
 }
 
-static void note_checksums(struct features *features, const char *list)
+static unsigned parse_checksums(const char *list)
 {
+	unsigned sums = 0;
+
 	while (*list) {
 		size_t len = strcspn(list, ":;, ");
-		enum braid_algorithm algorithm = braid_algorithm_find(list, len);
 
-		if (algorithm < features->check)
-			features->check = algorithm;
+		sums |= 1U << braid_algorithm_find(list, len);
 		list += len + (list[len] != '\0');
 	}
+	return sums & BRAID_ALL_ALGORITHMS;
 }
 
-static void parse_features(struct features *features, char *text)
+static void parse_features(struct gridftp *remote, char *text)
 {
+	struct features *features = &remote->features;
+	const struct {
+		const char *word;
+		bool *listed;
+	} words[] = { { "DCAU", &features->dcau },	   { "DCSC", &features->dcsc },
+		      { "PARALLEL", &features->parallel }, { "MLST", &features->mlst },
+		      { "ERET", &features->eret },	   { "SPAS", &features->spas },
+		      { "GETPUT", &features->getput },	   { "MODEX", &features->dcache },
+		      { "BRAID", &features->braid } };
+
 	for (const char *line, *list; (line = strsep(&text, "\n"));) {
 		line += strspn(line, " ");
-		features->dcau |= braid_ftp_match(line, "DCAU") != NULL;
-		features->parallel |= braid_ftp_match(line, "PARALLEL") != NULL;
-		features->mlst |= braid_ftp_match(line, "MLST") != NULL;
-		features->braid |= braid_ftp_match(line, "BRAID") != NULL;
+		for (size_t i = 0; i < BRAID_COUNT(words); i++)
+			*words[i].listed |= braid_ftp_match(line, words[i].word) != NULL;
 		if ((list = braid_ftp_match(line, "CKSM")) ||
 		    (list = braid_ftp_match(line, "CKSUM")))
-			note_checksums(features, list);
+			remote->endpoint.sums |= parse_checksums(list);
+		features->dsi |= braid_scan_word(&line, "DSI braid-");
 	}
 }
 
+static void draw_conclusions(struct gridftp *remote)
+{
+	const struct options *options = options_of(&remote->endpoint);
+	struct endpoint *self = &remote->endpoint;
+	/* dCache answers only with a checksum that it has stored, and this is the usual one. */
+	const char *only = options->algorithm ? options->algorithm
+			   : remote->features.dcache && self->sums & 1U << BRAID_ADLER32 ? "ADLER32"
+											 : NULL;
+
+	if (only)
+		self->sums &= 1U << braid_algorithm_find(only, strlen(only));
+	self->batches = remote->features.parallel && !remote->features.dcache &&
+			options->streams != 0 && !options->relay && !options->source_listens &&
+			(self->side == BRAID_SIDE_TARGET || !client_of(self)->passive_only);
+}
+
+/* A GSI server is asked all of it at once. Another may not take commands ahead of a login. */
 static int log_in(struct gridftp *remote, struct braid_error *err)
 {
 	const struct braid_url *url = remote->url;
 	struct control *control = &remote->control;
-	const char *anyone = control->secure ? ":globus-mapping:" : "anonymous";
-	int rc = control_send(control, err, "USER %s", url->user ? url->user : anyone);
+	const char *user = url->user	     ? url->user
+			   : control->secure ? ":globus-mapping:"
+					     : "anonymous";
+	struct braid_error ignored;
+	int rc = control_send(control, err, "USER %s", user);
 
-	if (rc == 0)
+	if (rc == 0 && !control->secure)
 		rc = control_finish(control, CONTROL_LOGIN_MS, err);
-	if (rc == 0 && control->code != 230)
+	if (rc == 0 && (control->secure || control->code != 230))
 		rc = control_send(control, err, "PASS %s",
 				  url->password ? url->password : "braid@");
-	rc = control_finish_all(control, rc, err);
-	if (rc < 0 && err->fault == BRAID_FAULT_FILES)
-		err->fault = BRAID_FAULT_CREDENTIALS;
-	if (rc < 0 && err->fault == BRAID_FAULT_CREDENTIALS && !control->secure)
-		err->remedy = "check the user and password, or use a gsiftp:// URL";
+	if (!control->secure)
+		rc = control_finish_all(control, rc, err);
 	if (rc == 0)
 		rc = control_send(control, err, "FEAT");
 	if (rc == 0)
 		rc = control_send(control, err, "TYPE I");
+	if (rc == 0 && control->secure &&
+	    (rc = control_finish(control, CONTROL_LOGIN_MS, err)) == 0) {
+		bool admitted = control->code == 230;
+
+		rc = control_finish(control, CONTROL_LOGIN_MS, err);
+		rc = admitted && control->fd >= 0 ? 0 : rc;
+	}
+	if (rc < 0 && err->fault == BRAID_FAULT_FILES)
+		err->fault = BRAID_FAULT_CREDENTIALS;
+	if (rc < 0 && err->fault == BRAID_FAULT_CREDENTIALS && url->scheme == BRAID_SCHEME_FTP)
+		err->remedy = "check the user and password, or use a gsiftp:// URL";
 	if (rc < 0)
 		return rc;
-	remote->features = (struct features){ .check = BRAID_ALGORITHMS };
-	rc = control_finish(control, CONTROL_LOGIN_MS, err);
-	if (rc == 0)
-		parse_features(&remote->features, control->text);
-	return control->fd < 0 ? rc : control_finish_all(control, 0, err);
+	remote->features = (struct features){ 0 };
+	remote->endpoint.sums = 0;
+	if (control_finish(control, CONTROL_LOGIN_MS, &ignored) == 0)
+		parse_features(remote, control->text);
+	draw_conclusions(remote);
+	return control->fd < 0 ? braid_net_error(err, -ECONNRESET, "log in")
+			       : control_finish_all(control, 0, err);
 }
 
-static int cannot_encrypt(struct braid_error *err)
+int gridftp_protect(struct gridftp *remote, enum braid_protection protection,
+		    struct braid_error *err)
 {
-	return braid_advise(
-		err,
-		braid_fail(err, BRAID_FAULT_CREDENTIALS, ENOTSUP, "the server cannot encrypt data"),
-		"give --clear to move it unencrypted");
+	struct control *control = &remote->control;
+	bool was_private = remote->config.protection == BRAID_PROTECT_PRIVATE;
+	int rc = was_private && !protection ? control_send(control, err, "PROT C") : 0;
+
+	gridftp_close_streams(remote);
+	remote->config.protection = protection;
+	if (rc == 0)
+		rc = control_send(control, err, protection ? "DCAU A" : "DCAU N");
+	if (rc == 0 && protection)
+		rc = control_send(control, err, "PBSZ 1048576");
+	if (rc == 0 && protection)
+		rc = control_send(control, err,
+				  protection == BRAID_PROTECT_PRIVATE ? "PROT P" : "PROT C");
+	return control_finish_all(control, rc, err);
+}
+
+/* From now on the server shows that credential on data connections, and accepts it. */
+static int share_credential(struct gridftp *remote, struct braid_error *err)
+{
+	struct client *client = client_of(&remote->endpoint);
+	struct braid_security *security = &remote->config.security;
+	char *text = braid_cred_encode(&client->data_cred);
+	int rc =
+		text ? control_run(&remote->control, err, "DCSC P %s", text) : braid_no_memory(err);
+
+	if (text)
+		explicit_bzero(text, strlen(text));
+	free(text);
+	security->cred = &client->data_cred;
+	security->subject = client->data_subject;
+	security->vouches = true;
+	return rc;
 }
 
 static int agree_on_protection(struct gridftp *remote, struct braid_error *err)
 {
+	struct client *client = client_of(&remote->endpoint);
+	const struct options *options = client->options;
 	struct control *control = &remote->control;
-	bool clear = options_of(&remote->endpoint)->clear;
+	bool shares = client->shares_cred && !options->no_dcau;
+	bool able = !options->no_dcau && remote->features.dcau &&
+		    (shares ? remote->features.dcsc : control->secure);
+	bool may_be_clear = !options->must_encrypt && (options->clear || options->lenient ||
+						       remote->url->scheme == BRAID_SCHEME_FTP);
+	int rc = able && shares ? share_credential(remote, err) : 0;
 
-	remote->config.protection = BRAID_PROTECT_NONE;
-	if (!control->secure)
-		return 0;
-	if (!remote->features.dcau && !clear)
-		return cannot_encrypt(err);
-	int rc = control_send(control, err, remote->features.dcau ? "DCAU A" : "DCAU N");
+	if (able && rc == 0)
+		rc = gridftp_protect(
+			remote, options->clear ? BRAID_PROTECT_IDENTITY : BRAID_PROTECT_PRIVATE,
+			err);
+	if ((able && rc == 0) || control->fd < 0)
+		return rc;
+	if (!may_be_clear)
+		return braid_advise(err,
+				    braid_fail(err, BRAID_FAULT_CREDENTIALS, ENOTSUP,
+					       "the server cannot encrypt data"),
+				    options->must_encrypt
+					    ? "leave out -dcpriv to move it unencrypted"
+					    : "give --clear to move it unencrypted");
+	rc = control->secure || able ? gridftp_protect(remote, BRAID_PROTECT_NONE, err) : 0;
+	return control->fd < 0 ? rc : 0;
+}
 
-	if (!remote->features.dcau) {
-		rc = control_finish_all(control, rc, err);
-		return control->fd < 0 ? rc : 0;
-	}
-	remote->config.protection = clear ? BRAID_PROTECT_IDENTITY : BRAID_PROTECT_PRIVATE;
-	if (rc == 0)
-		rc = control_send(control, err, "PBSZ 1048576");
-	if (rc == 0)
-		rc = control_send(control, err, clear ? "PROT C" : "PROT P");
-	rc = control_finish_all(control, rc, err);
-	return rc < 0 && control->fd >= 0 && !clear ? cannot_encrypt(err) : rc;
+static int agree_with_braid(struct gridftp *remote, struct braid_error *err)
+{
+	const struct options *options = options_of(&remote->endpoint);
+	struct control *control = &remote->control;
+	bool dsi = remote->features.dsi;
+	int rc = 0;
+
+	if (remote->endpoint.side == BRAID_SIDE_TARGET)
+		rc = control_send(control, err,
+				  dsi ? "SITE BRAID ordered=%d" : "OPTS STOR Staged=1;Ordered=%d;",
+				  options->ordered);
+	else if (options->policy < BRAID_POLICIES)
+		rc = control_send(control, err,
+				  dsi ? "SITE BRAID policy=%s" : "OPTS RETR Policy=%s;",
+				  braid_policy_name(options->policy));
+	if (rc == 0 && !options->no_verify && !dsi)
+		rc = control_send(control, err, "OPTS CKSM InFlight=CRC64;");
+	return rc;
 }
 
 static int agree_on_copying(struct gridftp *remote, struct braid_error *err)
 {
-	const struct options *options = options_of(&remote->endpoint);
+	const struct features *features = &remote->features;
 	struct control *control = &remote->control;
 
-	if (!options->no_verify && remote->features.check == BRAID_ALGORITHMS)
+	if (!options_of(&remote->endpoint)->no_verify && !remote->endpoint.sums)
 		return braid_advise(err,
 				    braid_fail(err, BRAID_FAULT_INTEGRITY, ENOTSUP,
-					       "the server offers no checksum that braid knows"),
+					       "the server offers no checksum that braid %s",
+					       options_of(&remote->endpoint)->algorithm
+						       ? "was told to use"
+						       : "knows"),
 				    "give --no-verify to compare only sizes");
-	if (!remote->features.braid)
-		return 0;
-	int rc = 0;
+	int rc = features->braid || features->dsi ? agree_with_braid(remote, err) : 0;
 
-	if (remote->endpoint.side == BRAID_SIDE_TARGET) {
-		rc = control_send(control, err, "OPTS STOR Staged=1;Ordered=%d;", options->ordered);
-		if (rc == 0)
-			rc = control_send(control, err, "TREV RESTART 1");
-	} else if (options->policy < BRAID_POLICIES) {
-		rc = control_send(control, err, "OPTS RETR Policy=%s;",
-				  braid_policy_name(options->policy));
-	}
-	if (rc == 0 && !options->no_verify)
-		rc = control_send(control, err, "OPTS CKSM InFlight=CRC64;");
-	return control_finish_all(control, rc, err);
+	/* Markers come every five seconds, unless more are asked for. */
+	if (rc == 0 && remote->endpoint.side == BRAID_SIDE_TARGET && features->spas)
+		rc = control_send(control, err, "TREV RESTART 1");
+	if (rc == 0 && remote->endpoint.side == BRAID_SIDE_TARGET && features->spas &&
+	    client_of(&remote->endpoint)->between_servers)
+		rc = control_send(control, err, "TREV PERF 1");
+	rc = control_finish_all(control, rc, err);
+	return features->braid || control->fd < 0 ? rc : 0;
+}
+
+static int open_over_ssh(struct gridftp *remote, struct braid_error *err)
+{
+	const char *shell = options_of(&remote->endpoint)->shell;
+	struct control *control = &remote->control;
+	int fd = ssh_start(&remote->ssh, shell, remote->url,
+			   remote->offers_braid ? SSH_BRAID_OR_GRIDFTP : SSH_GRIDFTP, err);
+
+	if (fd < 0)
+		return fd;
+	ssh_find_host(&remote->ssh, shell, remote->url);
+	control->peer = control->local = (union braid_address){ 0 };
+	/* Servers under ssh name their data ports in IPv4, if they can. */
+	for (int i = remote->ssh.address_count - 1; i >= 0; i--)
+		if (control->peer.any.sa_family != AF_INET ||
+		    remote->ssh.addresses[i].any.sa_family == AF_INET)
+			control->peer = remote->ssh.addresses[i];
+	if (control->peer.any.sa_family)
+		braid_net_source_for(&control->peer, &control->local);
+	return control_adopt(control, fd, err) < 0 ? ssh_failure(&remote->ssh, err) : 0;
+}
+
+static int open_control(struct gridftp *remote, struct braid_security *security,
+			struct braid_error *err)
+{
+	struct client *client = client_of(&remote->endpoint);
+	const char *subject = client->options->sides[remote->endpoint.side].subject;
+	bool gsi = remote->url->scheme == BRAID_SCHEME_GSIFTP;
+	int rc = remote->tls || (!gsi && !client->shares_cred)
+			 ? 0
+			 : braid_tls_context_new(&remote->tls, err);
+
+	subject = subject ? subject : client->options->subject;
+	const char *at = subject && *subject != '/' ? strchr(subject, '@') : NULL; /* host@NAME */
+
+	*security = (struct braid_security){ .context = remote->tls,
+					     .cred = &remote->cred,
+					     .trust = &remote->trust,
+					     .subject = at ? NULL : subject,
+					     .host = at	       ? at + 1
+						     : subject ? NULL
+							       : remote->url->host };
+	if (rc == 0 && gsi)
+		rc = load_credentials(remote, err);
+	if (rc < 0 || remote->url->scheme == BRAID_SCHEME_SSH)
+		return rc < 0 ? rc : open_over_ssh(remote, err);
+	bool delegates = (client->lists || client->copies) && !client->options->no_dcau;
+
+	return control_open(&remote->control, remote->url,
+			    (struct control_wishes){ gsi ? security : NULL, delegates,
+						     remote->offers_braid, client->options->mptcp },
+			    err);
 }
 
 static int open_login(struct gridftp *remote, struct braid_error *err)
 {
 	struct client *client = client_of(&remote->endpoint);
-	const struct braid_url *url = remote->url;
-	bool gsi = url->scheme == BRAID_SCHEME_GSIFTP, moves_data = client->lists || client->copies;
-	int rc = gsi ? load_credentials(remote, err) : 0;
-	struct braid_security security = { .context = remote->tls,
-					   .cred = &remote->cred,
-					   .trust = &remote->trust,
-					   .subject = client->options->subject,
-					   .host = client->options->subject ? NULL : url->host };
+	struct braid_security security;
+	int rc = open_control(remote, &security, err);
 
-	if (rc == 0)
-		rc = control_open(&remote->control, url,
-				  (struct control_wishes){ gsi ? &security : NULL, moves_data,
-							   remote->offers_braid,
-							   client->options->mptcp },
-				  err);
-	if (rc == 0 && remote->control.chose_braid)
-		return 0;
-	if (rc == 0)
-		rc = log_in(remote, err);
+	if (rc < 0 || remote->control.chose_braid)
+		return rc;
+	rc = log_in(remote, err);
 	/* On a data connection the server acts as us. */
 	security.subject = remote->identity;
 	security.host = NULL;
-	remote->config = (struct braid_link_config){ .policy = options_policy(client->options),
-						     .path.multipath = client->options->mptcp,
-						     .security = security,
-						     .pace = &client->context.pace };
-	remote->endpoint.check = remote->features.check;
+	/* What is relayed is paced once, as it comes. */
+	bool paced = !client->between_servers || remote->endpoint.side == BRAID_SIDE_SOURCE;
+
+	remote->config =
+		(struct braid_link_config){ .policy = options_policy(client->options),
+					    .path.multipath = client->options->mptcp,
+					    .security = security,
+					    .stall_seconds =
+						    (unsigned)client->options->stall_seconds,
+					    .pace = paced ? &client->context.pace : NULL };
 	remote->extended = false;
-	if (rc == 0 && moves_data)
+	if (rc == 0 && (client->lists || client->copies))
 		rc = agree_on_protection(remote, err);
 	return rc == 0 && client->copies ? agree_on_copying(remote, err) : rc;
 }
@@ -202,6 +353,7 @@ void gridftp_disconnect(struct gridftp *remote)
 	if (remote->control.fd >= 0)
 		control_send(&remote->control, &ignored, "QUIT");
 	control_close(&remote->control);
+	ssh_stop(&remote->ssh);
 	braid_cred_dispose(&remote->cred);
 	braid_trust_dispose(&remote->trust);
 	remote->unflushed_lost |= remote->unflushed;
@@ -230,7 +382,7 @@ static bool was_renewed(struct gridftp *remote)
 	remote->renewal_checked = now;
 	time_t expiry = braid_cred_expiry(&remote->cred);
 
-	if (expiry - now > RENEW_SECONDS || braid_cred_find(&fresh, &ignored) < 0)
+	if (expiry - now > RENEW_SECONDS || find_credential(remote, &fresh, &ignored) < 0)
 		return false;
 	bool later = braid_cred_expiry(&fresh) > expiry;
 

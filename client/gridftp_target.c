@@ -8,12 +8,7 @@
 #include "wire/ftp.h"
 
 /* Renames sent ahead of their replies: well within any server's queue, and any socket buffer. */
-enum { RENAMES_AHEAD = 32 };
-
-struct staged {
-	size_t box_len; /* if not 0, the file lies in a private directory: this much of path */
-	char path[];
-};
+enum { RENAMES_AHEAD = 256 };
 
 static int send_mode(struct control *control, mode_t mode, const char *path,
 		     struct braid_error *err)
@@ -31,8 +26,8 @@ static int finish_attributes(struct gridftp *remote, int rc, struct braid_error 
 	return 0;
 }
 
-static int set_attributes(struct gridftp *remote, const struct item *item, const char *path,
-			  struct braid_error *err)
+int gridftp_send_attributes(struct gridftp *remote, const struct item *item, const char *path,
+			    struct braid_error *err)
 {
 	char time[BRAID_FTP_TIME_SIZE];
 
@@ -43,7 +38,13 @@ static int set_attributes(struct gridftp *remote, const struct item *item, const
 	if (rc == 0 && item->has_permissions)
 		rc = send_mode(&remote->control, endpoint_mode_for(&remote->endpoint, item), path,
 			       err);
-	return finish_attributes(remote, rc, err);
+	return rc;
+}
+
+static int set_attributes(struct gridftp *remote, const struct item *item, const char *path,
+			  struct braid_error *err)
+{
+	return finish_attributes(remote, gridftp_send_attributes(remote, item, path, err), err);
 }
 
 int gridftp_begin_dir(struct endpoint *self, const struct item *item, struct braid_error *err)
@@ -80,8 +81,9 @@ int gridftp_adjust(struct endpoint *self, const struct item *item, struct braid_
 
 /* The same copy gets the same name, so a second run replaces what a killed one left. Another copy
  * to the same target gets another. */
-static struct staged *name_staged(const struct item *item, bool boxed)
+struct staged_upload *gridftp_name_staged(const struct gridftp *remote, const struct item *item)
 {
+	bool boxed = !S_ISLNK(item->mode) && !remote->features.braid && !(item->mode & S_IROTH);
 	const char *target = item_target(item).path;
 	int dir_len = (int)braid_path_dir_length(target);
 	char host[HOST_NAME_MAX + 1] = "", hidden[BRAID_HIDDEN_SIZE], *key;
@@ -97,7 +99,8 @@ static struct staged *name_staged(const struct item *item, bool boxed)
 		return NULL;
 	braid_hidden_name(hidden, key, ".up");
 	free(key);
-	struct staged *staged = malloc(sizeof(*staged) + (size_t)dir_len + sizeof(hidden) + 8);
+	struct staged_upload *staged =
+		malloc(sizeof(*staged) + (size_t)dir_len + sizeof(hidden) + 8);
 
 	if (staged) {
 		staged->box_len = boxed ? (size_t)dir_len + strlen(hidden) : 0;
@@ -106,7 +109,7 @@ static struct staged *name_staged(const struct item *item, bool boxed)
 	return staged;
 }
 
-static void send_unbox(struct control *control, const struct staged *staged)
+static void send_unbox(struct control *control, const struct staged_upload *staged)
 {
 	struct braid_error ignored;
 
@@ -115,39 +118,57 @@ static void send_unbox(struct control *control, const struct staged *staged)
 }
 
 /* Other servers create files that all can read, so a private one is kept in a private directory. */
-static int make_box(struct gridftp *remote, const struct staged *staged, struct braid_error *err)
+int gridftp_send_box(struct gridftp *remote, const struct staged_upload *staged,
+		     struct braid_error *err)
 {
-	struct control *control = &remote->control;
 	int len = (int)staged->box_len;
-	int rc = control_finish_all(control,
-				    control_send(control, err, "MKD %.*s", len, staged->path), err);
+	int rc = len ? control_send(&remote->control, err, "MKD %.*s", len, staged->path) : 0;
 
-	if (rc < 0 && rc != -EEXIST && rc != -EREMOTEIO)
-		return rc;
-	return finish_attributes(
-		remote, control_send(control, err, "SITE CHMOD 0700 %.*s", len, staged->path), err);
+	return rc == 0 && len ? control_send(&remote->control, err, "SITE CHMOD 0700 %.*s", len,
+					     staged->path)
+			      : rc;
 }
 
-static void discard(struct gridftp *remote, const struct staged *staged)
+static int make_box(struct gridftp *remote, const struct staged_upload *staged,
+		    struct braid_error *err)
+{
+	int rc = gridftp_send_box(remote, staged, err);
+
+	if (rc == 0)
+		rc = control_finish(&remote->control, CONTROL_REPLY_MS, err);
+	return finish_attributes(remote, rc == -EEXIST || rc == -EREMOTEIO ? 0 : rc, err);
+}
+
+void gridftp_send_discard(struct gridftp *remote, const struct staged_upload *staged)
+{
+	struct braid_error ignored;
+
+	control_send(&remote->control, &ignored, "DELE %s", staged->path);
+	send_unbox(&remote->control, staged);
+}
+
+static void discard(struct gridftp *remote, const struct staged_upload *staged)
 {
 	struct braid_error ignored;
 
 	if (remote->endpoint.unreachable || gridftp_connect(&remote->endpoint, &ignored) < 0)
 		return;
-	control_send(&remote->control, &ignored, "DELE %s", staged->path);
-	send_unbox(&remote->control, staged);
+	gridftp_send_discard(remote, staged);
 	control_finish_all(&remote->control, 0, &ignored);
 }
 
 /* Globus links only to a path that exists, and writes it as an absolute one. */
-static int stage_link(struct gridftp *remote, const struct item *item, const struct staged *staged,
-		      struct braid_error *err)
+static int stage_link(struct gridftp *remote, const struct item *item,
+		      const struct staged_upload *staged, struct braid_error *err)
 {
 	struct control *control = &remote->control;
 	const char *text = item_link(item), *target = item_target(item).path;
 	int prefix =
 		remote->features.braid || *text == '/' ? 0 : (int)braid_path_dir_length(target);
 
+	/* It takes the two commands the other way round. */
+	if (remote->features.dcache)
+		return braid_file_error(err, -ENOTSUP, "make a link on dCache");
 	discard(remote, staged);
 	int rc = control_send(control, err, "SITE SYMLINKFROM %.*s%s", prefix, target, text);
 
@@ -179,11 +200,13 @@ int gridftp_stage(struct endpoint *self, struct item *item, struct endpoint *sou
 	if (item->in_place)
 		return gridftp_put(remote, item, source, target, err);
 	bool link = S_ISLNK(item->mode);
-	struct staged *staged =
-		name_staged(item, !link && !remote->features.braid && !(item->mode & S_IROTH));
+	struct staged_upload *staged = gridftp_name_staged(remote, item);
 
 	if (!staged)
 		return braid_no_memory(err);
+	if (remote->features
+		    .dcache) /* it overwrites nothing, not even what a killed run has left */
+		discard(remote, staged);
 	if (staged->box_len)
 		rc = make_box(remote, staged, err);
 	if (rc == 0)
@@ -211,7 +234,7 @@ struct naming {
 
 static int send_rename(struct control *control, const struct item *item, struct braid_error *err)
 {
-	const struct staged *staged = item->staged;
+	const struct staged_upload *staged = item->staged;
 	int rc = staged ? control_send(control, err, "RNFR %s", staged->path) : 0;
 
 	if (rc == 0 && staged)
@@ -221,7 +244,7 @@ static int send_rename(struct control *control, const struct item *item, struct 
 	return rc;
 }
 
-static int finish_rename(struct control *control, const struct staged *staged,
+static int finish_rename(struct control *control, const struct staged_upload *staged,
 			 struct braid_error *err)
 {
 	struct braid_error ignored;
@@ -238,7 +261,7 @@ static int finish_rename(struct control *control, const struct staged *staged,
 static void rename_some(struct gridftp *remote, struct items *items, int rc,
 			struct braid_error *err, struct naming *naming)
 {
-	struct staged *leftovers[RENAMES_AHEAD];
+	struct staged_upload *leftovers[RENAMES_AHEAD];
 	size_t count = 0, leftover_count = 0;
 
 	for (struct item *item = STAILQ_FIRST(items); item && count < RENAMES_AHEAD;
@@ -247,7 +270,7 @@ static void rename_some(struct gridftp *remote, struct items *items, int rc,
 			rc = send_rename(&remote->control, item, err);
 	while (count-- > 0) {
 		struct item *item = STAILQ_FIRST(items);
-		struct staged *staged = item->staged;
+		struct staged_upload *staged = item->staged;
 		int renamed = rc == 0 && staged ? finish_rename(&remote->control, staged, err) : rc;
 
 		STAILQ_REMOVE_HEAD(items, entry);

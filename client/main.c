@@ -1,20 +1,16 @@
-#include <fcntl.h>
 #include <limits.h>
-#include <locale.h>
-#include <signal.h>
 #include <string.h>
-#include <unistd.h>
 
 #include "commands.h"
+#include "process.h"
 #include "report.h"
-#include "store/file.h"
 #include "util.h"
 
 /* Every command takes these, so that a script can pass the same flags to all. */
 #define REMOTE " clear no-verify subject allow-other-host protocol rsh json quiet "
 #define COPY                                                                                       \
 	" dry-run exclude include files-from failures owners xattrs set-id bwlimit retry "         \
-	"parallel policy weight path mptcp ordered trace verbose" REMOTE
+	"parallel policy weight path mptcp stripe relay ordered trace verbose" REMOTE
 
 static const struct command {
 	const char *name;
@@ -32,6 +28,7 @@ static const struct command {
 	  "  braid cp -r run42 me@login.example.org:data\n"
 	  "  braid cp -p 8 --clear big.h5 gsiftp://dtn.example.org:2811/scratch/big.h5\n"
 	  "  braid cp --path 10.1.0.2 --path eth1,10.2.0.2 big.h5 gsiftp://dtn.example.org/data/\n"
+	  "  braid cp -r gsiftp://dtn.example.org/data/run42 gsiftp://archive.example.org/data/\n"
 	  "  tar c run42 | braid cp - gsiftp://dtn.example.org/data/run42.tar\n" },
 	{ "sync", command_sync, 2, INT_MAX, "SOURCE... TARGET", " recursive checksum delete" COPY,
 	  "copy what has changed",
@@ -151,14 +148,8 @@ static void dispatch(int argc, char **argv)
 
 int main(int argc, char **argv)
 {
-	/* A file that took the place of a closed standard stream would get what is meant for that.
-	 */
-	for (int fd = 0; fd <= STDERR_FILENO; fd++)
-		if (fcntl(fd, F_GETFD) < 0 && open("/", O_PATH) != fd)
-			return BRAID_FAULT_FILES;
-	setlocale(LC_CTYPE, ""); /* only that: servers' error texts are matched in English */
-	signal(SIGXFSZ, SIG_IGN);
-	braid_file_raise_limit();
+	if (!process_prepare())
+		return BRAID_FAULT_FILES;
 	if (argc < 2) {
 		show_help(stderr);
 		return BRAID_FAULT_USAGE;

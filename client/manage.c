@@ -9,41 +9,11 @@
 #include "site.h"
 #include "store/dir.h"
 
-static bool is_directory(struct endpoint *endpoint, const char *path)
-{
-	struct braid_error ignored;
-	struct braid_entry entry;
-
-	return !endpoint->unreachable &&
-	       endpoint->ops->stat(endpoint, path, &entry, &ignored) == 0 && S_ISDIR(entry.mode);
-}
-
-static int ensure_directory(struct endpoint *endpoint, const char *path, struct braid_error *err)
-{
-	int rc = endpoint->ops->make_dir(endpoint, place_of(path), err);
-
-	return rc < 0 && is_directory(endpoint, path) ? 0 : rc;
-}
-
 static int make(struct endpoint *endpoint, const struct braid_url *url, struct braid_error *err)
 {
-	char path[PATH_MAX];
-
-	if (!options_of(endpoint)->parents)
-		return endpoint->ops->make_dir(endpoint, place_of(url->path), err);
-	int rc = ensure_directory(endpoint, url->path, err);
-
-	if (rc == 0 || endpoint->unreachable)
-		return rc;
-	size_t len = 0;
-
-	do {
-		len += strspn(url->path + len, "/");
-		len += strcspn(url->path + len, "/");
-		snprintf(path, sizeof(path), "%.*s", (int)len, url->path);
-		rc = ensure_directory(endpoint, path, err);
-	} while (rc == 0 && url->path[len]);
-	return rc;
+	return options_of(endpoint)->parents
+		       ? endpoint_make_path(endpoint, url->path, err)
+		       : endpoint->ops->make_dir(endpoint, place_of(url->path), err);
 }
 
 void command_mkdir(const struct options *options)
@@ -128,7 +98,7 @@ static void move_all(struct site *site, struct client *client, const struct brai
 
 	if (rc == 0 && site->peer.link)
 		rc = site_explain(site, peer_await_welcome(&site->peer, &err), &err);
-	bool into = rc == 0 && is_directory(endpoint, target->path);
+	bool into = rc == 0 && endpoint_has_directory(endpoint, target->path);
 
 	if (rc == 0 && !into && target > urls + 1)
 		rc = braid_fail(&err, BRAID_FAULT_FILES, ENOTDIR, "it is not a directory");

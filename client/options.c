@@ -66,6 +66,8 @@ static const struct flag {
 	{ "path", 0, PATH, AT(paths), "[LOCAL,]REMOTE",
 	  "put streams on this path to the server; up to 16 times" },
 	{ "mptcp", 0, SWITCH, AT(mptcp), "", "use the kernel's multipath TCP" },
+	{ "stripe", 0, SWITCH, AT(stripes), "", "use all the data nodes of a striped server" },
+	{ "relay", 0, SWITCH, AT(relay), "", "pass data from server to server through this host" },
 	{ "ordered", 0, SWITCH, AT(ordered), "", "write each file at rising offsets" },
 	{ "trace", 0, TEXT, AT(trace), "FILE",
 	  "record each stream's rate, window and share, for braid-plot" },
@@ -202,6 +204,13 @@ static bool assign(struct options *options, const struct flag *flag, char *value
 	}
 }
 
+struct options options_default(void)
+{
+	return (struct options){ .streams = STREAMS_AUTOMATIC,
+				 .policy = BRAID_POLICIES,
+				 .retry_seconds = RETRY_SECONDS };
+}
+
 int options_parse(struct options *options, const char *accepted, int argc, char **argv,
 		  struct braid_error *err)
 {
@@ -209,9 +218,7 @@ int options_parse(struct options *options, const char *accepted, int argc, char 
 	char letters[2 * FLAGS + 2] = ":", *next_letter = letters + 1;
 	const struct flag *by_code[LONG_BASE + FLAGS] = { 0 };
 
-	*options = (struct options){ .streams = STREAMS_AUTOMATIC,
-				     .policy = BRAID_POLICIES,
-				     .retry_seconds = RETRY_SECONDS };
+	*options = options_default();
 	for (int i = 0; i < FLAGS; i++) {
 		const struct flag *flag = &flags[i];
 		int code = flag->letter ? flag->letter : LONG_BASE + i;

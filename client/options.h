@@ -17,7 +17,7 @@ struct options {
 	bool json, quiet, verbose, help;
 	int streams;		  /* 0 for stream mode */
 	enum braid_policy policy; /* BRAID_POLICIES unless one was chosen */
-	bool ordered, mptcp;
+	bool ordered, mptcp, relay, stripes;
 	const char *paths[BRAID_PATHS_MAX];
 	struct weighting weights[ORDER_WEIGHTS_MAX];
 	size_t path_count, weight_count;
@@ -26,6 +26,16 @@ struct options {
 	struct rule *rules; /* which the caller frees */
 	size_t rule_count;
 	const char *subject, *algorithm, *shell, *files_from, *failures, *trace;
+	/* braid-url-copy: */
+	struct side_options {
+		const char *cred, *subject;
+	} sides[BRAID_SIDE_TARGET + 1];
+	const char *data_cred; /* a file, or "auto" */
+	bool lenient; /* data that cannot be encrypted goes in clear, and devices are not summed */
+	bool must_encrypt, no_dcau, no_allo, no_getput, source_listens, debug;
+	bool persists; /* a server that was never reached is tried again too */
+	uint64_t logins, stall_seconds, retries, retry_pause_seconds, stripe_block;
+	enum braid_layout layout;
 	/* braid cred: */
 	const char *host, *user, *cert, *key, *out, *valid, *bits, *days;
 	bool limited, phrase_from_stdin;
@@ -39,6 +49,8 @@ static inline enum braid_policy options_policy(const struct options *options)
 	return options->policy < BRAID_POLICIES ? options->policy : BRAID_POLICY_AUTO;
 }
 
+/* No option is given. */
+struct options options_default(void);
 /* accepted lists the long names of the options that the command takes, each with a blank before
  * and after. argv[0] is the command's last word. */
 int options_parse(struct options *options, const char *accepted, int argc, char **argv,

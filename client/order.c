@@ -25,48 +25,71 @@ static void keep_name(void *name)
 {
 }
 
-/* Whether a local path, which need not exist, is a directory or lies in it. */
-static bool lies_in(const char *path, const char *directory)
+/* A local path need not exist. A server's is taken as it is written. */
+static bool resolve(const struct braid_url *site, const char *path, bool is_directory,
+		    char out[PATH_MAX])
 {
-	char inner[PATH_MAX], outer[PATH_MAX], parent[PATH_MAX];
+	char parent[PATH_MAX];
 	struct stat st;
 
 	snprintf(parent, sizeof(parent), "%s", path);
-	if (stat(directory, &st) < 0 || !S_ISDIR(st.st_mode) || !realpath(directory, outer) ||
-	    (!realpath(parent, inner) && !realpath(braid_path_parent(parent), inner)))
+	if (braid_url_is_remote(site)) {
+		braid_path_tidy(parent);
+		return snprintf(out, PATH_MAX, "%s%s", *path == '/' ? "/" : "./",
+				parent + (*parent == '/')) < PATH_MAX;
+	}
+	if (is_directory)
+		return stat(path, &st) == 0 && S_ISDIR(st.st_mode) && realpath(path, out);
+	return realpath(parent, out) || realpath(braid_path_parent(parent), out);
+}
+
+static bool lies_in(const struct braid_url *site, const char *path, const char *directory)
+{
+	char inner[PATH_MAX], outer[PATH_MAX];
+
+	if (!resolve(site, directory, true, outer) || !resolve(site, path, false, inner))
 		return false;
 	size_t len = strlen(outer);
 
-	return strncmp(outer, inner, len) == 0 && (len == 1 || !inner[len] || inner[len] == '/');
+	return strncmp(outer, inner, len) == 0 &&
+	       (outer[len - 1] == '/' || !inner[len] || inner[len] == '/');
 }
 
-static const char *local_objection(const struct order *order, const struct braid_url *source,
-				   const struct braid_url *target)
+const char *copy_objection(const struct order *order, const struct braid_url *source,
+			   const struct braid_url *target)
 {
 	char copy[PATH_MAX + NAME_MAX + 1];
 
+	if (!braid_url_same_site(source, target) || source->scheme == BRAID_SCHEME_STDIO ||
+	    target->scheme == BRAID_SCHEME_STDIO)
+		return NULL;
 	/* Such a copy would never end. */
-	if (order->recursive && lies_in(target->path, source->path))
+	if (order->recursive && lies_in(source, target->path, source->path))
 		return "the target lies inside it; choose a target outside the tree";
 	snprintf(copy, sizeof(copy), "%s/%s", target->path, copy_own_name(source));
-	if (order->deletes && lies_in(source->path, copy))
+	if (order->deletes && lies_in(source, source->path, copy))
 		return "it lies inside the target, where --delete would remove it";
 	return NULL;
 }
 
-static const char *objection(const struct order *order, const struct braid_url *source,
-			     const struct braid_url *target, void **names)
+static const char *objection(const struct copy *copy, const struct braid_url *source, void **names)
 {
-	const char *name = copy_own_name(source), *refused = NULL;
+	const struct order *order = &copy->client.context.order;
+	const struct options *options = copy->client.options;
+	const char *name = copy_own_name(source),
+		   *refused = copy_objection(order, source, copy->target);
 
-	if (braid_url_is_remote(source) && braid_url_is_remote(target))
-		return "cannot copy from a server to a server; copy through a local path or a pipe";
+	if (braid_url_is_remote(source) && braid_url_is_remote(copy->target) &&
+	    options->protocol == PROTOCOL_BRAID)
+		return "only GridFTP copies from a server to a server; leave out --protocol";
+	if (braid_url_is_remote(source) && braid_url_is_remote(copy->target) && options->rate &&
+	    !options->relay)
+		return "--bwlimit cannot hold back what goes from a server to a server; add "
+		       "--relay";
 	if (source->scheme == BRAID_SCHEME_STDIO && (!order->alone || order->selects))
 		return "'-' must be the only source, and cannot go with --files-from";
 	if (order->deletes && !*name && !order->alone)
 		return "--delete would remove what the other sources bring; sync them one by one";
-	if (source->scheme == BRAID_SCHEME_FILE && target->scheme == BRAID_SCHEME_FILE)
-		refused = local_objection(order, source, target);
 	if (refused || !*name || order->to_stdout)
 		return refused;
 	const char **first = tsearch(name, names, compare_names);
@@ -92,7 +115,7 @@ static bool check_operands(const struct copy *copy)
 		return false;
 	}
 	for (const struct braid_url *url = copy->urls; url < copy->target && !refused; url++)
-		if ((refused = objection(order, url, copy->target, &names)))
+		if ((refused = objection(copy, url, &names)))
 			report_usage("%s%s: %s", url->origin, url->path, refused);
 	tdestroy(names, keep_name);
 	return !refused;

@@ -1,5 +1,6 @@
 #include "report.h"
 
+#include <limits.h>
 #include <pthread.h>
 #include <stdarg.h>
 #include <string.h>
@@ -19,7 +20,7 @@ static struct {
 static const struct {
 	const char *name, *remedy;
 } classes[] = {
-	[BRAID_FAULT_USAGE] = { "usage", "see 'braid --help'" },
+	[BRAID_FAULT_USAGE] = { "usage", "give --help for the options" },
 	[BRAID_FAULT_CREDENTIALS] = { "credentials",
 				      "check your proxy with 'braid cred info', and "
 				      "your access with the server's administrator" },
@@ -99,7 +100,7 @@ static void say(enum braid_fault fault, const char *const *pieces)
 		fclose(out);
 	pthread_mutex_lock(&state.lock);
 	clear_status();
-	fprintf(stderr, "braid: %s\n", line ? line : "out of memory");
+	fprintf(stderr, "%s: %s\n", program_invocation_short_name, line ? line : "out of memory");
 	state.errors += fault != BRAID_FAULT_NONE;
 	if (!state.first_fault)
 		state.first_fault = fault;
@@ -139,6 +140,17 @@ void report_usage(const char *format, ...)
 	vsnprintf(text, sizeof(text), format, args);
 	va_end(args);
 	say(BRAID_FAULT_USAGE, (const char *[]){ text, NULL });
+}
+
+void report_note(const char *format, ...)
+{
+	char text[2 * PATH_MAX];
+	va_list args;
+
+	va_start(args, format);
+	vsnprintf(text, sizeof(text), format, args);
+	va_end(args);
+	say(BRAID_FAULT_NONE, (const char *[]){ text, NULL });
 }
 
 void report_warning(const char *format, ...)

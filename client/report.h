@@ -15,6 +15,8 @@ bool report_wants_events(void);
 void report_error(const char *origin, const char *path, const struct braid_error *err);
 __attribute__((format(printf, 1, 2))) void report_usage(const char *format, ...);
 __attribute__((format(printf, 1, 2))) void report_warning(const char *format, ...);
+/* A line on standard error that is neither. */
+__attribute__((format(printf, 1, 2))) void report_note(const char *format, ...);
 
 /* One line of an itemised list. */
 void report_item(FILE *out, const char *change, const char *origin, const char *path,

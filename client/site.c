@@ -2,9 +2,11 @@
 
 #include <openssl/rand.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "engine/job/local.h"
 #include "gridftp.h"
+#include "gsi/proxy.h"
 #include "paths.h"
 #include "store/file.h"
 
@@ -19,6 +21,33 @@ void client_init(struct client *client, const struct options *options)
 void client_dispose(struct client *client)
 {
 	braid_engine_free(client->context.engine);
+	braid_cred_dispose(&client->data_cred);
+}
+
+/* Data connections need a credential that both their ends know. A GSI login gives the server ours.
+ */
+int client_choose_data_cred(struct client *client, const struct braid_url *source,
+			    const struct braid_url *target, struct braid_error *err)
+{
+	const struct options *options = client->options;
+	const char *path = options->data_cred && strcmp(options->data_cred, "auto") != 0
+				   ? options->data_cred
+				   : NULL;
+	bool direct = client->between_servers && !options->relay;
+	bool over_ssh = source->is_sshftp || target->is_sshftp ||
+			(client->between_servers && (source->scheme == BRAID_SCHEME_SSH ||
+						     target->scheme == BRAID_SCHEME_SSH));
+
+	client->shares_cred = options->data_cred || over_ssh ||
+			      (direct && options->sides[BRAID_SIDE_SOURCE].cred !=
+						 options->sides[BRAID_SIDE_TARGET].cred);
+	if (!client->shares_cred || client->data_cred.chain)
+		return 0;
+	int rc = path ? braid_cred_load(&client->data_cred, path, path, NULL, err)
+		      : braid_cred_improvise(&client->data_cred, err);
+
+	braid_proxy_subject(client->data_cred.chain, client->data_subject);
+	return rc;
 }
 
 static int start_braid(struct site *site, const struct braid_first_stream *first,
@@ -59,47 +88,6 @@ static void take_offers(struct peer *peer)
 	paths_take_offers((struct site *)peer);
 }
 
-static int open_ftp(struct site *site, enum braid_side side, struct braid_error *err)
-{
-	struct client *client = (struct client *)site->peer.context;
-	const struct options *options = client->options;
-	struct gridftp *remote = (struct gridftp *)gridftp_new(client, site->url, side);
-
-	if (!remote)
-		return braid_no_memory(err);
-	site->login = &remote->endpoint;
-	remote->offers_braid = options->protocol != PROTOCOL_GRIDFTP && options->streams != 0;
-	int rc = gridftp_connect(site->login, err);
-	struct control *control = &remote->control;
-
-	remote->offers_braid = false;
-	if (rc == 0 && !control->chose_braid && options->protocol == PROTOCOL_BRAID)
-		rc = braid_advise(err,
-				  braid_fail(err, BRAID_FAULT_NETWORK, EPROTO,
-					     "the server does not speak braid/1 here"),
-				  "leave out --protocol");
-	if (rc < 0)
-		return rc;
-	if (options->mptcp && !braid_net_is_multipath(control->fd))
-		paths_warn_of_plain_tcp(client, "braid-server needs -mptcp");
-	if (!control->chose_braid) {
-		site->endpoint = site->login;
-		site->login = NULL;
-		return 0;
-	}
-	struct braid_first_stream first = { .fd = control->fd,
-					    .tls = &control->gss.tls,
-					    .greeted = true };
-
-	site->config.security.context = remote->tls;
-	if (braid_tls_export_join(first.tls, &site->join))
-		site->config.path.remote = control->peer;
-	snprintf(site->config.preface, sizeof(site->config.preface), "BRAID %s\r\n", site->join.id);
-	control->fd = -1;
-	site->peer.on_welcome = take_offers;
-	return start_braid(site, &first, (struct hello){ 0 }, err);
-}
-
 /* Streams go only to the host that the user named, whatever address the far end gives. */
 static void join_over_ssh(struct peer *peer)
 {
@@ -122,34 +110,91 @@ static void join_over_ssh(struct peer *peer)
 	braid_mux_tend(peer->link);
 }
 
-static int open_ssh(struct site *site, struct braid_error *err)
+static int start_over_ssh(struct site *site, int fd, bool greeted, struct braid_error *err)
 {
 	const struct client *client = (const struct client *)site->peer.context;
 	const struct options *options = client->options;
 	struct hello hello = { 0 };
 	bool joins = (client->copies || client->tries_streams) && options->streams != 0;
+	int rc = braid_port_range_from_env(&hello.ports, err);
 
-	if (options->protocol == PROTOCOL_GRIDFTP)
-		return braid_advise(err,
-				    braid_fail(err, BRAID_FAULT_USAGE, EINVAL,
-					       "over ssh, braid speaks only braid/1"),
-				    "leave out --protocol");
-	int fd = braid_port_range_from_env(&hello.ports, err);
-
-	if (fd == 0)
-		fd = ssh_start(&site->ssh, options->shell, site->url, err);
-	if (fd < 0)
-		return fd;
+	if (rc < 0) {
+		close(fd);
+		return rc;
+	}
 	if (joins && braid_tls_context_new(&site->tls, err) == 0 &&
 	    RAND_priv_bytes(site->join.key, sizeof(site->join.key)) == 1) {
-		ssh_find_host(&site->ssh, options->shell, site->url);
+		if (greeted)
+			ssh_find_host(&site->ssh, options->shell, site->url);
 		site->config.security.context = site->tls;
 		hello.key = (struct braid_blob){ site->join.key, sizeof(site->join.key) };
 	}
 	site->peer.on_welcome = join_over_ssh;
-	return start_braid(site,
-			   &(struct braid_first_stream){ .fd = fd, .greeted = true, .vital = true },
-			   hello, err);
+	return start_braid(
+		site, &(struct braid_first_stream){ .fd = fd, .greeted = greeted, .vital = true },
+		hello, err);
+}
+
+static int open_ftp(struct site *site, enum braid_side side, struct braid_error *err)
+{
+	struct client *client = (struct client *)site->peer.context;
+	const struct options *options = client->options;
+	struct gridftp *remote = (struct gridftp *)gridftp_new(client, site->url, side);
+
+	if (!remote)
+		return braid_no_memory(err);
+	site->login = &remote->endpoint;
+	remote->offers_braid = options->protocol != PROTOCOL_GRIDFTP &&
+			       client->context.order.part.end == 0 &&
+			       (options->streams != 0 || site->url->is_sshftp);
+	int rc = gridftp_connect(site->login, err);
+	struct control *control = &remote->control;
+
+	remote->offers_braid = false;
+	if (rc == 0 && !control->chose_braid && options->protocol == PROTOCOL_BRAID)
+		rc = braid_advise(err,
+				  braid_fail(err, BRAID_FAULT_NETWORK, EPROTO,
+					     "the server does not speak braid/1 here"),
+				  "leave out --protocol");
+	if (rc < 0)
+		return rc;
+	if (options->mptcp && !site->url->is_sshftp && !braid_net_is_multipath(control->fd))
+		paths_warn_of_plain_tcp(client, "braid-server needs -mptcp");
+	if (!control->chose_braid) {
+		site->endpoint = site->login;
+		site->login = NULL;
+		return 0;
+	}
+	struct braid_first_stream first = { .fd = control->fd,
+					    .tls = &control->gss.tls,
+					    .greeted = true };
+
+	control->fd = -1;
+	if (site->url->is_sshftp) {
+		site->ssh = remote->ssh;
+		remote->ssh.pid = 0;
+		return start_over_ssh(site, first.fd, false, err);
+	}
+	site->config.security.context = remote->tls;
+	if (braid_tls_export_join(first.tls, &site->join))
+		site->config.path.remote = control->peer;
+	snprintf(site->config.preface, sizeof(site->config.preface), "BRAID %s\r\n", site->join.id);
+	site->peer.on_welcome = take_offers;
+	return start_braid(site, &first, (struct hello){ 0 }, err);
+}
+
+static int open_ssh(struct site *site, struct braid_error *err)
+{
+	const struct options *options = ((const struct client *)site->peer.context)->options;
+
+	if (options->protocol == PROTOCOL_GRIDFTP)
+		return braid_advise(err,
+				    braid_fail(err, BRAID_FAULT_USAGE, EINVAL,
+					       "to HOST:PATH, braid speaks only braid/1"),
+				    "leave out --protocol, or use an sshftp:// URL");
+	int fd = ssh_start(&site->ssh, options->shell, site->url, SSH_BRAID, err);
+
+	return fd < 0 ? fd : start_over_ssh(site, fd, true, err);
 }
 
 int site_open(struct site *site, struct client *client, const struct braid_url *url,
@@ -160,7 +205,7 @@ int site_open(struct site *site, struct client *client, const struct braid_url *
 	*site = (struct site){ .peer.context = &client->context, .url = url };
 	if (!client->context.engine)
 		return braid_no_memory(err);
-	if (url->scheme == BRAID_SCHEME_SSH)
+	if (url->scheme == BRAID_SCHEME_SSH && !url->is_sshftp)
 		rc = open_ssh(site, err);
 	else if (braid_url_is_remote(url))
 		rc = open_ftp(site, side, err);
@@ -170,6 +215,33 @@ int site_open(struct site *site, struct client *client, const struct braid_url *
 	if (rc < 0)
 		err->side = side;
 	return site_explain(site, rc, err);
+}
+
+int site_open_both(struct site *source, struct site *target, struct client *client,
+		   const struct braid_url *from, const struct braid_url *to,
+		   struct braid_error *err)
+{
+	int rc = client_choose_data_cred(client, from, to, err);
+
+	*source = *target = (struct site){ 0 };
+	if (rc < 0)
+		return rc;
+	if (!client->between_servers) {
+		rc = site_open(source, client, from, BRAID_SIDE_SOURCE, err);
+		return rc < 0 ? rc : site_open(target, client, to, BRAID_SIDE_TARGET, err);
+	}
+	*source = (struct site){ .peer.context = &client->context,
+				 .url = from,
+				 .login = gridftp_new(client, from, BRAID_SIDE_SOURCE) };
+	*target = (struct site){ .peer.context = &client->context,
+				 .url = to,
+				 .login = gridftp_new(client, to, BRAID_SIDE_TARGET) };
+	rc = endpoint_connect_both(source->login, target->login, err);
+	for (struct site *site = source; rc == 0 && site; site = site == source ? target : NULL) {
+		site->endpoint = site->login;
+		site->login = NULL;
+	}
+	return rc;
 }
 
 void site_close(struct site *site)

@@ -14,10 +14,31 @@
 
 enum { NOT_FOUND = 127, EXIT_WAIT_MS = 2000, WORDS_MAX = 16 };
 
+/* Globus's sites enable sshftp:// by putting a script in one of these places. */
+#define FIND_GRIDFTP                                                                               \
+	"for s in .globus/sshftp /etc/grid-security/sshftp; do test -x $s && exec $s; done; exit " \
+	"127"
+
+static const char *far_command(enum ssh_command command)
+{
+	const char *named = getenv("GLOBUS_REMOTE_SSHFTP");
+
+	if (command == SSH_BRAID || command == SSH_DESCRIBE)
+		return command == SSH_BRAID ? "braid" : NULL;
+	if (named && *named)
+		return named;
+	return command == SSH_GRIDFTP
+		       ? "sh -c '" FIND_GRIDFTP "'"
+		       : "sh -c 'command -v braid >/dev/null && exec braid remote; " FIND_GRIDFTP
+			 "'";
+}
+
 /* The user's command is a line for the shell. All else is added to it as arguments, and so stays
  * text. fd becomes its standard input and output. */
-static int spawn(pid_t *pid, const char *shell, const struct braid_url *url, bool describe, int fd)
+static int spawn(pid_t *pid, const char *shell, const struct braid_url *url,
+		 enum ssh_command command, int fd)
 {
+	bool describe = command == SSH_DESCRIBE;
 	char port[8], *script = NULL;
 	const char *words[WORDS_MAX] = { "sh", "-c", NULL, "braid" }, **next = words + 4;
 	posix_spawn_file_actions_t actions;
@@ -34,8 +55,8 @@ static int spawn(pid_t *pid, const char *shell, const struct braid_url *url, boo
 				      url->user ? "-l" : NULL,
 				      url->user,
 				      url->host,
-				      describe ? NULL : "braid",
-				      describe ? NULL : "remote" };
+				      far_command(command),
+				      command == SSH_BRAID ? "remote" : NULL };
 
 	for (size_t i = 0; i < sizeof(added) / sizeof(*added); i++)
 		if (added[i])
@@ -60,13 +81,13 @@ static int spawn(pid_t *pid, const char *shell, const struct braid_url *url, boo
 }
 
 /* Returns our end of the socket to it. */
-static int run(pid_t *pid, const char *shell, const struct braid_url *url, bool describe)
+static int run(pid_t *pid, const char *shell, const struct braid_url *url, enum ssh_command command)
 {
 	int pair[2];
 
 	if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, pair) < 0)
 		return braid_errno();
-	int rc = spawn(pid, shell, url, describe, pair[1]);
+	int rc = spawn(pid, shell, url, command, pair[1]);
 
 	close(pair[1]);
 	if (rc < 0)
@@ -75,10 +96,11 @@ static int run(pid_t *pid, const char *shell, const struct braid_url *url, bool 
 }
 
 int ssh_start(struct ssh *ssh, const char *shell, const struct braid_url *url,
-	      struct braid_error *err)
+	      enum ssh_command command, struct braid_error *err)
 {
-	int fd = run(&ssh->pid, shell, url, false);
+	int fd = run(&ssh->pid, shell, url, command);
 
+	ssh->command = command;
 	if (fd >= 0)
 		fcntl(fd, F_SETFL, O_NONBLOCK);
 	return braid_net_error(err, fd, "run ssh");
@@ -97,7 +119,7 @@ void ssh_find_host(struct ssh *ssh, const char *shell, const struct braid_url *u
 	char line[512], host[sizeof(line)];
 	struct braid_error ignored;
 	pid_t pid = 0;
-	int fd = is_ssh(shell) ? run(&pid, shell, url, true) : -1;
+	int fd = is_ssh(shell) ? run(&pid, shell, url, SSH_DESCRIBE) : -1;
 	FILE *settings = fd < 0 ? NULL : fdopen(fd, "r");
 
 	snprintf(host, sizeof(host), "%s", url->host);
@@ -127,6 +149,15 @@ int ssh_failure(struct ssh *ssh, struct braid_error *err)
 			ssh->pid = 0;
 		usleep(1000);
 	}
+	if (WEXITSTATUS(status) == NOT_FOUND && ssh->command != SSH_BRAID)
+		return braid_advise(err,
+				    braid_fail(err, BRAID_FAULT_NETWORK, EPROTO,
+					       "%s was not found there, or ssh here",
+					       ssh->command == SSH_GRIDFTP
+						       ? "a GridFTP server"
+						       : "braid or a GridFTP server"),
+				    "put a script at ~/.globus/sshftp there that runs "
+				    "'braid-server -ssh', or globus-gridftp-server's");
 	if (WEXITSTATUS(status) == NOT_FOUND)
 		return braid_advise(
 			err,

@@ -7,15 +7,18 @@
 
 enum { SSH_ADDRESSES_MAX = 8 };
 
+enum ssh_command { SSH_BRAID, SSH_BRAID_OR_GRIDFTP, SSH_GRIDFTP, SSH_DESCRIBE };
+
 struct ssh {
 	pid_t pid;
+	enum ssh_command command;
 	union braid_address addresses[SSH_ADDRESSES_MAX];
 	int address_count;
 };
 
-/* shell is the user's command, or NULL for ssh. Returns a non-blocking socket to the far braid. */
+/* shell is the user's command, or NULL for ssh. Returns a non-blocking socket to the far end. */
 int ssh_start(struct ssh *ssh, const char *shell, const struct braid_url *url,
-	      struct braid_error *err);
+	      enum ssh_command command, struct braid_error *err);
 /* Finds the host's addresses, if it can, knowing ssh's aliases. */
 void ssh_find_host(struct ssh *ssh, const char *shell, const struct braid_url *url);
 /* Says why it ended before braid answered. */

@@ -35,6 +35,7 @@ core = declare_dependency(
       'engine/gauge.c',
       'engine/greeting.c',
       'engine/inherit.c',
+      'engine/job/batch.c',
       'engine/job/compare.c',
       'engine/job/directories.c',
       'engine/job/endpoint.c',

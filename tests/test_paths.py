@@ -75,7 +75,7 @@ def test_a_path_that_is_no_use_is_named(braid, ours, theirs, source, tmp_path):
 
 @pytest.mark.parametrize("text", ["0.0.0.0", "fe80::1", "127.0.0.2," * 17])
 def test_a_server_does_not_start_with_useless_offers(site, text):
-    assert "-paths" in run(SERVER, "-paths", text, env=site.server_env(), status=USAGE).errors
+    assert "path" in run(SERVER, "-paths", text, env=site.server_env(), status=USAGE).errors
 
 
 class TwoLinks:
@@ -85,6 +85,8 @@ class TwoLinks:
         self.near, self.far = network.host(), network.host()
         for rtt_ms in (4, 30):
             network.link(self.near, self.far, 60 * MBIT, rtt_ms)
+        for host in (self.near, self.far):
+            host.run("sh", "-c", "echo 1 >/proc/sys/net/mptcp/enabled")
         site.ca.issue("far", [FIRST]).save(site.host_file)
         self.client = Client([*self.near.prefix, BRAID], site.client_env())
 

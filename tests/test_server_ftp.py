@@ -260,7 +260,7 @@ def test_the_log_keeps_text_as_text_and_holds_no_password(site):
 @pytest.mark.parametrize(
     ("flags", "status", "cause"),
     [
-        (["-restrict-paths", "/data"], 2, "unknown option '-restrict-paths'"),
+        (["-restrict", "/data"], 2, "unknown option '-restrict'"),
         (["-p"], 2, "-p takes PORT"),
         (["-p", "70000"], 2, "-p takes PORT"),
         (["-policy", "fastest"], 2, "urr, wrr"),

@@ -23,6 +23,9 @@ static int check_peer(struct braid_tls *tls, X509 *leaf, STACK_OF(X509) * sent)
 	int rc = security->vouches && braid_trust_vouch(security->cred->chain, leaf, sent,
 							&tls->peer_chain)
 			 ? 0
+		 : !security->trust->store
+			 ? braid_fail(&tls->refusal, BRAID_FAULT_CREDENTIALS, EACCES,
+				      "the peer lacks the credential that was shared with it")
 			 : braid_trust_verify(security->trust, leaf, sent, &tls->peer_chain,
 					      &tls->refusal);
 

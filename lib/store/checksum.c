@@ -157,3 +157,16 @@ int braid_checksum_file(int fd, enum braid_algorithm algorithm, uint64_t offset,
 	free(buffer);
 	return rc;
 }
+
+int braid_checksum_bytes(enum braid_algorithm algorithm, const void *data, size_t len,
+			 char text[BRAID_SUM_TEXT])
+{
+	struct braid_checksum sum;
+	int rc = braid_checksum_init(&sum, algorithm);
+
+	if (rc == 0) {
+		braid_checksum_add(&sum, data, len);
+		braid_checksum_finish(&sum, text);
+	}
+	return rc;
+}

@@ -23,6 +23,14 @@ const char *braid_algorithm_name(enum braid_algorithm algorithm);
 /* BRAID_ALGORITHMS if the name, in any case, is unknown. */
 enum braid_algorithm braid_algorithm_find(const char *name, size_t len);
 
+#define BRAID_ALL_ALGORITHMS ((1U << BRAID_ALGORITHMS) - 1)
+
+/* Of a set that has a bit for each. BRAID_ALGORITHMS if it is empty. */
+static inline enum braid_algorithm braid_algorithm_best(unsigned set)
+{
+	return (enum braid_algorithm)__builtin_ctz(set | 1U << BRAID_ALGORITHMS);
+}
+
 struct braid_checksum {
 	enum braid_algorithm algorithm;
 	uint64_t value;
@@ -33,6 +41,10 @@ struct braid_checksum {
 int braid_checksum_init(struct braid_checksum *sum, enum braid_algorithm algorithm);
 void braid_checksum_add(struct braid_checksum *sum, const void *data, size_t len);
 void braid_checksum_finish(struct braid_checksum *sum, char text[BRAID_SUM_TEXT]);
+
+/* All three at once. */
+int braid_checksum_bytes(enum braid_algorithm algorithm, const void *data, size_t len,
+			 char text[BRAID_SUM_TEXT]);
 
 void braid_checksum_format_crc64(uint64_t crc, char text[BRAID_SUM_TEXT]);
 

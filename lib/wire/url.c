@@ -87,6 +87,7 @@ static int parse_url(struct braid_url *url, const struct scheme *scheme, const c
 	memcpy(authority, rest, len);
 	stpcpy(path, rest[len] ? rest + len : "/");
 	url->scheme = scheme->scheme;
+	url->is_sshftp = scheme->scheme == BRAID_SCHEME_SSH;
 	url->port = scheme->port;
 	url->path = path;
 	if (!braid_percent_decode(path))

@@ -19,6 +19,7 @@ struct braid_url {
 	const char *user, *password; /* or NULL */
 	const char *host;	     /* an IPv6 address has no brackets here */
 	uint16_t port;
+	bool is_sshftp;	    /* the far end may be a GridFTP server */
 	const char *path;   /* decoded; "/~/a" has become "~/a" */
 	const char *origin; /* "gsiftp://host:port" or "host:" as typed, without any password; "" if
 			       local */

@@ -162,10 +162,10 @@ class FalseClient(Peer):
 
     def order(self, uploads, source, target, *rules):
         """A recursive copy of one source's contents."""
-        flags = [1, *[0] * 10, 1, 0, 0, 0, 0]
+        flags = [1, *[0] * 10, 1, *[0] * 6]
         patterns = [part for rule in rules for part in (0, rule)]
         choices = [0, len(rules), *patterns]
-        self.send(TALK, [ORDER, uploads, *flags, 0, *choices, 1, source, "", target])
+        self.send(TALK, [ORDER, uploads, *flags, 0, 0, *choices, 1, source, "", "", target])
 
     def finish(self):
         self.close()

@@ -27,6 +27,18 @@ static bool attributes_differ(const struct item *item, const struct braid_entry 
 		 (xattrs.len && memcmp(xattrs.bytes, old->xattrs.bytes, xattrs.len) != 0)));
 }
 
+static void compare_as_globus(struct item *item, const struct braid_entry *old,
+			      enum renewal renewal)
+{
+	bool newer = !item->has_mtime || !old->has_mtime || item->mtime.tv_sec > old->mtime.tv_sec;
+
+	if (renewal == RENEW_ALWAYS || (renewal != RENEW_NEVER && item->size != old->size) ||
+	    (renewal == RENEW_IF_NEWER && newer))
+		return;
+	item->change = CHANGE_NONE;
+	item->in_doubt = renewal == RENEW_IF_DIFFERENT;
+}
+
 void compare_item(struct item *item, const struct braid_entry *old, const struct endpoint *target,
 		  bool coarse)
 {
@@ -37,7 +49,11 @@ void compare_item(struct item *item, const struct braid_entry *old, const struct
 	    (target->is_ftp || !owners_differ(item, old)))
 		item->change = CHANGE_NONE;
 	if (!S_ISREG(item->mode) || !S_ISREG(old->mode) || braid_entry_is_link(old) ||
-	    item->size != old->size || item->size == BRAID_SIZE_UNKNOWN)
+	    item->size == BRAID_SIZE_UNKNOWN)
+		return;
+	if (order->renewal)
+		compare_as_globus(item, old, order->renewal);
+	if (order->renewal || item->size != old->size)
 		return;
 	bool same_second =
 		item->has_mtime && old->has_mtime && item->mtime.tv_sec == old->mtime.tv_sec;

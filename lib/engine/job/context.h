@@ -39,6 +39,7 @@ enum count {
 struct outcome {
 	const char *source, *target;
 	const char *name; /* below its root, or "." */
+	unsigned root;	  /* its number and 1, or 0 if it is of the whole job */
 	mode_t type;
 	enum change change;
 	uint64_t bytes;

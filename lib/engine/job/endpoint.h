@@ -24,6 +24,8 @@ typedef int visit_fn(void *arg, const struct braid_entry *entry, const struct br
 /* err is NULL for an item that has arrived. Frees the item. */
 typedef void settle_fn(void *arg, struct item *item, const struct braid_error *err);
 
+enum { BATCH_FILES = 256, BATCH_FILE_BYTES = 4 << 20 };
+
 struct endpoint {
 	const struct endpoint_ops *ops;
 	struct context *context;
@@ -31,9 +33,10 @@ struct endpoint {
 	bool unreachable; /* its connection is gone, or cannot be had, so every call would fail */
 
 	/* Its limits: */
-	bool is_ftp;		    /* times in whole seconds; no hard links, holes or owners */
-	enum braid_algorithm check; /* the checksum to compare by, or BRAID_ALGORITHMS for none */
-	unsigned lanes;		    /* how many endpoints like it one job may use */
+	bool is_ftp;	/* times in whole seconds; no hard links, holes or owners */
+	unsigned sums;	/* a bit for each algorithm that it can compare by */
+	unsigned lanes; /* how many endpoints like it one job may use */
+	bool batches;	/* it would wait a round trip for each file, but has gather or stage_many */
 
 	/* For a target to call while one file takes long; may be NULL. */
 	void (*meanwhile)(void *arg);
@@ -73,6 +76,17 @@ struct endpoint_ops {
 	 * without being waited for. May be NULL. */
 	bool (*foresee)(struct endpoint *self, const struct item *item);
 
+	/* These three may be NULL. They take a batch of small files, and ask for all before they
+	 * wait for any. What they leave undone is done for each file by itself, which reports the
+	 * error. */
+	void (*foresee_sums)(struct endpoint *self, struct item *const *items, size_t count,
+			     enum braid_algorithm algorithm);
+	/* They give items their content, or stage them. They return how many came before a failure
+	 * that ended the batch. */
+	size_t (*gather)(struct endpoint *self, struct item *const *items, size_t count);
+	size_t (*stage_many)(struct endpoint *self, struct item *const *items, size_t count,
+			     struct endpoint *source);
+
 	/* As the target. A directory is made (1) or taken over (0), such that it can be filled and
 	 * shows no more than its source does. -EEXIST if something else has its name. */
 	int (*begin_dir)(struct endpoint *self, const struct item *item, struct braid_error *err);
@@ -109,6 +123,12 @@ static inline bool error_is_loss(const struct braid_error *err)
 	       (err->code == ECONNRESET || err->code == EPIPE || err->code == ENOTCONN ||
 		err->code == ECONNABORTED);
 }
+
+/* Logs in to both at the same time. Either may be NULL, for want of memory. */
+int endpoint_connect_both(struct endpoint *first, struct endpoint *second, struct braid_error *err);
+bool endpoint_has_directory(struct endpoint *self, const char *path);
+/* Makes a directory and those above it, unless they are there. */
+int endpoint_make_path(struct endpoint *self, const char *path, struct braid_error *err);
 
 /* The permission bits that a copy of the item gets. */
 mode_t endpoint_mode_for(const struct endpoint *self, const struct item *item);

@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 #include <string.h>
+#include <sys/param.h>
 
 static void report_finding(struct lane *lane, const struct finding *finding, struct braid_error err)
 {
@@ -12,11 +13,13 @@ static void report_finding(struct lane *lane, const struct finding *finding, str
 	char path[PATH_MAX];
 
 	place_join(&source, path, source, finding->path, &ignored);
-	lane_report_at(lane,
-		       (struct outcome){ .source = source.path,
-					 .target = order->target,
-					 .name = *finding->path ? finding->path : "." },
-		       err);
+	lane_report_at(
+		lane,
+		(struct outcome){ .source = source.path,
+				  .target = order_target(order, &order->roots[finding->root]),
+				  .root = finding->root + 1,
+				  .name = *finding->path ? finding->path : "." },
+		err);
 }
 
 static void report_at_source(struct lane *lane, const struct finding *finding,
@@ -77,6 +80,9 @@ static bool find_old(struct intake *intake, const struct item *item, struct brai
 {
 	struct endpoint *target = intake_lane(intake)->target;
 	struct braid_error err;
+
+	if (place_is_named(item_target(item)) && intake->plan.kind == PLAN_ABSENT)
+		return false;
 	int rc = intake->fresh ? -ENOENT : target->ops->look(target, item_target(item), old, &err);
 
 	if (rc < 0 && !intake->fresh && target->unreachable)
@@ -145,6 +151,23 @@ static void consider(struct intake *intake, struct item *item)
 	item_free(item);
 }
 
+static void shape_root_file(struct intake *intake, struct item *item, const struct placing *placing)
+{
+	struct braid_range part = intake->job.context->order.part;
+
+	item->is_part = part.end > 0;
+	item->in_place = placing->in_place || item->is_part;
+	if (item->is_part && item->size != BRAID_SIZE_UNKNOWN)
+		item->size = MIN(item->size, part.end) - MIN(item->size, part.start);
+	if (S_ISREG(item->mode))
+		return;
+	item->mode = S_IFIFO | placing->mode;
+	item->has_permissions = intake->has_pipe = true;
+	item->has_mtime = false;
+	item->uid = (uid_t)-1;
+	item->gid = (gid_t)-1;
+}
+
 static int take_root(struct intake *intake, const struct finding *finding)
 {
 	struct lane *lane = intake_lane(intake);
@@ -156,9 +179,11 @@ static int take_root(struct intake *intake, const struct finding *finding)
 
 	if (intake->targets[finding->root])
 		return SKIP;
-	if (directory && !order->recursive && !order->selects) {
+	if (directory &&
+	    (root_has_target(root) ? *root->name : !order->recursive && !order->selects)) {
 		braid_error_set(&err, BRAID_FAULT_FILES, EISDIR, "it is a directory");
-		err.remedy = "give -r to copy it";
+		err.remedy = root_has_target(root) ? "end its URL with a slash to copy it"
+						   : "give -r to copy it";
 		report_at_source(lane, finding, err);
 		return SKIP;
 	}
@@ -177,14 +202,7 @@ static int take_root(struct intake *intake, const struct finding *finding)
 
 	if (!item)
 		return rc == 0 && directory ? 0 : SKIP;
-	item->in_place = placing.in_place;
-	if (!S_ISREG(item->mode)) {
-		item->mode = S_IFIFO | placing.mode;
-		item->has_permissions = intake->has_pipe = true;
-		item->has_mtime = false;
-		item->uid = (uid_t)-1;
-		item->gid = (gid_t)-1;
-	}
+	shape_root_file(intake, item, &placing);
 	if (order->began && (item->in_place || !S_ISREG(item->mode))) {
 		braid_error_set(
 			&err, BRAID_FAULT_NETWORK, EPROTO,
@@ -244,7 +262,7 @@ int intake_take(void *arg, struct finding *finding)
 	struct intake *intake = arg;
 	struct lane *lane = intake_lane(intake);
 
-	if (job_is_over(&intake->job) || intake->plan.kind == PLAN_UNUSABLE)
+	if (job_is_over(&intake->job) || intake->plan.is_hopeless)
 		return -ECANCELED;
 	/* An FTP server gives up on a listing that is not read. */
 	if ((finding->step == STEP_ENTER || !lane->source->is_ftp) &&

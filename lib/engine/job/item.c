@@ -111,6 +111,7 @@ struct outcome item_outcome(const struct item *item)
 	return (struct outcome){ .source = item_source(item).path,
 				 .target = item_target(item).path,
 				 .name = *name ? name : ".",
+				 .root = item->root + 1,
 				 .type = item->mode & S_IFMT,
 				 .change = item->change,
 				 .bytes = item->moved,

@@ -45,6 +45,7 @@ struct item {
 	enum change change;
 	bool in_doubt;	 /* unless the checksums differ; then its content changes */
 	bool in_place;	 /* the target is a device, a pipe or standard output */
+	bool is_part;	 /* it is size bytes from the order's offset, and is written in place */
 	bool is_alias;	 /* it becomes a hard link to the copy at item_original */
 	bool retried;	 /* its connection has been lost time and again */
 	unsigned gains;	 /* checkpoints of its partial file */

@@ -13,6 +13,7 @@
 
 enum {
 	FILES_PER_LOGIN = 8, /* waiting, before another login is worth its cost */
+	BATCHES_PER_LOGIN = 2,
 	STAGED_MAX = 4096,
 	IDLE_MS = 100,
 	/* Storage that takes longer for a small file is worth asking from several threads. */
@@ -49,6 +50,7 @@ static void lane_init(struct lane *lane, struct job *job, struct endpoint *sourc
 	lane->job = job;
 	lane->source = source;
 	lane->target = target;
+	lane->batch_files = BATCH_FILES;
 	STAILQ_INIT(&lane->group);
 	if (target) {
 		target->meanwhile = commit_meanwhile;
@@ -56,21 +58,12 @@ static void lane_init(struct lane *lane, struct job *job, struct endpoint *sourc
 	}
 }
 
-static int connect_to(struct endpoint *endpoint, struct braid_error *err)
-{
-	if (!endpoint)
-		return braid_no_memory(err);
-	return endpoint->ops->connect ? endpoint->ops->connect(endpoint, err) : 0;
-}
-
 int lane_open(struct lane *lane, struct job *job, struct braid_error *err)
 {
 	const struct endpoint *source = job->lanes[0].source, *target = job->lanes[0].target;
 
 	lane_init(lane, job, source->ops->clone(source), target->ops->clone(target));
-	int rc = connect_to(lane->source, err);
-
-	return rc < 0 ? rc : connect_to(lane->target, err);
+	return endpoint_connect_both(lane->source, lane->target, err);
 }
 
 void lane_close(struct lane *lane)
@@ -89,7 +82,7 @@ static void work(struct lane *lane)
 	for (int rc;
 	     (rc = queue_take(&lane->job->queue, lane->weight, IDLE_MS, &item, &err)) != 0;) {
 		if (rc > 0)
-			lane_take(lane, item);
+			lane_take_with_others(lane, item);
 		else if (rc == -EAGAIN)
 			lane_commit_if_due(lane);
 		else
@@ -123,6 +116,9 @@ static bool is_behind(const struct job *job, struct backlog backlog)
 	/* The first lane is not free while braid/1 findings come, and a lane is only a thread. */
 	if (job->lanes[0].source->ops->foresee)
 		return backlog.files > backlog.idle;
+	if (lane_batches(&job->lanes[0]) && backlog.bytes <= backlog.files * (BATCH_FILE_BYTES / 4))
+		return backlog.files >= lanes * lanes * BATCHES_PER_LOGIN * BATCH_FILES ||
+		       backlog.bytes >= lanes * BYTES_PER_LOGIN;
 	return backlog.files > lanes && (backlog.files >= lanes * FILES_PER_LOGIN ||
 					 backlog.bytes >= lanes * BYTES_PER_LOGIN);
 }

@@ -18,6 +18,7 @@ struct lane {
 	struct items group; /* staged, and waiting to be flushed together */
 	unsigned group_count;
 	uint64_t group_bytes, group_started_ms;
+	size_t batch_files; /* the most to try at once; a failure lowers it */
 	/* Of the small files that it is offered: */
 	uint64_t small_count, small_us; /* the second is a moving sum of what they cost */
 	uint64_t run_directory;
@@ -54,9 +55,16 @@ void lane_close(struct lane *lane);
 void lane_offer(struct lane *lane, struct item *item);
 /* Takes a file, and copies it now. */
 void lane_take(struct lane *lane, struct item *item);
+/* batch.c: the same, along with more from the queue if they are small and the ends allow it. */
+void lane_take_with_others(struct lane *lane, struct item *item);
+bool lane_batches(const struct lane *lane);
 /* Stages an item, takes it into the group, and commits that when it is due. On failure the item is
  * still the caller's, and has not been reported. */
 int lane_copy(struct lane *lane, struct item *item, struct braid_error *err);
+/* The one that both ends have, or BRAID_ALGORITHMS. */
+enum braid_algorithm lane_checksum(const struct lane *lane);
+/* Compares the checksums of an item that is in doubt, and so settles what it needs. */
+void lane_resolve_doubt(struct lane *lane, struct item *item);
 /* Flushes what the lane has changed, and settles its group. */
 void lane_commit(struct lane *lane);
 void lane_commit_if_due(struct lane *lane);

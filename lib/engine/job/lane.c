@@ -91,11 +91,16 @@ void lane_commit_if_due(struct lane *lane)
 		lane_commit(lane);
 }
 
+enum braid_algorithm lane_checksum(const struct lane *lane)
+{
+	return braid_algorithm_best(lane->source->sums & lane->target->sums);
+}
+
 /* Whatever keeps the sums from being compared is met again, and reported, by the copy. */
 static bool has_same_content(struct lane *lane, const struct item *item)
 {
 	struct endpoint *source = lane->source, *target = lane->target;
-	enum braid_algorithm algorithm = MAX(source->check, target->check);
+	enum braid_algorithm algorithm = lane_checksum(lane);
 	char ours[BRAID_SUM_TEXT], theirs[BRAID_SUM_TEXT];
 	struct braid_error ignored;
 
@@ -109,13 +114,23 @@ static bool has_same_content(struct lane *lane, const struct item *item)
 	       strcmp(ours, theirs) == 0;
 }
 
+void lane_resolve_doubt(struct lane *lane, struct item *item)
+{
+	if (item->in_doubt && !has_same_content(lane, item)) {
+		item->change = CHANGE_CONTENT;
+		item_expect(lane->job->context, item, item_size(item));
+	}
+	item->in_doubt = false;
+}
+
 /* A file that changed, or was damaged on the way, deserves another try as it is now. */
 static bool refresh(struct lane *lane, struct item *item)
 {
 	struct braid_error ignored;
 	struct braid_entry entry;
 
-	if (lane->source->ops->look(lane->source, item_source(item), &entry, &ignored) < 0 ||
+	if (item->is_part ||
+	    lane->source->ops->look(lane->source, item_source(item), &entry, &ignored) < 0 ||
 	    !S_ISREG(entry.mode))
 		return false;
 	item_describe(item, &entry);
@@ -163,7 +178,9 @@ static int stage(struct lane *lane, struct item *item, struct braid_error *err)
 
 	item->started_us = braid_now_us();
 	for (;;) {
-		int rc = lane->target->ops->stage(lane->target, item, lane->source, err);
+		int rc = item->staged
+				 ? 0
+				 : lane->target->ops->stage(lane->target, item, lane->source, err);
 
 		item_drop_content(item);
 		if (rc == 0 || !may_retry(lane, item, err, &attempts))
@@ -180,10 +197,7 @@ int lane_copy(struct lane *lane, struct item *item, struct braid_error *err)
 	if (lane->group_count > 0 && S_ISREG(item->mode) && !item->is_alias &&
 	    item->size >= GROUP_BYTES)
 		lane_commit(lane);
-	if (item->in_doubt && !has_same_content(lane, item)) {
-		item->change = CHANGE_CONTENT;
-		item_expect(context, item, item_size(item));
-	}
+	lane_resolve_doubt(lane, item);
 	if (context->order.dry_run) {
 		settle(lane, item, NULL);
 		return 0;
@@ -206,7 +220,7 @@ void lane_take(struct lane *lane, struct item *item)
 {
 	struct braid_error err;
 
-	if (job_is_over(lane->job))
+	if (job_is_over(lane->job) && !item->staged)
 		item_free(item);
 	else if (lane_copy(lane, item, &err) < 0)
 		settle(lane, item, &err);

@@ -310,7 +310,7 @@ struct endpoint *local_new(struct context *context, enum braid_side side, bool s
 		(struct endpoint){ .ops = &ops,
 				   .context = context,
 				   .side = side,
-				   .check = BRAID_CRC64,
+				   .sums = BRAID_ALL_ALGORITHMS,
 				   .lanes = side == BRAID_SIDE_SOURCE ? SOURCE_LANES : LANES };
 	local->standard = standard;
 	local->describer.brief = side != BRAID_SIDE_UNKNOWN && !context->order.owners;

@@ -11,7 +11,8 @@ struct endpoint *local_new(struct context *context, enum braid_side side, bool s
 /* A descriptor that a file's bytes come from. */
 struct local_file {
 	int fd;
-	bool in_order; /* it cannot be read again */
+	bool in_order;	/* it cannot be read again */
+	uint64_t limit; /* how much to read, from where it stands */
 	struct stat st;
 };
 

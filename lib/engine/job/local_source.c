@@ -36,10 +36,15 @@ static int open_source(struct local *local, const struct item *item, struct stat
 int local_open(struct endpoint *self, const struct item *item, struct local_file *file,
 	       struct braid_error *err)
 {
-	*file = (struct local_file){ .in_order = !S_ISREG(item->mode) };
+	struct braid_range part = self->context->order.part;
+
+	*file = (struct local_file){ .in_order = !S_ISREG(item->mode),
+				     .limit = item->is_part ? part.end - part.start : UINT64_MAX };
 	file->fd = open_source((struct local *)self, item, &file->st);
 	if (file->fd < 0)
 		return endpoint_blame(self, braid_file_error(err, file->fd, "open the file"), err);
+	if (item->is_part && !file->in_order)
+		lseek(file->fd, (off_t)part.start, SEEK_SET);
 	if (file->in_order ||
 	    (S_ISREG(file->st.st_mode) && braid_file_stamp(&file->st) == item->stamp))
 		return 0;
@@ -112,10 +117,11 @@ static int count(struct copy *copy, size_t len, struct braid_error *err)
 static int copy_in_order(struct copy *copy, struct braid_error *err)
 {
 	struct pollfd input = { .fd = copy->from.fd, .events = POLLIN };
+	uint64_t left = copy->from.limit;
 	int rc = 0;
 
-	while (rc == 0) {
-		size_t most = allowance(copy);
+	while (rc == 0 && left > 0) {
+		size_t most = MIN(allowance(copy), left);
 
 		braid_storage_enter();
 		bool ready = most > 0 && poll(&input, 1, WAIT_MS) > 0;
@@ -131,6 +137,7 @@ static int copy_in_order(struct copy *copy, struct braid_error *err)
 			rc = copy->to->put(copy->to, copy->buffer, (size_t)got, err);
 		if (rc == 0)
 			rc = count(copy, (size_t)MAX(got, 0), err);
+		left -= (uint64_t)MAX(got, 0);
 	}
 	return rc;
 }

@@ -81,17 +81,22 @@ static int write_in_place(struct local *local, struct landing *landing, struct e
 			  struct braid_error *err)
 {
 	const char *path = item_target(landing->item).path;
+	bool is_part = landing->item->is_part;
 	struct stat st;
 
 	if (local_check(local, path, BRAID_MAY_WRITE | BRAID_THROUGH) < 0)
 		return braid_file_error(err, -EACCES, "open it");
-	int fd = local->standard ? dup(STDOUT_FILENO) : open(path, O_WRONLY | O_NOCTTY | O_CLOEXEC);
+	int fd = local->standard
+			 ? dup(STDOUT_FILENO)
+			 : open(path, O_WRONLY | O_NOCTTY | O_CLOEXEC | (is_part ? O_CREAT : 0),
+				DEFFILEMODE);
 
 	if (fd < 0)
 		return braid_file_error(err, braid_errno(), "open it");
 	/* Opening /dev/stdout anew starts at 0, even if the shell was told to append. */
 	if (!local->standard && fstat(fd, &st) == 0 && S_ISREG(st.st_mode))
-		lseek(fd, 0, SEEK_END);
+		lseek(fd, (off_t)local->endpoint.context->order.part.start,
+		      is_part ? SEEK_SET : SEEK_END);
 	landing->sink.fd = fd;
 	landing->sink.put = put_in_order;
 	int rc = fill(landing, source, err);

@@ -27,10 +27,11 @@ void order_code(struct braid_codec *codec, struct order *order)
 				&order->owners,	    &order->xattrs,    &order->set_id,
 				&order->selects,    &order->itemises,  &order->alone,
 				&order->from_stdin, &order->to_stdout, &order->ordered,
-				&order->traces,	    &order->follows };
+				&order->traces,	    &order->follows,   &order->parents };
 
 	for (size_t i = 0; i < BRAID_COUNT(flags); i++)
 		BRAID_CODE_FLAG(codec, *flags[i]);
+	BRAID_CODE(codec, order->renewal, RENEW_ALWAYS);
 	BRAID_CODE(codec, order->began, INT64_MAX);
 	BRAID_CODE(codec, order->weight_count, ORDER_WEIGHTS_MAX);
 	for (struct weighting *one = order->weights; one < order->weights + order->weight_count;
@@ -49,6 +50,7 @@ void order_code(struct braid_codec *codec, struct order *order)
 	for (struct root *root = order->roots; root < order->roots + order->root_count; root++) {
 		braid_code_text(codec, &root->path, PATH_MAX);
 		braid_code_text(codec, &root->name, PATH_MAX);
+		braid_code_text(codec, &root->target, PATH_MAX);
 		codec->failed |= *root->name && !braid_name_is_plain(root->name);
 	}
 	braid_code_text(codec, &order->target, PATH_MAX);

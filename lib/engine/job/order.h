@@ -12,6 +12,7 @@ struct root {
 	const char *path;
 	const char
 		*name; /* that it keeps inside a directory; empty if it stands for its contents */
+	const char *target; /* one of its own, in place of the order's; or NULL or empty */
 };
 
 struct rule {
@@ -22,6 +23,16 @@ struct rule {
 struct weighting {
 	const char *pattern;
 	uint32_t weight;
+};
+
+/* When a file that the target has is copied again. All but the first are globus-url-copy's. */
+enum renewal {
+	RENEW_IF_CHANGED,
+	RENEW_NEVER,
+	RENEW_IF_RESIZED,
+	RENEW_IF_NEWER, /* or resized */
+	RENEW_IF_DIFFERENT,
+	RENEW_ALWAYS,
 };
 
 /* The strings are borrowed. */
@@ -35,6 +46,10 @@ struct order {
 	bool ordered; /* each file is written at rising offsets */
 	bool follows; /* a link to a file is copied as that file */
 	bool traces;  /* the user wants readings of the streams */
+	bool parents; /* missing directories above a target are made */
+	enum renewal renewal;
+	/* If it is not empty, only this is copied, to the same offsets. Not under braid/1. */
+	struct braid_range part;
 	/* After a lost connection: when the first attempt began, by the target's clock. Else 0. */
 	time_t began;
 
@@ -45,6 +60,16 @@ struct order {
 	size_t rule_count, root_count;
 	const char *target;
 };
+
+static inline bool root_has_target(const struct root *root)
+{
+	return root->target && *root->target;
+}
+
+static inline const char *order_target(const struct order *order, const struct root *root)
+{
+	return root_has_target(root) ? root->target : order->target;
+}
 
 /* Reading allocates the two arrays, which the caller frees. */
 void order_code(struct braid_codec *codec, struct order *order);

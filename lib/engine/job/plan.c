@@ -1,6 +1,8 @@
 #include "engine/job/plan.h"
+#include "store/dir.h"
 
 #include <fnmatch.h>
+#include <stdio.h>
 #include <string.h>
 
 /* These lead to whatever the shell opened, which must be written to and not replaced. */
@@ -10,16 +12,32 @@ static bool names_descriptor(const char *path)
 		       FNM_EXTMATCH) == 0;
 }
 
-static int examine_target(struct plan *plan, struct endpoint *target, struct braid_error *err)
+static int make_parents(struct plan *plan, struct endpoint *target, const char *path,
+			struct braid_error *err)
 {
-	const char *path = target->context->order.target;
+	const struct order *order = &target->context->order;
+	size_t len = braid_path_dir_length(path);
+
+	if (!order->parents || order->dry_run || len == 0 || strncmp(plan->parent, path, len) == 0)
+		return 0;
+	snprintf(plan->parent, PATH_MAX, "%.*s", (int)len, path);
+	int rc = endpoint_make_path(target, plan->parent, err);
+
+	if (rc < 0)
+		*plan->parent = '\0';
+	return rc;
+}
+
+static int examine_target(struct plan *plan, struct endpoint *target, const char *path,
+			  struct braid_error *err)
+{
 	struct braid_entry entry = { 0 };
 	int rc = target->ops->stat(target, path, &entry, err);
 
 	if (rc == -ENOENT && !target->unreachable) {
 		plan->kind = PLAN_ABSENT;
 		snprintf(plan->resolved, PATH_MAX, "%s", path);
-		return 0;
+		return make_parents(plan, target, path, err);
 	}
 	if (rc == 0 && S_ISLNK(entry.mode))
 		rc = braid_fail(err, BRAID_FAULT_FILES, ENOENT, "it is a link that leads nowhere");
@@ -37,13 +55,13 @@ static int examine_target(struct plan *plan, struct endpoint *target, struct bra
 }
 
 /* Settles what the target is to be for a source. A lone source's contents make it themselves. */
-static int prepare_target(struct plan *plan, struct endpoint *target, bool directory, bool contents,
-			  struct braid_error *err)
+static int prepare_target(struct plan *plan, struct endpoint *target, const char *path,
+			  bool directory, bool contents, struct braid_error *err)
 {
 	const struct order *order = &target->context->order;
 	bool needs_directory =
-		directory || (!order->alone && !order->to_stdout) || !*basename(order->target);
-	int rc = plan->kind == PLAN_UNSEEN ? examine_target(plan, target, err) : 0;
+		directory || (!order->alone && !order->to_stdout) || !*basename(path);
+	int rc = plan->kind == PLAN_UNSEEN ? examine_target(plan, target, path, err) : 0;
 
 	if (rc < 0 || !needs_directory || plan->kind == PLAN_DIRECTORY)
 		return rc;
@@ -54,7 +72,7 @@ static int prepare_target(struct plan *plan, struct endpoint *target, bool direc
 	if (contents && order->alone && directory)
 		return 0;
 	plan->kind = PLAN_DIRECTORY;
-	rc = order->dry_run ? 0 : target->ops->make_dir(target, place_of(order->target), err);
+	rc = order->dry_run ? 0 : target->ops->make_dir(target, place_of(path), err);
 	return rc == -EEXIST ? 0 : rc;
 }
 
@@ -73,14 +91,18 @@ int plan_place(struct plan *plan, struct endpoint *target, const struct root *ro
 {
 	const struct order *order = &target->context->order;
 	bool unnamed = !*root->name || order->from_stdin;
-	int rc = unnamed && !directory && !*basename(order->target)
+	const char *path = order_target(order, root);
+
+	if (root_has_target(root))
+		plan->kind = PLAN_UNSEEN;
+	int rc = unnamed && !directory && !*basename(path)
 			 ? 0
-			 : prepare_target(plan, target, directory, unnamed, err);
+			 : prepare_target(plan, target, path, directory, unnamed, err);
 	bool inside = plan->kind == PLAN_DIRECTORY || plan->kind == PLAN_UNSEEN;
 	struct place place;
 
 	if (rc < 0) {
-		plan->kind = PLAN_UNUSABLE;
+		plan->is_hopeless = !root_has_target(root);
 		return rc;
 	}
 	if (inside && !directory && unnamed)

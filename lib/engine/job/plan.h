@@ -10,10 +10,11 @@ struct plan {
 		PLAN_DIRECTORY,
 		PLAN_FILE,
 		PLAN_SPECIAL,
-		PLAN_UNUSABLE
 	} kind;
+	bool is_hopeless; /* the target of all sources cannot be used */
 	mode_t old_mode;
 	char resolved[PATH_MAX]; /* where a file is written, past any link */
+	char parent[PATH_MAX];	 /* the last one that was made sure of */
 };
 
 struct placing {
@@ -23,6 +24,6 @@ struct placing {
 	mode_t mode;   /* for a source that has none */
 };
 
-/* Makes the target, if it must be a directory. Once the kind is UNUSABLE, no source has a place. */
+/* Makes the target, if it must be a directory. */
 int plan_place(struct plan *plan, struct endpoint *target, const struct root *root, bool directory,
 	       struct placing *placing, struct braid_error *err);

@@ -90,7 +90,10 @@ static void found(struct walk *walk, const char *path, const struct braid_entry 
 	struct finding finding = { .step = STEP_NAME, .path = path, .entry = *entry };
 	char relative[PATH_MAX];
 
-	finding.entry.link = link_text(walk, entry, path, relative);
+	/* An FTP server gives a link the facts of what it leads to. */
+	bool followed = walk->order->follows && S_ISREG(entry->mode);
+
+	finding.entry.link = followed ? NULL : link_text(walk, entry, path, relative);
 	finding.entry.resolved = NULL;
 	if (finding.entry.link)
 		finding.entry.mode = S_IFLNK;

@@ -380,7 +380,7 @@ struct endpoint *receiver_source(struct receiver *receiver)
 	*source = (struct source){ { .ops = &ops,
 				     .context = receiver->peer->context,
 				     .side = BRAID_SIDE_SOURCE,
-				     .check = BRAID_CRC64,
+				     .sums = 1U << BRAID_CRC64,
 				     .lanes = state.rtt_us ? NEAR_LANES + state.rtt_us / LANE_US
 							   : LANES_MAX / 2 },
 				   receiver };

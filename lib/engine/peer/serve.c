@@ -68,8 +68,12 @@ static int carry_out(struct server_end *end, bool receives, struct braid_error *
 
 	if (receives)
 		rc = expand(peer->host, &order->target, rc, err);
-	for (size_t i = 0; !receives && i < order->root_count; i++)
-		rc = expand(peer->host, &order->roots[i].path, rc, err);
+	for (struct root *root = order->roots; root < order->roots + order->root_count; root++) {
+		if (receives && !root_has_target(root))
+			root->target = NULL;
+		else
+			rc = expand(peer->host, receives ? &root->target : &root->path, rc, err);
+	}
 	order->ordered |= peer->host->ordered;
 	peer->receives = receives;
 	peer->started_load = braid_load_now();
@@ -80,8 +84,8 @@ static int carry_out(struct server_end *end, bool receives, struct braid_error *
 	endpoint_close(local);
 	if (receives)
 		free((char *)order->target);
-	for (size_t i = 0; !receives && i < order->root_count; i++)
-		free((char *)order->roots[i].path);
+	for (size_t i = 0; i < order->root_count; i++)
+		free((char *)(receives ? order->roots[i].target : order->roots[i].path));
 	return rc;
 }
 

@@ -95,6 +95,7 @@ void outcome_code(struct braid_codec *codec, struct outcome *outcome, struct bra
 	braid_code_text(codec, &outcome->source, PATH_MAX);
 	braid_code_text(codec, &outcome->target, PATH_MAX);
 	braid_code_text(codec, &outcome->name, PATH_MAX);
+	BRAID_CODE(codec, outcome->root, ORDER_ROOTS_MAX);
 	BRAID_CODE(codec, outcome->type, S_IFMT);
 	BRAID_CODE(codec, outcome->change, CHANGE_DELETE);
 	BRAID_CODE(codec, outcome->bytes, INT64_MAX);

@@ -1,0 +1,351 @@
+/* Many small files at once: down, up, or from one server to another. */
+#include <isa-l/crc64.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "script.h"
+#include "util.h"
+#include "wire/text.h"
+
+enum { COMMANDS_PER_UPLOAD = 8, WAIT_MS = 100 };
+
+/* A file, and the numbers of its commands. */
+struct parcel {
+	struct item *item;
+	uint8_t *bytes;
+	size_t done;
+	struct staged_upload *staged;
+	struct cues {
+		size_t transfer, size, sum, end;
+	} source, target;
+};
+
+struct batch {
+	struct script *source, *target; /* NULL for this host */
+	enum braid_algorithm algorithm;
+	size_t count;
+	struct parcel parcels[BATCH_FILES];
+};
+
+static int ask_sum(struct batch *batch, struct script *script, const char *path, struct cues *cues,
+		   struct braid_error *err)
+{
+	cues->sum = script_next(script);
+	return batch->algorithm == BRAID_ALGORITHMS
+		       ? 0
+		       : witness_ask_sum(
+				 &(struct witness){ .remote = script->remote, .path = path },
+				 batch->algorithm, WHOLE_FILE, err);
+}
+
+static int ask_source(struct batch *batch, struct parcel *parcel, struct braid_error *err)
+{
+	const char *path = item_source(parcel->item).path;
+
+	parcel->source.transfer = script_next(batch->source);
+	int rc = control_send(&batch->source->remote->control, err, "RETR %s", path);
+
+	return rc < 0 ? rc : ask_sum(batch, batch->source, path, &parcel->source, err);
+}
+
+static int ask_target(struct batch *batch, struct parcel *parcel, struct braid_error *err)
+{
+	struct script *script = batch->target;
+	struct gridftp *remote = script->remote;
+	const char *path = parcel->staged->path;
+	int rc = gridftp_send_box(remote, parcel->staged, err);
+
+	if (rc == 0)
+		rc = gridftp_announce_size(remote, parcel->item->size, err);
+	parcel->target.transfer = script_next(script);
+	if (rc == 0)
+		rc = control_send(&remote->control, err, "STOR %s", path);
+	parcel->target.size = script_next(script);
+	if (rc == 0)
+		rc = control_send(&remote->control, err, "SIZE %s", path);
+	if (rc == 0)
+		rc = ask_sum(batch, script, path, &parcel->target, err);
+	if (rc == 0)
+		rc = gridftp_send_attributes(remote, parcel->item, path, err);
+	parcel->target.end = script_next(script);
+	return rc;
+}
+
+static bool sum_of(const struct batch *batch, const struct script *script, const struct cues *cues,
+		   const struct parcel *parcel, char text[BRAID_SUM_TEXT])
+{
+	if (!script)
+		return braid_checksum_bytes(batch->algorithm, parcel->bytes, parcel->item->size,
+					    text) == 0;
+	return script_went_well(script, cues->sum, cues->sum + 1) &&
+	       braid_checksum_normalize(batch->algorithm, script->notes[cues->sum].text, text);
+}
+
+static bool arrived(const struct batch *batch, const struct parcel *parcel)
+{
+	const struct script *source = batch->source, *target = batch->target;
+	const struct cues *cues = &parcel->target;
+	char sums[2][BRAID_SUM_TEXT];
+	uint64_t size = parcel->done;
+
+	if ((source && !script_moved(source, parcel->source.transfer)) ||
+	    (target && !script_moved(target, cues->transfer)))
+		return false;
+	/* Once a server has refused to set modes or times, that has been told. */
+	if (target && (target->heard < cues->end || target->notes[cues->size].code != 213 ||
+		       !braid_parse_number(target->notes[cues->size].text, INT64_MAX, &size) ||
+		       (!(target->remote->endpoint.context->losses & 1U << LOSS_ATTRIBUTES) &&
+			!script_went_well(target, cues->size, cues->end))))
+		return false;
+	return size == parcel->item->size &&
+	       (batch->algorithm == BRAID_ALGORITHMS ||
+		(sum_of(batch, source, &parcel->source, parcel, sums[0]) &&
+		 sum_of(batch, target, cues, parcel, sums[1]) && strcmp(sums[0], sums[1]) == 0));
+}
+
+static ssize_t pour_out(void *arg, void *data, size_t size, struct braid_error *err)
+{
+	struct parcel *parcel = arg;
+	size_t len = MIN(size, parcel->item->size - parcel->done);
+
+	memcpy(data, parcel->bytes + parcel->done, len);
+	parcel->done += len;
+	return (ssize_t)len;
+}
+
+static int pour_in(void *arg, const void *data, size_t len, struct braid_error *err)
+{
+	struct parcel *parcel = arg;
+	size_t room = parcel->item->size - MIN(parcel->item->size, parcel->done);
+
+	if (room > 0)
+		memcpy(parcel->bytes + parcel->done, data, MIN(len, room));
+	parcel->done += len;
+	/* One that has grown a little is fetched again later, and need not end the batch. */
+	return braid_file_error(err, parcel->done > 2 * (size_t)BATCH_FILE_BYTES ? -EFBIG : 0,
+				"go on");
+}
+
+static int move_here(struct batch *batch, struct braid_error *err)
+{
+	struct script *script = batch->source ? batch->source : batch->target;
+	int rc = 0;
+
+	for (struct parcel *parcel = batch->parcels;
+	     rc >= 0 && parcel < batch->parcels + batch->count; parcel++) {
+		struct braid_channel channel = { .fill = batch->target ? pour_out : NULL,
+						 .drain = batch->source ? pour_in : NULL,
+						 .arg = parcel };
+
+		rc = script_move(script, (batch->source ? parcel->source : parcel->target).transfer,
+				 &channel, err);
+		braid_channel_dispose(&channel);
+	}
+	return MIN(rc, 0);
+}
+
+static int move_between(struct batch *batch, struct braid_error *err)
+{
+	struct script *const scripts[] = { batch->source, batch->target };
+	struct control *const controls[] = { &batch->source->remote->control,
+					     &batch->target->remote->control };
+	size_t next[2] = { 0 };
+	uint64_t heard_ms = braid_now_ms();
+	int rc = 0;
+
+	while (rc == 0 && controls[0]->owed + controls[1]->owed > 0) {
+		int end = control_await(controls, 2, WAIT_MS);
+
+		if (end < 0) {
+			rc = braid_now_ms() - heard_ms > BRAID_CONNECT_SECONDS * UINT64_C(1000)
+				     ? -ETIMEDOUT
+				     : context_check(batch->source->remote->endpoint.context, err);
+			continue;
+		}
+		heard_ms = braid_now_ms();
+		rc = script_hear(scripts[end], err);
+		const struct parcel *parcel = &batch->parcels[MIN(next[end], batch->count - 1)];
+		size_t transfer = (end ? parcel->target : parcel->source).transfer;
+
+		/* After a refusal the two no longer mean the same file. */
+		if (rc == 0 && transfer < scripts[end]->heard) {
+			next[end]++;
+			rc = script_moved(scripts[end], transfer) ? 0 : -ECONNABORTED;
+		}
+	}
+	/* A new address makes each close its data connections, which the other may be waiting on.
+	 */
+	for (int end = 0; rc < 0 && end < 2; end++)
+		control_send(controls[end], err, "EPSV");
+	return rc;
+}
+
+/* Returns an error if the batch was cut short. */
+static int run(struct batch *batch)
+{
+	struct script *const scripts[] = { batch->source, batch->target };
+	struct braid_error err;
+	int rc = 0;
+
+	for (size_t i = 0; i < batch->count && rc == 0; i++) {
+		if (batch->target)
+			rc = ask_target(batch, &batch->parcels[i], &err);
+		if (batch->source && rc == 0)
+			rc = ask_source(batch, &batch->parcels[i], &err);
+	}
+	if (rc == 0 && batch->count > 0)
+		rc = (batch->source && batch->target ? move_between : move_here)(batch, &err);
+	for (size_t i = 0; i < BRAID_COUNT(scripts); i++)
+		if (scripts[i])
+			script_finish(scripts[i], rc);
+	return rc;
+}
+
+static void batch_free(struct batch *batch)
+{
+	for (size_t i = 0; i < batch->count; i++) {
+		free(batch->parcels[i].bytes);
+		free(batch->parcels[i].staged);
+	}
+	free(batch->source);
+	free(batch->target);
+	free(batch);
+}
+
+/* Either may be NULL, for this host. Returns NULL if they are not ready for one. */
+static struct batch *batch_new(struct gridftp *source, struct gridftp *target)
+{
+	struct gridftp *remote = source ? source : target;
+	struct client *client = client_of(&remote->endpoint);
+	unsigned sums =
+		remote->endpoint.sums & (target ? target->endpoint.sums : BRAID_ALL_ALGORITHMS);
+	struct braid_error ignored;
+
+	/* Whether a server can connect to us is found out with one file. */
+	if ((!target && !client->called_back) || (!sums && !client->options->no_verify) ||
+	    (source && gridftp_connect(&source->endpoint, &ignored) < 0) ||
+	    (target && gridftp_connect(&target->endpoint, &ignored) < 0) ||
+	    (source && target ? gridftp_join(source, target, &ignored)
+			      : gridftp_open_streams(remote, target, &ignored)) < 0)
+		return NULL;
+	struct batch *batch = calloc(1, sizeof(*batch));
+
+	if (!batch)
+		return NULL;
+	batch->algorithm = braid_algorithm_best(client->options->no_verify ? 0 : sums);
+	batch->source = source ? script_new(source) : NULL;
+	batch->target = target ? script_new(target) : NULL;
+	if (!source == !batch->source && !target == !batch->target)
+		return batch;
+	batch_free(batch);
+	return NULL;
+}
+
+/* Leaves out a file that is bound to fail. */
+static void pack(struct batch *batch, struct item *item, struct endpoint *source)
+{
+	struct parcel parcel = { .item = item };
+	const struct braid_entry entry = { .size = item->size, .stamp = item->stamp };
+	struct braid_error ignored;
+	bool fit = !batch->source || control_check_name(item_source(item).path, &ignored) == 0;
+
+	if (fit && batch->target)
+		fit = control_check_name(item_target(item).path, &ignored) == 0 &&
+		      (parcel.staged = gridftp_name_staged(batch->target->remote, item));
+	if (fit && !(batch->source && batch->target))
+		fit = (parcel.bytes = malloc(item->size + 1)) &&
+		      (batch->source ||
+		       local_read_small(source, item_source(item), &entry, parcel.bytes));
+	if (fit) {
+		batch->parcels[batch->count++] = parcel;
+	} else {
+		free(parcel.bytes);
+		free(parcel.staged);
+	}
+}
+
+static size_t position_of(struct item *const *items, const struct item *item)
+{
+	size_t position = 0;
+
+	while (items[position] != item)
+		position++;
+	return position;
+}
+
+size_t gridftp_gather(struct endpoint *self, struct item *const *items, size_t count)
+{
+	struct batch *batch = batch_new(gridftp_of(self), NULL);
+
+	if (!batch)
+		return 0;
+	for (size_t i = 0; i < count; i++)
+		pack(batch, items[i], self);
+	int rc = run(batch);
+
+	for (struct parcel *parcel = batch->parcels; parcel < batch->parcels + batch->count;
+	     parcel++) {
+		struct item *item = parcel->item;
+
+		if (arrived(batch, parcel)) {
+			item->content = item->own_content = parcel->bytes;
+			item->sum = crc64_ecma_refl(0, item->content, item->size);
+			parcel->bytes = NULL;
+		} else if (rc < 0) {
+			count = position_of(items, item);
+			break;
+		}
+	}
+	batch_free(batch);
+	return count;
+}
+
+static size_t stage_some(struct gridftp *remote, struct item *const *items, size_t count,
+			 struct endpoint *source)
+{
+	struct batch *batch = batch_new(gridftp_of(source), remote);
+	struct braid_error ignored;
+	size_t good = 0;
+
+	if (!batch)
+		return 0;
+	for (size_t i = 0; i < count; i++)
+		pack(batch, items[i], source);
+	run(batch);
+	/* After a failure, a later file may have got the data of an earlier one. */
+	for (; good < batch->count && arrived(batch, &batch->parcels[good]); good++) {
+		struct parcel *parcel = &batch->parcels[good];
+
+		parcel->item->staged = parcel->staged;
+		parcel->staged = NULL;
+		item_count(source->context, parcel->item, parcel->item->size);
+		remote->unflushed = remote->features.braid;
+	}
+	if (good < batch->count) {
+		count = position_of(items, batch->parcels[good].item);
+		gridftp_close_streams(remote);
+		bool reached = gridftp_connect(&remote->endpoint, &ignored) == 0;
+
+		while (reached && good < batch->count)
+			gridftp_send_discard(remote, batch->parcels[good++].staged);
+		control_finish_all(&remote->control, 0, &ignored);
+	}
+	batch_free(batch);
+	return count;
+}
+
+size_t gridftp_stage_many(struct endpoint *self, struct item *const *items, size_t count,
+			  struct endpoint *source)
+{
+	size_t runs = howmany(count, SCRIPT_MAX / COMMANDS_PER_UPLOAD - 1), good = 0;
+
+	for (size_t left = runs; left > 0; left--) {
+		size_t some = howmany(count - good, left),
+		       staged = stage_some(gridftp_of(self), items + good, some, source);
+
+		good += staged;
+		if (staged < some)
+			break;
+	}
+	return good;
+}
