@@ -177,8 +177,9 @@ static int place_channel(struct course *course, struct braid_error *err)
 	if (!exchange->sending)
 		rc = braid_ranges_merge(&channel->ranges, held);
 	else if (!channel->fill)
-		rc = braid_ranges_add_missing(&channel->ranges, skips ? held : &none, start,
-					      start + exchange->size);
+		rc = braid_ranges_add_missing(&channel->ranges,
+					      skips && remote->extended ? held : &none,
+					      channel->base, start + exchange->size);
 	return braid_file_error(err, rc, "go on");
 }
 

@@ -101,6 +101,15 @@ static int choose_algorithm(struct comparison *comparison, const struct item *it
 	return braid_advise(err, -ENOTSUP, "give --no-verify");
 }
 
+static void begin_audit(struct check *check)
+{
+	struct exchange *exchange = &check->exchange;
+
+	audit_init(exchange->audit = &check->audit, &check->comparison, exchange->item);
+	if (exchange->held)
+		audit_note(&check->audit, exchange->held);
+}
+
 /* Whatever this returns, the audit must be finished. */
 static int move(struct check *check, struct witness *here, struct braid_error *err)
 {
@@ -113,7 +122,7 @@ static int move(struct check *check, struct witness *here, struct braid_error *e
 	channel->digest = algorithm == BRAID_CRC64 && !exchange->held && !exchange->item->is_part;
 	check->summing = algorithm < BRAID_ALGORITHMS && !channel->digest && check->file.in_order;
 	here->sum = channel->digest || check->summing ? check->ours : NULL;
-	audit_init(exchange->audit = &check->audit, &check->comparison, exchange->item);
+	begin_audit(check);
 	if (check->summing && braid_checksum_init(&check->sum, algorithm) < 0)
 		return braid_file_error(err, -ENOTSUP, "compute the checksum");
 	int rc = gridftp_exchange(check->remote, exchange, err);
@@ -223,7 +232,7 @@ static int upload(struct check *check, struct braid_error *err)
 		gridftp_find_held(&check->comparison, item, &held);
 	exchange->held = held.count ? &held : NULL;
 	if (source)
-		audit_init(exchange->audit = &check->audit, &check->comparison, item);
+		begin_audit(check);
 	rc = source ? gridftp_pass(source, remote, exchange, err)
 		    : move(check, &check->comparison.source, err);
 	if (gridftp_can_resume(remote, item) && item->moved >= RESUMABLE_SIZE)

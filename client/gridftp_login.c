@@ -102,6 +102,9 @@ static void draw_conclusions(struct gridftp *remote)
 			   : remote->features.dcache && self->sums & 1U << BRAID_ADLER32 ? "ADLER32"
 											 : NULL;
 
+	/* A striped Globus server has these, like an old one, and does not say so. */
+	if (!self->sums && remote->features.spas)
+		self->sums = 1U << BRAID_MD5 | 1U << BRAID_ADLER32;
 	if (only)
 		self->sums &= 1U << braid_algorithm_find(only, strlen(only));
 	self->batches = remote->features.parallel && !remote->features.dcache &&

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "gridftp.h"
+#include "util.h"
 
 int gridftp_set_mode(struct gridftp *remote, bool extended, struct braid_error *err)
 {
@@ -135,8 +136,15 @@ int gridftp_offer_port(struct gridftp *remote, struct braid_error *err)
 		rc = config->listener = braid_net_error(
 			err, braid_net_listen_for_data(ours.remotes, range, config->path.multipath),
 			"open a data port");
+	/* A striped server uses as many nodes as it is given addresses, and has as many as it
+	 * names. */
+	if (rc >= 0 && is_striped(remote))
+		rc = gridftp_ask_for_ports(remote, &config->striping, err);
+	while (ours.count < config->striping.count)
+		ours.remotes[ours.count++] = ours.remotes[0];
 	if (rc >= 0)
-		rc = gridftp_give_ports(remote, &ours, config->streams, err);
+		rc = gridftp_give_ports(remote, &ours,
+					MIN(config->streams, BRAID_STREAMS_MAX / ours.count), err);
 	if (config->protection == BRAID_PROTECT_NONE && !options->allow_other_host &&
 	    !options->stripes)
 		config->only_from = remote->control.peer;

@@ -24,13 +24,12 @@ static void find_by_sums(const struct comparison *comparison, const struct item 
 
 	if (witness_size(&comparison->target, &size, &ignored) < 0 || size > item->size)
 		return;
-	uint64_t first = (size - MIN(size, WINDOW)) / PIECE * PIECE, good = first;
+	uint64_t first = (size - MIN(size, WINDOW)) / PIECE * PIECE;
 
-	while (good + PIECE < size &&
-	       compare_sums(comparison, (struct braid_range){ good, good + PIECE }, &ignored) == 0)
-		good += PIECE;
-	if (good > first)
-		braid_ranges_add(held, 0, good);
+	for (struct braid_range piece = { first, first + PIECE }; piece.end < size;
+	     piece.start += PIECE, piece.end += PIECE)
+		if (compare_sums(comparison, piece, &ignored) == 0)
+			braid_ranges_add(held, piece.start == first ? 0 : piece.start, piece.end);
 }
 
 static void find_by_journal(struct control *control, const char *path, struct braid_ranges *held)

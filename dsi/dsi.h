@@ -80,8 +80,8 @@ struct errand {
 	pthread_t thread;
 	int rc;
 	bool announced; /* the server knows of it, and so says when to free it */
-	atomic_bool aborted;
-	_Atomic uint64_t reported; /* bytes */
+	atomic_bool aborted, marker_due;
+	uint64_t reported; /* bytes */
 	uint64_t alive_ms;
 	const struct braid_ranges *news;
 	struct braid_flush pending;

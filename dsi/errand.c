@@ -14,10 +14,11 @@ static void tell(struct errand *errand, globus_gfs_event_info_t event)
 	globus_gridftp_server_operation_event(errand->op, GLOBUS_SUCCESS, &event);
 }
 
-static void tell_bytes(struct errand *errand)
+static void tell_bytes(void *arg)
 {
-	uint64_t moved = errand->transfer.channel.moved;
-	uint64_t before = atomic_exchange(&errand->reported, moved);
+	struct errand *errand = arg;
+	uint64_t before = errand->reported,
+		 moved = errand->reported = errand->transfer.channel.moved;
 
 	tell(errand,
 	     (globus_gfs_event_info_t){ .type = GLOBUS_GFS_EVENT_BYTES_RECVD,
@@ -66,7 +67,6 @@ static void ask(struct transfer *transfer, void (*call)(void *arg))
 	struct errand *errand = (struct errand *)transfer;
 
 	bridge_call(&errand->session->bridge, call, errand);
-	errand->alive_ms = braid_now_ms();
 }
 
 static bool abandoned(struct transfer *transfer)
@@ -76,8 +76,12 @@ static bool abandoned(struct transfer *transfer)
 	 */
 	struct pollfd control = { .fd = STDIN_FILENO, .events = POLLRDHUP };
 
-	if (braid_now_ms() - errand->alive_ms > ALIVE_MS)
+	if (atomic_exchange(&errand->marker_due, false))
+		ask(transfer, tell_bytes);
+	if (braid_now_ms() - errand->alive_ms > ALIVE_MS) {
 		ask(transfer, tell_alive);
+		errand->alive_ms = braid_now_ms();
+	}
 	return errand->aborted || (errand->session->has_control && poll(&control, 1, 0) > 0);
 }
 
@@ -157,6 +161,7 @@ static void *work(void *arg)
 	return NULL;
 }
 
+/* A server with threads holds a lock here that any answer would need. */
 void errand_event(globus_gfs_event_info_t *event, void *session)
 {
 	struct errand *errand = event->event_arg;
@@ -164,7 +169,7 @@ void errand_event(globus_gfs_event_info_t *event, void *session)
 	if (event->type == GLOBUS_GFS_EVENT_TRANSFER_ABORT)
 		errand->aborted = true;
 	else if (event->type == GLOBUS_GFS_EVENT_BYTES_RECVD)
-		tell_bytes(errand);
+		errand->marker_due = true;
 	else if (event->type == GLOBUS_GFS_EVENT_TRANSFER_COMPLETE)
 		errand_free(errand);
 }

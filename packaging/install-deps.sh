@@ -20,8 +20,8 @@ test)
 	packages="$globus globus-proxy-utils python3-pytest python3-pytest-xdist curl strace iperf3
 		iproute2 nftables rsync openssh-client openssh-server libfaketime python3-matplotlib
 		gfal2-util-scripts gfal2-plugin-gridftp gfal2-plugin-file nordugrid-arc-client
-		nordugrid-arc-plugins-gridftp nordugrid-arc-plugins-gfal libjglobus-gridftp-java
-		default-jdk-headless"
+		nordugrid-arc-plugins-gridftp libjglobus-gridftp-java
+		libjglobus-gss-java default-jdk-headless"
 	;;
 bench)
 	packages="$globus rsync openssh-client openssh-server xrootd-client xrootd-server time iproute2

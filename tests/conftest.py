@@ -8,9 +8,9 @@ pytest.register_assert_rewrite("harness")
 
 from harness.ftp import Control  # noqa: E402
 from harness.pki import Site  # noqa: E402
-from harness.programs import BRAID, IS_ROOT, Client, tool  # noqa: E402
+from harness.programs import BRAID, IS_ROOT, URL_COPY, Client, tool  # noqa: E402
 from harness.routes import ROUTES, Route  # noqa: E402
-from harness.servers import braid_server, globus_server  # noqa: E402
+from harness.servers import braid_server, dsi_server, globus_server  # noqa: E402
 from harness.ssh import sshd  # noqa: E402
 
 
@@ -47,6 +47,23 @@ def ours(site):
 def theirs(site):
     with globus_server(site.server_env()) as server:
         yield server
+
+
+@pytest.fixture(scope="session")
+def dsi(site):
+    with dsi_server(site.server_env(), "-aa") as server:
+        yield server
+
+
+@pytest.fixture(params=["ours", "theirs", "dsi"])
+def server(request):
+    return request.getfixturevalue(request.param)
+
+
+@pytest.fixture(params=["ours", "theirs", "dsi"])
+def second(request):
+    """With server, this makes every pair."""
+    return request.getfixturevalue(request.param)
 
 
 @pytest.fixture(scope="session")
@@ -87,6 +104,18 @@ def copy(request, braid):
 @pytest.fixture(scope="session")
 def guc(site):
     return Client([tool("globus-url-copy")], site.client_env())
+
+
+@pytest.fixture(scope="session")
+def buc(site):
+    return Client([URL_COPY], site.client_env())
+
+
+@pytest.fixture
+def old(tmp_path):
+    """A file that no failure may harm."""
+    (path := tmp_path / "old").write_bytes(b"precious")
+    return path
 
 
 @pytest.fixture

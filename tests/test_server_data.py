@@ -21,13 +21,6 @@ def eblock(ftp):
     return ftp
 
 
-@pytest.fixture
-def old(tmp_path):
-    """A file that no failure may harm."""
-    (path := tmp_path / "old").write_bytes(b"precious")
-    return path
-
-
 def range_markers(control):
     return [marker.split()[-1] for marker in control.markers if marker.startswith("111")]
 

@@ -222,7 +222,7 @@ static bool run_job(struct url_copy *run, struct root *roots)
 	struct copy *copy = &run->copy;
 	struct errand *first = run->errands;
 	struct context *context = &copy->client.context;
-	uint64_t unchanged = context->counts[COUNT_UNCHANGED];
+	uint64_t files = context->counts[COUNT_UNCHANGED] + context->counts[COUNT_FILES];
 	struct rule rules[3];
 
 	write_order(run, roots, rules);
@@ -238,7 +238,7 @@ static bool run_job(struct url_copy *run, struct root *roots)
 	bool finished = !refused && !context->cancelled && copy_run_job(copy);
 
 	if (finished && first->source.pattern && !run->matched &&
-	    unchanged == context->counts[COUNT_UNCHANGED])
+	    files == context->counts[COUNT_UNCHANGED] + context->counts[COUNT_FILES])
 		refused = "no file matches that";
 	if (refused)
 		report_usage("%s%s%s: %s", copy->source->origin, copy->source->path,

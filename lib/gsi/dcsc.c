@@ -24,10 +24,11 @@ char *braid_cred_encode(const struct braid_cred *cred)
 {
 	BIO *bio = BIO_new(BIO_s_secmem());
 	bool ok = bio && PEM_write_bio_X509(bio, braid_cred_cert(cred)) &&
-		  PEM_write_bio_PrivateKey_traditional(bio, cred->key, NULL, NULL, 0, NULL, NULL);
+		  PEM_write_bio_PrivateKey(bio, cred->key, NULL, NULL, 0, NULL, NULL);
 	char *pem = NULL;
 
-	for (int i = 1; ok && i < sk_X509_num(cred->chain); i++)
+	/* Globus trusts only what follows the key, so one that signs itself must come again. */
+	for (int i = sk_X509_num(cred->chain) > 1; ok && i < sk_X509_num(cred->chain); i++)
 		ok = PEM_write_bio_X509(bio, sk_X509_value(cred->chain, i));
 	long len = ok ? BIO_get_mem_data(bio, &pem) : 0;
 	uint8_t *text = ok ? malloc((size_t)(len + 2) / 3 * 4 + 1) : NULL;

@@ -21,7 +21,9 @@ EXPERIMENTS = {experiment.__name__: experiment for experiment in (outage, *PAPER
 
 def judge_memory(runners, servers):
     server_mib = servers.stop_ours()
-    client_mib = max(one.peak_mib for one in runners if BRAID in one.command)
+    client_mib = max((one.peak_mib for one in runners if BRAID in one.command), default=0)
+    if not server_mib and not client_mib:
+        return True
     reached = max(server_mib, client_mib) < MEMORY_LIMIT_MIB
     print(
         f"  Peak memory: braid {client_mib:.0f} MiB, braid-server {server_mib:.0f} MiB "

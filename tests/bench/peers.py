@@ -9,7 +9,7 @@ from pathlib import Path
 
 from harness.pki import Site
 from harness.programs import IS_ROOT, environment, tool
-from harness.servers import Daemon, braid_server, globus_server, wait_until
+from harness.servers import Daemon, braid_server, dsi_server, globus_server, wait_until
 from harness.ssh import free_port, sshd
 from testbed import MBIT, Network
 
@@ -70,6 +70,10 @@ class Servers(contextlib.ExitStack):
         return self.start(globus_server, "-data-interface", self.address)
 
     @functools.cached_property
+    def plugged(self):
+        return self.start(dsi_server, "-data-interface", self.address)
+
+    @functools.cached_property
     def ssh(self):
         return self.enter_context(sshd(self.work, self.address, self.far))
 
@@ -83,6 +87,8 @@ class Servers(contextlib.ExitStack):
 
     def stop_ours(self):
         """Returns its peak in MiB, which covers the logins that it has reaped."""
+        if "ours" not in vars(self):
+            return 0
         server = self.ours
         del self.ours
         (listener,) = server.children()

@@ -20,8 +20,8 @@ class Cast:
     def runner(self, role, label, *command):
         return Runner(role, label, [*self.servers.near, *command])
 
-    def braid(self, role, *words, upload=False, ssh=False):
-        url = self.servers.ssh.url if ssh else self.servers.ours.url
+    def braid(self, role, *words, upload=False, ssh=False, server=None):
+        url = (server or (self.servers.ssh if ssh else self.servers.ours)).url
         source, target = f"{self.source}{self.end}", self.target
         ends = [source, url(target)] if upload else [url(source), target]
         words = [*(words or ["cp"]), *["-r"] * (self.tree and not words)]
@@ -48,6 +48,11 @@ class Cast:
         return self.runner(
             role, label, tool("globus-url-copy"), *flags, url, f"file://{self.target}{self.end}"
         )
+
+    def third_party(self, role, label, server, *command):
+        """Each login is a process of its own, so one listener is as good as two."""
+        ends = [server.url(f"{path}{self.end}") for path in (self.source, self.target)]
+        return self.runner(role, label, *command, *ends)
 
     def rsync(self):
         ssh = self.servers.ssh
@@ -123,11 +128,41 @@ def nothing_to_do(servers, source, target):
     return Row("A sync of 100,000 unchanged files, loopback", source, 1, runners, keeps_target=True)
 
 
-def far_tree(servers, source, target):
+def with_plugin(name, must_reach, floor, *flags):
+    def make(servers, source, target):
+        cast, guc = Cast(servers, sample(source, 2 * GIB), target), tool("globus-url-copy")
+        runners = [
+            cast.third_party(role, label, server, guc, *flags)
+            for role, label, server in (("braid", "-dsi braid", servers.plugged), ("peer", "file DSI", servers.theirs))
+        ]
+        title = f"2 GiB between Globus servers, loopback, by globus-url-copy {' '.join(flags)}"
+        return Row(title, source, must_reach, runners + cast.floors(*floor), repeats=2)
+
+    make.__name__ = name
+    return make
+
+
+def thousand_files(root):
     generator = random.Random(2)
     weights = [generator.lognormvariate(0, 1.2) for _ in range(1000)]
-    sizes = [math.ceil(weight * 18e6 / sum(weights)) for weight in weights]
-    cast = Cast(servers, make_tree(source, sizes, 25), target)
+    return make_tree(root, [math.ceil(weight * 18e6 / sum(weights)) for weight in weights], 25)
+
+
+def far_globus(servers, source, target):
+    cast, theirs = Cast(servers, thousand_files(source), target), servers.theirs
+    pipelined = ["-r", "-cd", "-fast", "-pp", "-cc", "8"]
+    runners = [
+        cast.braid("braid", server=theirs),
+        cast.globus("-fast", "-cc", "8"),
+        cast.braid("extra", server=theirs, upload=True),
+        cast.third_party("extra", "braid cp -r, third party", theirs, BRAID, "cp", "-r"),
+        cast.third_party("extra", "globus-url-copy -fast -pp -cc 8, third party", theirs, tool("globus-url-copy"), *pipelined),
+    ]
+    return Row("1,000 files, 18 MB, 1 Gbit/s and 50 ms, with a Globus server", source, 2, runners)
+
+
+def far_tree(servers, source, target):
+    cast = Cast(servers, thousand_files(source), target)
     runners = [*cast.both_ways(), cast.braid("extra", ssh=True), cast.rsync()]
     return Row("1,000 files, 18 MB, 1 Gbit/s and 50 ms", source, 2, runners)
 
@@ -167,11 +202,15 @@ def slow_path(mib):
     return make
 
 
-NEAR = [encrypted, clear, login, small_files, nothing_to_do]
+PLUGIN = [
+    with_plugin("dsi_clear", 1.5, ("clear", "sendfile and splice"), "-p", "2"),
+    with_plugin("dsi_encrypted", 1, ("tls", "bare OpenSSL and CRC-64"), "-p", "2", "-dcpriv"),
+]
+NEAR = [encrypted, clear, login, small_files, nothing_to_do, *PLUGIN]
 SLOW_PATH = [slow_path(mib) for mib in (1, 6, 48)]
 # The links, each with the rows that are measured across them.
 FAR = [
-    ([(1000, 50)], [far_tree, far_small, far_large]),
+    ([(1000, 50)], [far_tree, far_globus, far_small, far_large]),
     ([(200, 20), (200, 120)], [two_paths]),
     ([(200, 20), (20, 20)], SLOW_PATH),
     ([(200, 20), (20, 200)], SLOW_PATH),

@@ -57,3 +57,17 @@ def snapshot(root, exact=False):
 
 def hidden_files(root):
     return sorted(Path(root).rglob(".braid-*"))
+
+
+def small_tree(root, count, per_directory=20):
+    """Files of up to 40 kB, the first of them empty, in directories two deep."""
+    for number in range(count):
+        directory = number // per_directory
+        path = root / f"d{directory % 3}/e {directory}/f{number}"
+        path.parent.mkdir(parents=True, exist_ok=True)
+        sample(path, number * 7919 % 40_000, seed=number)
+    return root
+
+
+def contents(root):
+    return {str(p.relative_to(root)): p.read_bytes() for p in Path(root).rglob("*") if p.is_file()}

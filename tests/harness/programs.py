@@ -10,6 +10,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[2]
 BUILD = Path(os.environ.get("BRAID_BUILD", ROOT / "build/release")).resolve()
 BRAID = BUILD / "client/braid"
+URL_COPY = BUILD / "client/braid-url-copy"
 SERVER = BUILD / "server/braid-server"
 ACCOUNT = pwd.getpwuid(os.getuid()).pw_name
 IS_ROOT = os.geteuid() == 0
@@ -18,6 +19,8 @@ USAGE, CREDENTIALS, NETWORK, FILES, INTEGRITY = 2, 3, 4, 5, 6
 
 # Root would otherwise read and write files whatever their modes.
 WITHOUT_PRIVILEGE = ["setpriv", "--bounding-set=-all", "--inh-caps=-all"] if IS_ROOT else []
+# The same for a server, which must still be able to change user.
+HEEDING_MODES = ["setpriv", "--bounding-set=-dac_override,-dac_read_search"] if IS_ROOT else []
 
 
 def tool(name):
@@ -79,5 +82,5 @@ class Client:
         """Returns the error, which must be one line."""
         lines = self(*arguments, status=status, **options).errors.splitlines()
         assert len(lines) == 1, lines
-        assert lines[0].startswith("braid: ")
+        assert re.match("braid(-url-copy)?: ", lines[0])
         return lines[0]

@@ -10,7 +10,7 @@ import time
 import urllib.parse
 from pathlib import Path
 
-from .programs import IS_ROOT, SERVER, assert_no_sanitizer_report, tool, words
+from .programs import BUILD, IS_ROOT, SERVER, assert_no_sanitizer_report, tool, words
 
 
 def wait_until(condition, seconds=20):
@@ -91,3 +91,26 @@ def braid_server(env, *flags, address="127.0.0.1", prefix=(), port=0):
 def globus_server(env, *flags, address="127.0.0.1", prefix=(), port=0):
     command = [tool("globus-gridftp-server"), "-c", "/dev/null", "-allow-disabled-login"]
     return Server([*prefix, *command, *AS_OURSELVES, *flags], env, address, port)
+
+
+def dsi_server(env, *flags, options="", **place):
+    """The Globus server with braid's plugin. A sanitizer's library must be loaded ahead of all."""
+    needed = subprocess.check_output(["ldd", BUILD / "dsi/libglobus_gridftp_server_braid.so"])
+    env = env | {"LD_LIBRARY_PATH": str(BUILD / "dsi")}
+    if sanitizer := re.search(r"/\S*libasan\S*", needed.decode()):
+        env |= {"LD_PRELOAD": sanitizer[0], "ASAN_OPTIONS": "detect_leaks=0"}
+    return globus_server(env, "-dsi", f"braid:{options}".rstrip(":"), *flags, **place)
+
+
+@contextlib.contextmanager
+def striped_globus(env, directory):
+    """A front end with two data nodes, at 127.0.0.2 and 127.0.0.3. Each has a log there."""
+    with contextlib.ExitStack() as stack:
+        nodes = []
+        for address in ("127.0.0.2", "127.0.0.3"):
+            flags = ["-dn", "-data-interface", address, "-d", "ALL", "-l", directory / address]
+            flags += ["-log-module", "stdio:buffer=0"]
+            nodes.append(stack.enter_context(globus_server(env, *flags)))
+        yield stack.enter_context(
+            globus_server(env, "-r", ",".join(f"localhost:{node.port}" for node in nodes))
+        )

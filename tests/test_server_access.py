@@ -1,0 +1,125 @@
+"""What a login may reach: restrict_paths, chroot_path and disabled commands."""
+
+import os
+
+import pytest
+
+from harness.files import snapshot
+from harness.ftp import Control
+from harness.programs import FILES
+from harness.servers import braid_server, dsi_server
+
+BOTH_PROTOCOLS = pytest.mark.parametrize("protocol", ["auto", "gridftp"])
+
+
+@pytest.fixture
+def top(tmp_path):
+    top = tmp_path / "top"
+    for name in ("open/f", "open/keys/key", "read/f", "secret/f", "opener/f"):
+        (top / name).parent.mkdir(parents=True, exist_ok=True)
+        (top / name).write_text(name)
+    (top / "open/to-file").symlink_to(top / "secret/f")
+    (top / "open/to-dir").symlink_to("../secret")
+    (top / "open/to-read").symlink_to("../read/f")
+    return top
+
+
+def files_in(root):
+    return {name for name, facts in snapshot(root).items() if facts[0].startswith("-")}
+
+
+def rules(top):
+    return ["-rp", f"RW{top}/open,R{top}/read,N{top}/open/keys"]
+
+
+@pytest.fixture
+def fenced(site, top):
+    with braid_server(site.server_env(), "-aa", *rules(top)) as server:
+        yield server
+
+
+FORBIDDEN = ["secret/f", "opener/f", "open/keys/key", "open/to-file", "open/to-dir/f", "open/../secret/f"]
+
+
+@pytest.mark.parametrize("start", [braid_server, dsi_server])
+def test_ftp_stays_within_the_rules(site, top, start):
+    before = snapshot(top)
+    with start(site.server_env(), "-aa", *rules(top)) as server, Control(server) as control:
+        control.anonymous()
+        assert control.get(f"RETR {top}/read/f") == control.get(f"RETR {top}/open/to-read") == b"read/f"
+        for name in FORBIDDEN:
+            for verb in ("RETR", "STOR", "APPE", "SIZE", "MLST", "CKSM MD5 0 -1", "SITE CHMOD 0600", "SITE HELD"):
+                control.passive_port()
+                control(f"{verb} {top}/{name}", 5)
+        for command in ("STOR {}/read/f", "STOR {}/open/to-read", "DELE {}/read/f", "MKD {}/read/d", "MKD {}/d"):
+            control.passive_port()
+            control(command.format(top), 5)
+        assert set(control.get(f"NLST {top}").split()) - {b".", b".."} == {b"open", b"read"}
+        assert b"secret" not in control.get(f"MLSR {top}")
+    assert snapshot(top) == before
+
+
+def test_no_listing_shows_what_is_hidden(fenced, top):
+    with Control(fenced) as control:
+        control.anonymous()
+        for listing in (control.get(f"MLSD {top}/open"), control.get(f"MLSR {top}"), control(f"MLSC {top}/open").encode()):
+            assert b"to-read" in listing
+            assert b"secret" not in listing
+            assert b"key" not in listing
+
+
+def test_names_cannot_be_moved_or_linked_out(fenced, top):
+    with Control(fenced) as control:
+        control.anonymous()
+        for old, new in (("open", "open/x"), ("open/keys", "open/k"), ("open/f", "secret/g"), ("read/f", "open/g")):
+            control.send(f"RNFR {top}/{old}")
+            control.reply()
+            control(f"RNTO {top}/{new}", 5)
+        control(f"SITE SYMLINKFROM {top}/secret", 350)
+        control(f"SITE SYMLINKTO {top}/open/mine")
+        control(f"SIZE {top}/open/mine/f", 550)
+
+
+@BOTH_PROTOCOLS
+def test_braid_stays_within_the_rules(braid, fenced, top, old, tmp_path):
+    before = snapshot(top)
+    for name in FORBIDDEN:
+        assert "denied" in braid.fails(FILES, "cp", fenced.url(top / name), old)
+        assert "denied" in braid.fails(FILES, "cp", old, fenced.url(top / name))
+        braid.fails(FILES, "sum", fenced.url(top / name))
+    braid.fails(FILES, "cp", old, fenced.url(top / "read/f"))
+    braid("rm", "-r", fenced.url(top / "read"), status=FILES)
+    (tmp_path / "empty").mkdir()
+    braid("sync", "--delete", f"{tmp_path}/empty/", fenced.url(top / "read"), status=FILES)
+    assert snapshot(top) == before
+    braid("cp", "-r", fenced.url(f"{top}/"), tmp_path / "copy")
+    assert files_in(tmp_path / "copy") == {"open/f", "read/f"}
+
+
+def test_following_links_does_not_lead_out(buc, fenced, top, tmp_path):
+    buc("-r", "-cd", fenced.url(f"{top}/open/"), f"{tmp_path}/copy/")
+    assert files_in(tmp_path / "copy") == {"f", "to-read"}
+
+
+def test_links_lead_out_if_the_site_says_so(site, top):
+    with braid_server(site.server_env(), "-aa", "-rp-follow-symlinks", *rules(top)) as server, Control(server) as control:
+        assert control.anonymous().get(f"RETR {top}/open/to-dir/f") == b"secret/f"
+        control(f"SIZE {top}/secret/f", 550)
+        control("SITE SYMLINKFROM /", 350)
+        control(f"SITE SYMLINKTO {top}/open/mine", 550)
+
+
+@pytest.mark.needs_root("change the root directory")
+@BOTH_PROTOCOLS
+def test_chroot(braid, guc, site, top, tmp_path):
+    with braid_server(site.server_env(), "-chroot-path", top / "open") as server:
+        assert braid("cp", server.url("/../../f"), "-").stdout == b"open/f"
+        braid.fails(FILES, "cp", server.url("/to-file"), "-")
+        guc("-dcpriv", "-p", "2", top / "read/f", server.url("/~/up"))
+    assert sorted(os.listdir(top / "open"))[-1] == "up"
+
+
+def test_a_disabled_command_has_no_other_way(braid, site, top):
+    with braid_server(site.server_env(), "-disable-command-list", "DELE,RMD") as server:
+        assert "disabled" in braid.fails(FILES, "rm", server.url(top / "open/f"))
+        assert braid("cp", server.url(top / "open/f"), "-").stdout == b"open/f"
