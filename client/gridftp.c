@@ -42,6 +42,7 @@ static void close_remote(struct endpoint *self)
 	}
 	gridftp_forget(remote, NULL);
 	gridftp_forget_listings(remote);
+	gridftp_forget_dirs(remote);
 	gridftp_disconnect(remote);
 	SSL_CTX_free(remote->tls);
 	free(remote->memory.known);
@@ -177,6 +178,8 @@ struct endpoint *gridftp_new(struct client *client, const struct braid_url *url,
 		.foresee_sums = gridftp_foresee_sums,
 		.gather = gridftp_gather,
 		.stage_many = gridftp_stage_many,
+		.foresee_dir = gridftp_foresee_dir,
+		.adjust_many = gridftp_adjust_many,
 		.begin_dir = gridftp_begin_dir,
 		.adjust = gridftp_adjust,
 		.stage = gridftp_stage,

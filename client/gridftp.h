@@ -35,6 +35,13 @@ struct foresight {
 	size_t listing_bytes;
 };
 
+/* Directories that the job will enter. They are made together, when the first of them is due. */
+struct coming_dirs {
+	char *wanted[BATCH_FILES];
+	void *made; /* a search tree of paths */
+	size_t wanted_count, made_count;
+};
+
 enum { AIDES_MAX = 15 };
 
 struct gridftp {
@@ -43,6 +50,7 @@ struct gridftp {
 	bool offers_braid; /* if the server takes that up, connecting stops after the handshake */
 	struct directory_memory memory;
 	struct foresight foresight;
+	struct coming_dirs coming;
 	struct ssh ssh;
 	struct control control;
 	struct features features;
@@ -190,6 +198,19 @@ bool gridftp_can_resume(const struct gridftp *remote, const struct item *item);
 void gridftp_find_held(const struct comparison *comparison, struct item *item,
 		       struct braid_ranges *held);
 
+/* gridftp_dirs.c */
+void gridftp_foresee_dir(struct endpoint *self, struct place place);
+void gridftp_forget_dirs(struct gridftp *remote);
+int gridftp_begin_dir(struct endpoint *self, const struct item *item, struct braid_error *err);
+int gridftp_adjust(struct endpoint *self, const struct item *item, struct braid_error *err);
+bool gridftp_adjust_many(struct endpoint *self, struct item *const *items, size_t count);
+/* Gives a path the item's mode and time. The third is the other two. */
+int gridftp_send_attributes(struct gridftp *remote, const struct item *item, const char *path,
+			    struct braid_error *err);
+int gridftp_finish_attributes(struct gridftp *remote, int rc, struct braid_error *err);
+int gridftp_set_attributes(struct gridftp *remote, const struct item *item, const char *path,
+			   struct braid_error *err);
+
 /* gridftp_target.c */
 struct staged_upload {
 	size_t box_len; /* if not 0, the file lies in a private directory: this much of path */
@@ -199,13 +220,9 @@ struct staged_upload {
 /* Returns NULL without memory. */
 struct staged_upload *gridftp_name_staged(const struct gridftp *remote, const struct item *item);
 /* These only send. */
-int gridftp_send_attributes(struct gridftp *remote, const struct item *item, const char *path,
-			    struct braid_error *err);
 int gridftp_send_box(struct gridftp *remote, const struct staged_upload *staged,
 		     struct braid_error *err);
 void gridftp_send_discard(struct gridftp *remote, const struct staged_upload *staged);
-int gridftp_begin_dir(struct endpoint *self, const struct item *item, struct braid_error *err);
-int gridftp_adjust(struct endpoint *self, const struct item *item, struct braid_error *err);
 int gridftp_stage(struct endpoint *self, struct item *item, struct endpoint *source,
 		  struct braid_error *err);
 int gridftp_commit(struct endpoint *self, struct items *items, settle_fn *settle, void *arg,

@@ -5,79 +5,9 @@
 
 #include "gridftp.h"
 #include "store/partial.h"
-#include "wire/ftp.h"
 
 /* Renames sent ahead of their replies: well within any server's queue, and any socket buffer. */
 enum { RENAMES_AHEAD = 256 };
-
-static int send_mode(struct control *control, mode_t mode, const char *path,
-		     struct braid_error *err)
-{
-	return control_send(control, err, "SITE CHMOD %04o %s", mode, path);
-}
-
-/* Reads the replies to changes of mode and time, which not every server or file system allows. */
-static int finish_attributes(struct gridftp *remote, int rc, struct braid_error *err)
-{
-	rc = control_finish_all(&remote->control, rc, err);
-	if (rc != -ENOTSUP && rc != -EPERM)
-		return rc;
-	context_lose(remote->endpoint.context, LOSS_ATTRIBUTES);
-	return 0;
-}
-
-int gridftp_send_attributes(struct gridftp *remote, const struct item *item, const char *path,
-			    struct braid_error *err)
-{
-	char time[BRAID_FTP_TIME_SIZE];
-
-	braid_ftp_format_time(time, item->mtime.tv_sec);
-	int rc =
-		item->has_mtime ? control_send(&remote->control, err, "MFMT %s %s", time, path) : 0;
-
-	if (rc == 0 && item->has_permissions)
-		rc = send_mode(&remote->control, endpoint_mode_for(&remote->endpoint, item), path,
-			       err);
-	return rc;
-}
-
-static int set_attributes(struct gridftp *remote, const struct item *item, const char *path,
-			  struct braid_error *err)
-{
-	return finish_attributes(remote, gridftp_send_attributes(remote, item, path, err), err);
-}
-
-int gridftp_begin_dir(struct endpoint *self, const struct item *item, struct braid_error *err)
-{
-	struct gridftp *remote = (struct gridftp *)self;
-	struct place place = item_target(item);
-	struct braid_error unused;
-	struct braid_entry old;
-	int rc = self->ops->make_dir(self, place, err), made = rc == 0;
-	bool adjust = item->has_permissions && (item->mode & 055) != 055;
-
-	if (rc < 0) {
-		if (self->unreachable || self->ops->stat(self, place.path, &old, &unused) < 0)
-			return rc;
-		if (!S_ISDIR(old.mode) || (braid_entry_is_link(&old) && !place_is_named(place)))
-			return braid_file_error(err, -EEXIST, "make the directory");
-		adjust |= item->has_permissions && old.has_permissions && (~old.mode & S_IRWXU);
-	}
-	if (!adjust)
-		return made;
-	rc = send_mode(&remote->control, (item->mode & ACCESSPERMS) | S_IRWXU, place.path, err);
-	rc = finish_attributes(remote, rc, err);
-	return rc < 0 ? rc : made;
-}
-
-int gridftp_adjust(struct endpoint *self, const struct item *item, struct braid_error *err)
-{
-	int rc = gridftp_connect(self, err);
-
-	return rc < 0 || (!S_ISDIR(item->mode) && item->change == CHANGE_NONE)
-		       ? rc
-		       : set_attributes((struct gridftp *)self, item, item_target(item).path, err);
-}
 
 /* The same copy gets the same name, so a second run replaces what a killed one left. Another copy
  * to the same target gets another. */
@@ -136,7 +66,7 @@ static int make_box(struct gridftp *remote, const struct staged_upload *staged,
 
 	if (rc == 0)
 		rc = control_finish(&remote->control, CONTROL_REPLY_MS, err);
-	return finish_attributes(remote, rc == -EEXIST || rc == -EREMOTEIO ? 0 : rc, err);
+	return gridftp_finish_attributes(remote, rc == -EEXIST || rc == -EREMOTEIO ? 0 : rc, err);
 }
 
 void gridftp_send_discard(struct gridftp *remote, const struct staged_upload *staged)
@@ -213,7 +143,7 @@ int gridftp_stage(struct endpoint *self, struct item *item, struct endpoint *sou
 		rc = link ? stage_link(remote, item, staged, err)
 			  : gridftp_put(remote, item, source, staged->path, err);
 	if (rc == 0 && !link)
-		rc = set_attributes(remote, item, staged->path, err);
+		rc = gridftp_set_attributes(remote, item, staged->path, err);
 	if (rc < 0) {
 		if (!gridftp_can_resume(remote, item) || (!error_is_loss(err) && rc != -ECANCELED))
 			discard(remote, staged);

@@ -12,6 +12,7 @@ client = declare_dependency(
       'gridftp_ahead.c',
       'gridftp_batch.c',
       'gridftp_data.c',
+      'gridftp_dirs.c',
       'gridftp_file.c',
       'gridftp_list.c',
       'gridftp_login.c',

@@ -20,12 +20,14 @@ def waits(errors):
 
 @pytest.mark.parametrize("way", ["down", "up", "third"])
 def test_files_share_their_round_trips(buc, theirs, tmp_path, way):
-    tree = small_tree(tmp_path / "tree", 400, per_directory=4 if way == "down" else 200)
+    tree = small_tree(tmp_path / "tree", 400, per_directory=4)
     source = f"{tree}/" if way == "up" else theirs.url(f"{tree}/")
     target = f"{tmp_path}/copy/" if way == "down" else theirs.url(f"{tmp_path}/copy/")
-    for _ in ("copy", "compare"):
-        assert waits(buc("-r", "-dbg", source, target).errors) < 80
-        assert snapshot(tmp_path / "copy") == snapshot(tree)
+    assert waits(buc("-r", "-dbg", source, target).errors) < 80
+    assert snapshot(tmp_path / "copy") == snapshot(tree)
+    again = buc("-r", "-dbg", source, target).errors
+    assert "RETR" not in again
+    assert len(re.findall(r"debug: to .*CKSM.*\n.*debug: from ", again)) < 20
 
 
 def test_many_named_files_share_them_too(buc, theirs, tmp_path):

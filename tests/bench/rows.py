@@ -132,11 +132,12 @@ def with_plugin(name, must_reach, floor, *flags):
     def make(servers, source, target):
         cast, guc = Cast(servers, sample(source, 2 * GIB), target), tool("globus-url-copy")
         runners = [
-            cast.third_party(role, label, server, guc, *flags)
-            for role, label, server in (("braid", "-dsi braid", servers.plugged), ("peer", "file DSI", servers.theirs))
+            cast.third_party("braid", "-dsi braid", servers.plugged, guc, *flags),
+            cast.third_party("peer", "the file DSI", servers.theirs, guc, *flags),
+            *cast.floors(*floor),
         ]
-        title = f"2 GiB between Globus servers, loopback, by globus-url-copy {' '.join(flags)}"
-        return Row(title, source, must_reach, runners + cast.floors(*floor), repeats=2)
+        title = " ".join(["2 GiB between Globus servers, loopback, by globus-url-copy", *flags])
+        return Row(title, source, must_reach, runners)
 
     make.__name__ = name
     return make
@@ -203,8 +204,12 @@ def slow_path(mib):
 
 
 PLUGIN = [
-    with_plugin("dsi_clear", 1.5, ("clear", "sendfile and splice"), "-p", "2"),
-    with_plugin("dsi_encrypted", 1, ("tls", "bare OpenSSL and CRC-64"), "-p", "2", "-dcpriv"),
+    with_plugin(name, must_reach, floor, *protection, *streams)
+    for name, must_reach, floor, protection in (
+        ("dsi_clear", 1.5, ("clear", "sendfile and splice"), []),
+        ("dsi_encrypted", 1, ("tls", "bare OpenSSL and CRC-64"), ["-dcpriv"]),
+    )
+    for streams in ([], ["-p", "4"])
 ]
 NEAR = [encrypted, clear, login, small_files, nothing_to_do, *PLUGIN]
 SLOW_PATH = [slow_path(mib) for mib in (1, 6, 48)]

@@ -100,6 +100,18 @@ int intake_enter(struct intake *intake, struct item *item, bool whole)
 	return 0;
 }
 
+void intake_foresee_dir(struct intake *intake, const char *top, const char *path)
+{
+	struct endpoint *target = intake_lane(intake)->target;
+	struct braid_error ignored;
+	char buffer[PATH_MAX];
+	struct place place;
+
+	if (target->ops->foresee_dir && intake->fresh && !intake->job.context->order.dry_run &&
+	    place_join(&place, buffer, place_of(top), path, &ignored) == 0)
+		target->ops->foresee_dir(target, place);
+}
+
 static int doom_if_extra(void *arg, const struct braid_entry *entry,
 			 const struct braid_error *problem, struct braid_error *err)
 {

@@ -90,6 +90,11 @@ struct endpoint_ops {
 	/* As the target. A directory is made (1) or taken over (0), such that it can be filled and
 	 * shows no more than its source does. -EEXIST if something else has its name. */
 	int (*begin_dir)(struct endpoint *self, const struct item *item, struct braid_error *err);
+	/* Learns that begin_dir will come for a place that nothing has. May be NULL. */
+	void (*foresee_dir)(struct endpoint *self, struct place place);
+	/* Adjusts several directories, in order. False if each must be tried by itself. May be
+	 * NULL. */
+	bool (*adjust_many)(struct endpoint *self, struct item *const *items, size_t count);
 	/* Gives a full directory, or a file that is there already, the item's attributes. */
 	int (*adjust)(struct endpoint *self, const struct item *item, struct braid_error *err);
 	/* Brings a file or link over under a hidden name. If that fails, nothing is left of it but

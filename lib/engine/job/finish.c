@@ -119,18 +119,35 @@ static void make_links(struct intake *intake)
 		lane_commit(lane);
 }
 
+static void adjust_directories(struct lane *lane, struct item *const *items, size_t count)
+{
+	struct endpoint *target = lane->target;
+	bool done = count > 1 && target->ops->adjust_many &&
+		    target->ops->adjust_many(target, items, count);
+	struct braid_error err;
+
+	for (size_t i = 0; i < count; i++) {
+		if (!done && !job_is_over(lane->job) &&
+		    target->ops->adjust(target, items[i], &err) < 0)
+			lane_report(lane, items[i], err);
+		item_free(items[i]);
+	}
+}
+
 static void finish_directories(struct intake *intake)
 {
 	struct lane *lane = intake_lane(intake);
 	uint64_t position = intake->entered.size;
-	struct braid_error err;
+	struct item *items[BATCH_FILES];
+	size_t count;
 
-	for (struct item *item;
-	     (item = unspool(&intake->job, &intake->entered, &position, false));) {
-		if (lane->target->ops->adjust(lane->target, item, &err) < 0)
-			lane_report(lane, item, err);
-		item_free(item);
-	}
+	do {
+		for (count = 0;
+		     count < BATCH_FILES &&
+		     (items[count] = unspool(&intake->job, &intake->entered, &position, false));)
+			count++;
+		adjust_directories(lane, items, count);
+	} while (count == BATCH_FILES);
 	if (intake->entered.size > 0)
 		lane_commit(lane);
 }

@@ -246,8 +246,10 @@ static int take_below(struct intake *intake, const struct finding *finding)
 	    order_excludes(&intake->job.context->order, finding->root, finding->path, directory))
 		return SKIP;
 	intake_note_name(intake, finding->path);
-	if (finding->step == STEP_NAME && directory)
+	if (finding->step == STEP_NAME && directory) {
+		intake_foresee_dir(intake, top, finding->path);
 		return 0;
+	}
 	struct item *item = item_for(lane, &intake->accounts, finding, top);
 
 	if (item && finding->step == STEP_ENTER)

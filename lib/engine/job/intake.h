@@ -46,6 +46,8 @@ static inline struct lane *intake_lane(struct intake *intake)
 
 /* Takes the item. Returns 0 or SKIP. */
 int intake_enter(struct intake *intake, struct item *item, bool whole);
+/* A directory of the one that is being listed, which will be entered later. */
+void intake_foresee_dir(struct intake *intake, const char *top, const char *path);
 /* Notes that the source has this name, in the directory that is being listed. */
 void intake_note_name(struct intake *intake, const char *path);
 /* listed says that all of the directory's names have come. */
