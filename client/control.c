@@ -19,6 +19,7 @@ void control_close(struct control *control)
 		close(control->fd);
 	control->fd = -1;
 	control->owed = 0;
+	control->unsent_len = 0;
 	control->secure = control->chose_braid = false;
 	braid_gss_dispose(&control->gss);
 }
@@ -29,6 +30,38 @@ static int broken(struct control *control, int rc, const char *cause, struct bra
 	return braid_fail(err, BRAID_FAULT_NETWORK, -rc, "%s%s",
 			  cause ? cause : "the connection to the server was lost: ",
 			  cause ? "" : strerror(-rc));
+}
+
+static int flush(struct control *control)
+{
+	size_t len = control->unsent_len;
+
+	control->unsent_len = 0;
+	return len ? braid_net_send(control->fd, control->unsent, len, CONTROL_REPLY_MS) : 0;
+}
+
+static int transmit(struct control *control, const char *bytes, size_t len)
+{
+	int rc = control->unsent_len + len > sizeof(control->unsent) ? flush(control) : 0;
+
+	if (rc < 0 || !control->holds || len > sizeof(control->unsent))
+		return rc < 0 ? rc : braid_net_send(control->fd, bytes, len, CONTROL_REPLY_MS);
+	memcpy(control->unsent + control->unsent_len, bytes, len);
+	control->unsent_len += len;
+	return 0;
+}
+
+void control_hold(struct control *control)
+{
+	control->holds = true;
+}
+
+int control_release(struct control *control, int rc, struct braid_error *err)
+{
+	int flushed = flush(control);
+
+	control->holds = false;
+	return flushed < 0 ? broken(control, flushed, NULL, err) : rc;
 }
 
 /* Frees line. */
@@ -42,7 +75,7 @@ static int send_line(struct control *control, char *line, struct braid_error *er
 			line = NULL;
 		free(token);
 	}
-	int rc = line ? braid_net_send(control->fd, line, strlen(line), CONTROL_REPLY_MS) : -ENOMEM;
+	int rc = line ? transmit(control, line, strlen(line)) : -ENOMEM;
 
 	free(line);
 	control->owed++;

@@ -21,6 +21,9 @@ struct control {
 	bool traces;	  /* commands and replies are shown on standard error */
 	unsigned owed;	  /* final replies still to come */
 	struct braid_lines wire, plain;
+	bool holds; /* commands wait in unsent, to share a write */
+	size_t unsent_len;
+	char unsent[16384];
 
 	/* The last reply. Its lines end in '\n'. */
 	int code;
@@ -45,6 +48,9 @@ int control_check_name(const char *name, struct braid_error *err);
 /* Sends nothing if the command fails that check. */
 __attribute__((format(printf, 3, 4))) int
 control_send(struct control *control, struct braid_error *err, const char *format, ...);
+/* From now on commands may wait, until the second is called. */
+void control_hold(struct control *control);
+int control_release(struct control *control, int rc, struct braid_error *err);
 /* Whether a reply has begun to arrive, or the connection has closed. */
 bool control_has_input(struct control *control);
 /* Waits for that, of those that owe a reply. Returns which, or -1. count is at most 2. */

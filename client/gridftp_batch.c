@@ -7,13 +7,14 @@
 #include "util.h"
 #include "wire/text.h"
 
-enum { COMMANDS_PER_UPLOAD = 8, WAIT_MS = 100 };
+enum { COMMANDS_PER_UPLOAD = 8, WAIT_MS = 100, WINDOW_MIN = 4096 };
 
 /* A file, and the numbers of its commands. */
 struct parcel {
 	struct item *item;
-	uint8_t *bytes;
-	size_t done;
+	uint8_t *bytes;		  /* of a download */
+	size_t done;		  /* of the bytes that pass through this host */
+	char sum[BRAID_SUM_TEXT]; /* of an upload */
 	struct staged_upload *staged;
 	struct cues {
 		size_t transfer, size, sum, end;
@@ -22,10 +23,17 @@ struct parcel {
 
 struct batch {
 	struct script *source, *target; /* NULL for this host */
+	struct endpoint *here;		/* the source of uploads */
 	enum braid_algorithm algorithm;
 	size_t count;
 	struct parcel parcels[BATCH_FILES];
 };
+
+/* Each command costs a server about as much as a small file does. */
+static bool sums_cover_size(const struct batch *batch)
+{
+	return batch->algorithm < BRAID_ADLER32;
+}
 
 static int ask_sum(struct batch *batch, struct script *script, const char *path, struct cues *cues,
 		   struct braid_error *err)
@@ -55,13 +63,13 @@ static int ask_target(struct batch *batch, struct parcel *parcel, struct braid_e
 	const char *path = parcel->staged->path;
 	int rc = gridftp_send_box(remote, parcel->staged, err);
 
-	if (rc == 0)
+	if (rc == 0 && !sums_cover_size(batch))
 		rc = gridftp_announce_size(remote, parcel->item->size, err);
 	parcel->target.transfer = script_next(script);
 	if (rc == 0)
 		rc = control_send(&remote->control, err, "STOR %s", path);
 	parcel->target.size = script_next(script);
-	if (rc == 0)
+	if (rc == 0 && !sums_cover_size(batch))
 		rc = control_send(&remote->control, err, "SIZE %s", path);
 	if (rc == 0)
 		rc = ask_sum(batch, script, path, &parcel->target, err);
@@ -74,6 +82,8 @@ static int ask_target(struct batch *batch, struct parcel *parcel, struct braid_e
 static bool sum_of(const struct batch *batch, const struct script *script, const struct cues *cues,
 		   const struct parcel *parcel, char text[BRAID_SUM_TEXT])
 {
+	if (!script && batch->target)
+		return stpcpy(text, parcel->sum) > text;
 	if (!script)
 		return braid_checksum_bytes(batch->algorithm, parcel->bytes, parcel->item->size,
 					    text) == 0;
@@ -81,36 +91,35 @@ static bool sum_of(const struct batch *batch, const struct script *script, const
 	       braid_checksum_normalize(batch->algorithm, script->notes[cues->sum].text, text);
 }
 
-static bool arrived(const struct batch *batch, const struct parcel *parcel)
+static bool was_stored(const struct batch *batch, const struct parcel *parcel)
 {
-	const struct script *source = batch->source, *target = batch->target;
+	const struct script *target = batch->target;
 	const struct cues *cues = &parcel->target;
-	char sums[2][BRAID_SUM_TEXT];
-	uint64_t size = parcel->done;
-
-	if ((source && !script_moved(source, parcel->source.transfer)) ||
-	    (target && !script_moved(target, cues->transfer)))
-		return false;
 	/* Once a server has refused to set modes or times, that has been told. */
-	if (target && (target->heard < cues->end || target->notes[cues->size].code != 213 ||
-		       !braid_parse_number(target->notes[cues->size].text, INT64_MAX, &size) ||
-		       (!(target->remote->endpoint.context->losses & 1U << LOSS_ATTRIBUTES) &&
-			!script_went_well(target, cues->size, cues->end))))
+	bool lax = target->remote->endpoint.context->losses & 1U << LOSS_ATTRIBUTES;
+	uint64_t size;
+
+	if (!script_moved(target, cues->transfer) || target->heard < cues->end ||
+	    (!lax && !script_went_well(target, cues->size, cues->end)))
 		return false;
-	return size == parcel->item->size &&
-	       (batch->algorithm == BRAID_ALGORITHMS ||
-		(sum_of(batch, source, &parcel->source, parcel, sums[0]) &&
-		 sum_of(batch, target, cues, parcel, sums[1]) && strcmp(sums[0], sums[1]) == 0));
+	return sums_cover_size(batch) ||
+	       (target->notes[cues->size].code == 213 &&
+		braid_parse_number(target->notes[cues->size].text, INT64_MAX, &size) &&
+		size == parcel->item->size);
 }
 
-static ssize_t pour_out(void *arg, void *data, size_t size, struct braid_error *err)
+static bool arrived(const struct batch *batch, const struct parcel *parcel)
 {
-	struct parcel *parcel = arg;
-	size_t len = MIN(size, parcel->item->size - parcel->done);
+	char sums[2][BRAID_SUM_TEXT];
 
-	memcpy(data, parcel->bytes + parcel->done, len);
-	parcel->done += len;
-	return (ssize_t)len;
+	if (parcel->done != parcel->item->size ||
+	    (batch->source && !script_moved(batch->source, parcel->source.transfer)) ||
+	    (batch->target && !was_stored(batch, parcel)))
+		return false;
+	return batch->algorithm == BRAID_ALGORITHMS ||
+	       (sum_of(batch, batch->source, &parcel->source, parcel, sums[0]) &&
+		sum_of(batch, batch->target, &parcel->target, parcel, sums[1]) &&
+		strcmp(sums[0], sums[1]) == 0);
 }
 
 static int pour_in(void *arg, const void *data, size_t len, struct braid_error *err)
@@ -126,21 +135,50 @@ static int pour_in(void *arg, const void *data, size_t len, struct braid_error *
 				"go on");
 }
 
+static int receive(struct batch *batch, struct parcel *parcel, struct braid_error *err)
+{
+	/* Only several streams bring blocks out of order. */
+	size_t window = batch->source->remote->config.streams > 1 ? BATCH_FILE_BYTES : BRAID_MIB;
+	struct braid_channel channel = { .drain = pour_in,
+					 .arg = parcel,
+					 .window =
+						 MIN(MAX(parcel->item->size, WINDOW_MIN), window) };
+	int rc = script_move(batch->source, parcel->source.transfer, &channel, err);
+
+	braid_channel_dispose(&channel);
+	return rc;
+}
+
+static int transmit(struct batch *batch, struct parcel *parcel, struct braid_error *err)
+{
+	uint64_t size = parcel->item->size;
+	struct local_file file;
+	int rc = local_open(batch->here, parcel->item, &file, err);
+
+	if (rc < 0)
+		return rc;
+	struct braid_channel channel = { .fd = file.fd };
+
+	rc = braid_file_error(err, braid_ranges_add(&channel.ranges, 0, size), "go on");
+	if (rc == 0)
+		rc = script_move(batch->target, parcel->target.transfer, &channel, err);
+	braid_channel_dispose(&channel);
+	if (rc >= 0 && batch->algorithm < BRAID_ALGORITHMS)
+		rc = braid_file_error(
+			err,
+			braid_checksum_file(file.fd, batch->algorithm, 0, size, NULL, parcel->sum),
+			"read it");
+	rc = local_close(batch->here, &file, MIN(rc, 0), err);
+	parcel->done = rc == 0 ? size : SIZE_MAX;
+	return rc;
+}
+
 static int move_here(struct batch *batch, struct braid_error *err)
 {
-	struct script *script = batch->source ? batch->source : batch->target;
 	int rc = 0;
 
-	for (struct parcel *parcel = batch->parcels;
-	     rc >= 0 && parcel < batch->parcels + batch->count; parcel++) {
-		struct braid_channel channel = { .fill = batch->target ? pour_out : NULL,
-						 .drain = batch->source ? pour_in : NULL,
-						 .arg = parcel };
-
-		rc = script_move(script, (batch->source ? parcel->source : parcel->target).transfer,
-				 &channel, err);
-		braid_channel_dispose(&channel);
-	}
+	for (size_t i = 0; i < batch->count && rc >= 0; i++)
+		rc = (batch->source ? receive : transmit)(batch, &batch->parcels[i], err);
 	return MIN(rc, 0);
 }
 
@@ -187,12 +225,18 @@ static int run(struct batch *batch)
 	struct braid_error err;
 	int rc = 0;
 
+	for (size_t i = 0; i < BRAID_COUNT(scripts); i++)
+		if (scripts[i])
+			control_hold(&scripts[i]->remote->control);
 	for (size_t i = 0; i < batch->count && rc == 0; i++) {
 		if (batch->target)
 			rc = ask_target(batch, &batch->parcels[i], &err);
 		if (batch->source && rc == 0)
 			rc = ask_source(batch, &batch->parcels[i], &err);
 	}
+	for (size_t i = 0; i < BRAID_COUNT(scripts); i++)
+		if (scripts[i])
+			rc = control_release(&scripts[i]->remote->control, rc, &err);
 	if (rc == 0 && batch->count > 0)
 		rc = (batch->source && batch->target ? move_between : move_here)(batch, &err);
 	for (size_t i = 0; i < BRAID_COUNT(scripts); i++)
@@ -242,20 +286,20 @@ static struct batch *batch_new(struct gridftp *source, struct gridftp *target)
 }
 
 /* Leaves out a file that is bound to fail. */
-static void pack(struct batch *batch, struct item *item, struct endpoint *source)
+static void pack(struct batch *batch, struct item *item)
 {
-	struct parcel parcel = { .item = item };
-	const struct braid_entry entry = { .size = item->size, .stamp = item->stamp };
+	struct parcel parcel = { .item = item,
+				 .done = batch->source && batch->target ? item->size
+					 : batch->target		? SIZE_MAX
+									: 0 };
 	struct braid_error ignored;
 	bool fit = !batch->source || control_check_name(item_source(item).path, &ignored) == 0;
 
 	if (fit && batch->target)
 		fit = control_check_name(item_target(item).path, &ignored) == 0 &&
 		      (parcel.staged = gridftp_name_staged(batch->target->remote, item));
-	if (fit && !(batch->source && batch->target))
-		fit = (parcel.bytes = malloc(item->size + 1)) &&
-		      (batch->source ||
-		       local_read_small(source, item_source(item), &entry, parcel.bytes));
+	if (fit && !batch->target)
+		fit = (parcel.bytes = malloc(item->size + 1));
 	if (fit) {
 		batch->parcels[batch->count++] = parcel;
 	} else {
@@ -280,7 +324,7 @@ size_t gridftp_gather(struct endpoint *self, struct item *const *items, size_t c
 	if (!batch)
 		return 0;
 	for (size_t i = 0; i < count; i++)
-		pack(batch, items[i], self);
+		pack(batch, items[i]);
 	int rc = run(batch);
 
 	for (struct parcel *parcel = batch->parcels; parcel < batch->parcels + batch->count;
@@ -309,8 +353,9 @@ static size_t stage_some(struct gridftp *remote, struct item *const *items, size
 
 	if (!batch)
 		return 0;
+	batch->here = source;
 	for (size_t i = 0; i < count; i++)
-		pack(batch, items[i], source);
+		pack(batch, items[i]);
 	run(batch);
 	/* After a failure, a later file may have got the data of an earlier one. */
 	for (; good < batch->count && arrived(batch, &batch->parcels[good]); good++) {

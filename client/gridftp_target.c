@@ -194,10 +194,12 @@ static void rename_some(struct gridftp *remote, struct items *items, int rc,
 	struct staged_upload *leftovers[RENAMES_AHEAD];
 	size_t count = 0, leftover_count = 0;
 
+	control_hold(&remote->control);
 	for (struct item *item = STAILQ_FIRST(items); item && count < RENAMES_AHEAD;
 	     item = STAILQ_NEXT(item, entry), count++)
 		if (rc == 0)
 			rc = send_rename(&remote->control, item, err);
+	rc = control_release(&remote->control, rc, err);
 	while (count-- > 0) {
 		struct item *item = STAILQ_FIRST(items);
 		struct staged_upload *staged = item->staged;

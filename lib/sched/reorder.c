@@ -2,15 +2,19 @@
 
 #include <assert.h>
 #include <errno.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/param.h>
 
 /* malloc would keep a large ring for each thread that has ever had one. */
+enum { MAPPED_FROM = 128 << 10 };
+
 int braid_reorder_init(struct braid_reorder *buffer, size_t capacity)
 {
-	void *ring =
-		mmap(NULL, capacity, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+	void *ring = capacity < MAPPED_FROM ? malloc(capacity)
+					    : mmap(NULL, capacity, PROT_READ | PROT_WRITE,
+						   MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
 
 	*buffer = (struct braid_reorder){ .ring = ring == MAP_FAILED ? NULL : ring,
 					  .capacity = capacity };
@@ -19,7 +23,9 @@ int braid_reorder_init(struct braid_reorder *buffer, size_t capacity)
 
 void braid_reorder_dispose(struct braid_reorder *buffer)
 {
-	if (buffer->ring)
+	if (buffer->capacity < MAPPED_FROM)
+		free(buffer->ring);
+	else if (buffer->ring)
 		munmap(buffer->ring, buffer->capacity);
 	braid_ranges_dispose(&buffer->held);
 	buffer->ring = NULL;

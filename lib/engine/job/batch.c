@@ -4,7 +4,9 @@
 #include "engine/job/job.h"
 #include "util.h"
 
-#define BATCH_BYTES (6 * BRAID_MIB)
+/* A download's batch is held in memory. */
+#define DOWNLOAD_BYTES (4 * BRAID_MIB)
+#define UPLOAD_BYTES (24 * BRAID_MIB)
 /* All of a batch's commands must fit into the server's queue before it is given any data. */
 #define BATCH_PATH_BYTES (32 * BRAID_KIB)
 
@@ -18,7 +20,8 @@ bool lane_batches(const struct lane *lane)
 
 static bool is_small(const struct lane *lane, const struct item *item)
 {
-	return S_ISREG(item->mode) && !item->in_place && item->size <= BATCH_FILE_BYTES &&
+	return S_ISREG(item->mode) && !item->in_place &&
+	       item->size < (lane->target->is_ftp ? 2U : 1U) * (uint64_t)BATCH_FILE_BYTES &&
 	       (item->in_doubt || (item_needs_content(item) && !lane->job->context->order.dry_run));
 }
 
@@ -81,7 +84,10 @@ void lane_take_with_others(struct lane *lane, struct item *item)
 		items[count++] = item;
 		bytes += item->size;
 		path_bytes += MAX(strlen(item_source(item).path), strlen(item_target(item).path));
-		int rc = count < BATCH_FILES && bytes < BATCH_BYTES && path_bytes < BATCH_PATH_BYTES
+		int rc = count < BATCH_FILES &&
+					 bytes < (lane->target->is_ftp ? UPLOAD_BYTES
+								       : DOWNLOAD_BYTES) &&
+					 path_bytes < BATCH_PATH_BYTES
 				 ? queue_take(&lane->job->queue, lane->weight, 0, &item, &err)
 				 : 0;
 
