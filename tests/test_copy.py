@@ -255,7 +255,10 @@ def test_urls(braid, site, tmp_path):
         (["cp", "a", "ftp://me:secret@localhost/%00"], "%00"),
         (["cp", "x/a", "y/a", "z"], "same name"),
         (["cp", "-", "a", "z"], "only source"),
-        (["cp", "--bwlimit=1M", "gsiftp://localhost/a", "gsiftp://localhost/b"], "server to a server"),
+        (
+            ["cp", "--bwlimit=1M", "gsiftp://localhost/a", "gsiftp://localhost/b"],
+            "server to a server",
+        ),
         (["cp", "-r", ".", "inside"], "inside"),
         (["sum", "-a", "crc7", "a"], "unknown algorithm"),
     ],

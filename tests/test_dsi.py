@@ -55,12 +55,20 @@ def test_listings_are_the_file_dsis(site, plugged, tmp_path):
     for number in range(3000):
         (tmp_path / f"f{number}").touch()
     (tmp_path / "link").symlink_to("f1")
-    with globus_server(site.server_env(), "-aa") as stock, Control(stock) as theirs, Control(plugged) as ours:
+    with (
+        globus_server(site.server_env(), "-aa") as stock,
+        Control(stock) as theirs,
+        Control(plugged) as ours,
+    ):
         for one in (theirs, ours):
             one.anonymous()
         for command in ("MLSD {}", "NLST {}", "LIST {}/link", "MLSD {}/f2"):
             found = [
-                {line for line in one.get(command.format(tmp_path)).split(b"\r\n") if not line.endswith(b" ..")}
+                {
+                    line
+                    for line in one.get(command.format(tmp_path)).split(b"\r\n")
+                    if not line.endswith(b" ..")
+                }
                 for one in (theirs, ours)
             ]
             assert found[0] == found[1]
@@ -144,7 +152,10 @@ def test_markers_come_while_data_moves(control, tmp_path):
 
 
 def test_the_policy_is_set_by_option_and_by_command(site):
-    with dsi_server(site.server_env(), "-aa", options="policy=urr") as server, Control(server) as control:
+    with (
+        dsi_server(site.server_env(), "-aa", options="policy=urr") as server,
+        Control(server) as control,
+    ):
         assert " DSI braid-" in control.anonymous()("FEAT")
         assert control("SITE BRAID ordered") == "200 policy=urr,ordered=1"
         assert control("SITE BRAID policy=WRR ordered=0") == "200 policy=wrr,ordered=0"
@@ -160,7 +171,10 @@ def test_a_bad_option_stops_the_server(site):
 def test_the_servers_own_rules_hold(braid, site, tmp_path):
     source = sample(tmp_path / "source", 10)
     with dsi_server(site.server_env(), "-encrypt-data") as server:
-        assert "Encryption is required" in braid("cp", "--clear", server.url(source), "-", status=3).errors
+        assert (
+            "Encryption is required"
+            in braid("cp", "--clear", server.url(source), "-", status=3).errors
+        )
         assert braid("cp", server.url(source), "-").stdout == source.read_bytes()
 
 
@@ -169,5 +183,7 @@ def test_clear_data_is_not_copied(guc, site, tmp_path):
     strace = ["strace", "-f", "--seccomp-bpf", "-e", "trace=sendfile,splice", "-o", trace]
     with dsi_server(site.server_env(), prefix=strace) as server:
         guc("-fast", server.url(source), server.url(tmp_path / "copy"))
-        wait_until(lambda: {"sendfile", "splice"} <= set(re.findall(r"(\w+)\(", Path(trace).read_text())))
+        wait_until(
+            lambda: {"sendfile", "splice"} <= set(re.findall(r"(\w+)\(", Path(trace).read_text()))
+        )
     assert_same(source, tmp_path / "copy")

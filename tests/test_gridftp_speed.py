@@ -42,15 +42,27 @@ def test_what_cannot_be_read_is_named_and_the_rest_comes(braid, site, tmp_path, 
     tree = small_tree(tmp_path / "tree", 60, per_directory=6)
     for number in range(9000):  # too long to be listed ahead
         (tree / f"d2/e 5/{number:0150}").touch()
-    expected = {name: data for name, data in contents(tree).items() if not re.search("/f7$|/e 4/", name)}
+    expected = {
+        name: data for name, data in contents(tree).items() if not re.search("/f7$|/e 4/", name)
+    }
     for name in ("d1/e 1/f7", "d1/e 4"):
         (tree / name).chmod(0)
     with start(site.server_env(), prefix=HEEDING_MODES) as server:
-        words = ["cp", "-r", "--protocol=gridftp", "--exclude=0*", "--exclude=e 8", server.url(f"{tree}/"), tmp_path / "copy"]
+        words = [
+            "cp",
+            "-r",
+            "--protocol=gridftp",
+            "--exclude=0*",
+            "--exclude=e 8",
+            server.url(f"{tree}/"),
+            tmp_path / "copy",
+        ]
         errors = braid(*words, status=FILES).errors
     assert sorted(re.findall(r"tree/(.*): source: .*denied", errors)) == ["d1/e 1/f7", "d1/e 4"]
     (tmp_path / "copy/d1/e 4").chmod(0o700)
-    assert contents(tmp_path / "copy") == {name: data for name, data in expected.items() if not re.search("/0|/e 8/", name)}
+    assert contents(tmp_path / "copy") == {
+        name: data for name, data in expected.items() if not re.search("/0|/e 8/", name)
+    }
 
 
 class Far:
@@ -60,8 +72,19 @@ class Far:
         self.near, far = network.host(), network.host()
         _, address = network.link(self.near, far, 300 * MBIT, 4)
         site.ca.issue("far", [address]).save(site.host_file)
-        flags = ["-data-interface", address, "-d", "ALL", "-l", log, "-log-module", "stdio:buffer=0"]
-        self.server = network.enter_context(start(site.server_env(), *flags, address=address, prefix=far.prefix))
+        flags = [
+            "-data-interface",
+            address,
+            "-d",
+            "ALL",
+            "-l",
+            log,
+            "-log-module",
+            "stdio:buffer=0",
+        ]
+        self.server = network.enter_context(
+            start(site.server_env(), *flags, address=address, prefix=far.prefix)
+        )
         self.braid = Client([*self.near.prefix, BRAID], site.client_env())
         self.log = log
 
@@ -89,7 +112,9 @@ def test_a_large_file_is_summed_while_it_moves(far, tmp_path, way):
     assert_same(source, copy)
     stretches = sorted(tuple(map(int, one.split()[1:3])) for one in far.commands("CKSM"))
     assert len(stretches) > 2
-    assert [start for start, _ in stretches] + [130 * MIB] == [0] + [start + size for start, size in stretches]
+    assert [start for start, _ in stretches] + [130 * MIB] == [0] + [
+        start + size for start, size in stretches
+    ]
 
 
 @needs_links
@@ -105,7 +130,10 @@ def test_a_change_to_a_stretch_that_was_summed_is_noticed(far, tmp_path):
 
 def interrupt(braid, words, directory):
     with braid.start(*words, stderr=subprocess.DEVNULL) as job:
-        wait_until(lambda: any(one.stat().st_blocks * 512 > 30 * MIB for one in hidden_files(directory)), 60)
+        wait_until(
+            lambda: any(one.stat().st_blocks * 512 > 30 * MIB for one in hidden_files(directory)),
+            60,
+        )
         job.send_signal(signal.SIGINT)
 
 
@@ -125,7 +153,10 @@ def test_a_server_that_cannot_connect_is_fetched_from_by_ranges(far, tmp_path):
     interrupt(far.braid, words, tmp_path)
     assert moved(far.braid(*words)) < 70 * MIB
     assert_same(source, tmp_path / "copy")
-    assert len(set(re.findall(r"^\[(\d+)\].*\[CLIENT\]: ERET", far.log.read_text(), re.MULTILINE))) >= 4
+    assert (
+        len(set(re.findall(r"^\[(\d+)\].*\[CLIENT\]: ERET", far.log.read_text(), re.MULTILINE)))
+        >= 4
+    )
 
 
 @needs_links
@@ -149,5 +180,8 @@ def test_a_copy_between_servers_shows_progress_and_resumes(far, own_site, tmp_pa
         interrupt(far.braid, words, tmp_path)
         wait_until(lambda: not far.server.children())
         result = far.braid(*words)
-    assert any(0 < json.loads(line)["bytes"] < moved(result) < 125 * MIB for line in result.stdout.splitlines())
+    assert any(
+        0 < json.loads(line)["bytes"] < moved(result) < 125 * MIB
+        for line in result.stdout.splitlines()
+    )
     assert_same(source, tmp_path / "copy")

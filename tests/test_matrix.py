@@ -102,7 +102,15 @@ def java(tmp_path_factory):
     jars += ["commons-codec", "commons-io", "commons-lang3", "commons-logging", "log4j-1.2"]
     classes = tmp_path_factory.mktemp("classes")
     path = ":".join([str(classes), *(f"/usr/share/java/{jar}.jar" for jar in jars)])
-    run("/usr/bin/javac", "-cp", path, "-d", classes, ROOT / "tests/harness/Copy.java", env=environment())
+    run(
+        "/usr/bin/javac",
+        "-cp",
+        path,
+        "-d",
+        classes,
+        ROOT / "tests/harness/Copy.java",
+        env=environment(),
+    )
     return ["/usr/bin/java", "-cp", path]
 
 

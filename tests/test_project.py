@@ -17,6 +17,8 @@ def test_install_stays_inside_its_prefix(tmp_path):
     assert run(prefix / "bin/braid", "--version", env=environment()).stdout.startswith(b"braid ")
     assert b"-port-range" in run(prefix / "sbin/braid-server", "-help", env=environment()).stdout
 
+    assert b"-dcpriv" in run(prefix / "bin/braid-url-copy", "-help", env=environment()).stdout
+    assert (prefix / "lib/libglobus_gridftp_server_braid.so").is_file()
     assert b"--trace" in run(prefix / "bin/braid-plot", "--help", env=environment()).stdout
     check_libraries(prefix, tmp_path)
 

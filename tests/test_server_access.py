@@ -38,7 +38,14 @@ def fenced(site, top):
         yield server
 
 
-FORBIDDEN = ["secret/f", "opener/f", "open/keys/key", "open/to-file", "open/to-dir/f", "open/../secret/f"]
+FORBIDDEN = [
+    "secret/f",
+    "opener/f",
+    "open/keys/key",
+    "open/to-file",
+    "open/to-dir/f",
+    "open/../secret/f",
+]
 
 
 @pytest.mark.parametrize("start", [braid_server, dsi_server])
@@ -46,12 +53,31 @@ def test_ftp_stays_within_the_rules(site, top, start):
     before = snapshot(top)
     with start(site.server_env(), "-aa", *rules(top)) as server, Control(server) as control:
         control.anonymous()
-        assert control.get(f"RETR {top}/read/f") == control.get(f"RETR {top}/open/to-read") == b"read/f"
+        assert (
+            control.get(f"RETR {top}/read/f")
+            == control.get(f"RETR {top}/open/to-read")
+            == b"read/f"
+        )
         for name in FORBIDDEN:
-            for verb in ("RETR", "STOR", "APPE", "SIZE", "MLST", "CKSM MD5 0 -1", "SITE CHMOD 0600", "SITE HELD"):
+            for verb in (
+                "RETR",
+                "STOR",
+                "APPE",
+                "SIZE",
+                "MLST",
+                "CKSM MD5 0 -1",
+                "SITE CHMOD 0600",
+                "SITE HELD",
+            ):
                 control.passive_port()
                 control(f"{verb} {top}/{name}", 5)
-        for command in ("STOR {}/read/f", "STOR {}/open/to-read", "DELE {}/read/f", "MKD {}/read/d", "MKD {}/d"):
+        for command in (
+            "STOR {}/read/f",
+            "STOR {}/open/to-read",
+            "DELE {}/read/f",
+            "MKD {}/read/d",
+            "MKD {}/d",
+        ):
             control.passive_port()
             control(command.format(top), 5)
         assert set(control.get(f"NLST {top}").split()) - {b".", b".."} == {b"open", b"read"}
@@ -62,7 +88,11 @@ def test_ftp_stays_within_the_rules(site, top, start):
 def test_no_listing_shows_what_is_hidden(fenced, top):
     with Control(fenced) as control:
         control.anonymous()
-        for listing in (control.get(f"MLSD {top}/open"), control.get(f"MLSR {top}"), control(f"MLSC {top}/open").encode()):
+        for listing in (
+            control.get(f"MLSD {top}/open"),
+            control.get(f"MLSR {top}"),
+            control(f"MLSC {top}/open").encode(),
+        ):
             assert b"to-read" in listing
             assert b"secret" not in listing
             assert b"key" not in listing
@@ -71,7 +101,12 @@ def test_no_listing_shows_what_is_hidden(fenced, top):
 def test_names_cannot_be_moved_or_linked_out(fenced, top):
     with Control(fenced) as control:
         control.anonymous()
-        for old, new in (("open", "open/x"), ("open/keys", "open/k"), ("open/f", "secret/g"), ("read/f", "open/g")):
+        for old, new in (
+            ("open", "open/x"),
+            ("open/keys", "open/k"),
+            ("open/f", "secret/g"),
+            ("read/f", "open/g"),
+        ):
             control.send(f"RNFR {top}/{old}")
             control.reply()
             control(f"RNTO {top}/{new}", 5)
@@ -102,7 +137,10 @@ def test_following_links_does_not_lead_out(buc, fenced, top, tmp_path):
 
 
 def test_links_lead_out_if_the_site_says_so(site, top):
-    with braid_server(site.server_env(), "-aa", "-rp-follow-symlinks", *rules(top)) as server, Control(server) as control:
+    with (
+        braid_server(site.server_env(), "-aa", "-rp-follow-symlinks", *rules(top)) as server,
+        Control(server) as control,
+    ):
         assert control.anonymous().get(f"RETR {top}/open/to-dir/f") == b"secret/f"
         control(f"SIZE {top}/secret/f", 550)
         control("SITE SYMLINKFROM /", 350)

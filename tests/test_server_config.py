@@ -41,8 +41,17 @@ def test_every_key_of_globus_is_known(check):
 
 @pytest.mark.parametrize(
     "line",
-    ["acl cas", "cas 1", "sharing_dn /O=x", "sharing_rp R/", "remote_nodes a:1", "data_node 1",
-     "load_dsi_module hpss", "pw_file /etc/x", "auth_level 0"],
+    [
+        "acl cas",
+        "cas 1",
+        "sharing_dn /O=x",
+        "sharing_rp R/",
+        "remote_nodes a:1",
+        "data_node 1",
+        "load_dsi_module hpss",
+        "pw_file /etc/x",
+        "auth_level 0",
+    ],
 )
 def test_what_affects_access_and_is_lacking_stops_the_start(check, line):
     (error,) = check(f"port 0\n{line}\n", status=USAGE).errors.splitlines()
@@ -84,13 +93,24 @@ def test_the_example_configuration(check, tmp_path):
 
 def test_a_directory_then_the_file_then_the_flags(site, tmp_path):
     (tmp_path / "d").mkdir()
-    (tmp_path / "d/10").write_text("version_tag one\nlogin_msg first\nperms 0600\nallow_anonymous 1\n")
+    (tmp_path / "d/10").write_text(
+        "version_tag one\nlogin_msg first\nperms 0600\nallow_anonymous 1\n"
+    )
     (tmp_path / "d/20.dpkg-old").write_text("no such key\n")
     (tmp_path / "conf").write_bytes(
         b'\xef\xbb\xbf# ours\r\n\r\n\tLogin_Msg\t"two words"  # why\r\nversion_tag two\r\n'
         + f"$GLOBUS_TCP_PORT_RANGE {(port := free_port())},{port}".encode()
     )
-    command = [SERVER, *AS_OURSELVES, "-C", tmp_path / "d", "-c", tmp_path / "conf", "-version-tag", "three"]
+    command = [
+        SERVER,
+        *AS_OURSELVES,
+        "-C",
+        tmp_path / "d",
+        "-c",
+        tmp_path / "conf",
+        "-version-tag",
+        "three",
+    ]
     with Server(command, site.server_env(), "127.0.0.1") as server, Control(server) as control:
         control("USER ftp", 331)
         assert "two words" in control("PASS x", 230)
@@ -126,7 +146,10 @@ def test_a_banner_does_not_disturb_braid(braid, site, tmp_path):
 
 
 def test_a_data_interface_that_a_nat_has(site):
-    with braid_server(site.server_env(), "-aa", "-data-interface", "192.0.2.7") as server, Control(server) as control:
+    with (
+        braid_server(site.server_env(), "-aa", "-data-interface", "192.0.2.7") as server,
+        Control(server) as control,
+    ):
         high, low = re.search(r"\(192,0,2,7,(\d+),(\d+)\)", control.anonymous()("PASV")).groups()
         with control.connect(int(high) * 256 + int(low)):
             control("RETR /dev/null", 150, 226)
@@ -140,15 +163,41 @@ def test_under_inetd(braid, guc, site, tmp_path):
         for client, flags in ((guc, ["-p", "2"]), (braid, ["cp"])):
             with client.start(*flags, url, tmp_path / "copy") as job, inetd.accept()[0] as peer:
                 ends = dict.fromkeys(("stdin", "stdout", "stderr"), peer)
-                assert subprocess.run(command, env=site.server_env(), check=False, timeout=60, **ends).returncode == 0
+                assert (
+                    subprocess.run(
+                        command, env=site.server_env(), check=False, timeout=60, **ends
+                    ).returncode
+                    == 0
+                )
             assert job.returncode == 0
             assert (tmp_path / "copy").read_bytes() == source.read_bytes()
             (tmp_path / "copy").unlink()
 
 
 def test_in_the_background_with_a_pidfile_and_a_rotated_log(site, tmp_path):
-    flags = ["-S", "-pidfile", "pid", "-l", "log", "-d", "INFO", "-aa", "-config-base-path", tmp_path]
-    command = [SERVER, "-c", "/dev/null", *AS_OURSELVES, "-p", "0", "-hostname", "127.0.0.1", *flags]
+    flags = [
+        "-S",
+        "-pidfile",
+        "pid",
+        "-l",
+        "log",
+        "-d",
+        "INFO",
+        "-aa",
+        "-config-base-path",
+        tmp_path,
+    ]
+    command = [
+        SERVER,
+        "-c",
+        "/dev/null",
+        *AS_OURSELVES,
+        "-p",
+        "0",
+        "-hostname",
+        "127.0.0.1",
+        *flags,
+    ]
     said = run(*command, env=site.server_env()).stdout
     pid = int((tmp_path / "pid").read_text())
     try:
@@ -188,5 +237,8 @@ def test_the_transfer_log_is_true_about_failures(braid, site, tmp_path):
             control.passive_port()
             control(f"RETR {tmp_path}/absent", 550)
         braid("cp", sample(tmp_path / "source", 5), server.url(tmp_path / "up"))
-        found = [(Path(one["FILE"]).name, one["NBYTES"], one["CODE"]) for one in records(tmp_path / "log", 3)]
+        found = [
+            (Path(one["FILE"]).name, one["NBYTES"], one["CODE"])
+            for one in records(tmp_path / "log", 3)
+        ]
     assert found == [(r"short\x20CODE=226", "3", "451"), ("absent", "0", "550"), ("up", "5", "226")]

@@ -118,8 +118,14 @@ def test_globus_url_copy_stripes(guc, server, two_addresses, tmp_path, flags):
 
 @pytest.mark.parametrize(
     "command",
-    ["PORT 127,0,0,1,0,22", "EPRT |1|169.254.0.9|5000|", "EPRT |2|fe80::1|5000|", "EPRT |2|::ffff:169.254.0.9|5000|",
-     "PORT 0,0,0,0,19,136", "SPOR 127,0,0,1,19,136 127,0,0,1,0,25"],
+    [
+        "PORT 127,0,0,1,0,22",
+        "EPRT |1|169.254.0.9|5000|",
+        "EPRT |2|fe80::1|5000|",
+        "EPRT |2|::ffff:169.254.0.9|5000|",
+        "PORT 0,0,0,0,19,136",
+        "SPOR 127,0,0,1,19,136 127,0,0,1,0,25",
+    ],
 )
 def test_addresses_that_are_never_dialled(gsi, command):
     gsi(command, 504)
@@ -147,7 +153,10 @@ def test_only_the_credential_of_dcsc_is_accepted(request, site, old, tmp_path, n
             control(command)
         port = control.passive_port()
         control.send(f"RETR {old}")
-        with contextlib.suppress(OSError), tls_context(site.proxy_file).wrap_socket(control.connect(port)) as stranger:
+        with (
+            contextlib.suppress(OSError),
+            tls_context(site.proxy_file).wrap_socket(control.connect(port)) as stranger,
+        ):
             assert stranger.recv(8) == b""
         with tls_context(shared).wrap_socket(control.connect(port)) as connection:
             assert connection.recv(8) == b"precious"
@@ -173,4 +182,10 @@ def test_mlsc_and_mlsr_list_what_globus_does(server, site, tmp_path):
         lines = control(f"MLSC {tmp_path}/b").splitlines()[1:-1]
         assert {line.split(" ", 2)[2] for line in lines} - {".."} == {".", "c"}
         lines = control.get(f"MLSR {tmp_path}").decode().splitlines()
-        assert {line.split(" ", 1)[1] for line in lines if line} == {".", "b", "b/c", "b/c/g h", "loop"}
+        assert {line.split(" ", 1)[1] for line in lines if line} == {
+            ".",
+            "b",
+            "b/c",
+            "b/c/g h",
+            "loop",
+        }

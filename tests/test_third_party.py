@@ -9,7 +9,17 @@ import pytest
 from harness.dcache import Door
 from harness.files import MIB, assert_same, hidden_files, sample, small_tree, snapshot
 from harness.mock import Login, Mock
-from harness.programs import ACCOUNT, CREDENTIALS, FILES, INTEGRITY, NETWORK, SERVER, USAGE, HEEDING_MODES, tool
+from harness.programs import (
+    ACCOUNT,
+    CREDENTIALS,
+    FILES,
+    INTEGRITY,
+    NETWORK,
+    SERVER,
+    USAGE,
+    HEEDING_MODES,
+    tool,
+)
 from harness.servers import AS_OURSELVES, braid_server, globus_server, striped_globus
 from harness.ssh import sshd
 
@@ -30,7 +40,9 @@ def test_a_tree_between_each_pair(braid, server, second, tmp_path):
     assert (summary["files"], summary["bytes"]) == (151, size)
 
 
-@pytest.mark.parametrize("flags", [["-p0"], ["-p8", "--clear"], ["--no-verify"], ["--relay"]], ids=str)
+@pytest.mark.parametrize(
+    "flags", [["-p0"], ["-p8", "--clear"], ["--no-verify"], ["--relay"]], ids=str
+)
 def test_other_ways(braid, ours, theirs, source, tmp_path, flags):
     (tmp_path / "in").mkdir()
     (empty := tmp_path / "empty").touch()
@@ -55,7 +67,9 @@ def test_sync_between_servers(braid, ours, theirs, tmp_path):
 def test_a_file_onto_itself_and_a_tree_into_itself(braid, server, old):
     braid("cp", server.url(old), server.url(old, host="127.0.0.1"))
     assert old.read_text() == "precious"
-    assert "inside it" in braid.fails(USAGE, "cp", "-r", server.url(old.parent), server.url(old.parent / "sub"))
+    assert "inside it" in braid.fails(
+        USAGE, "cp", "-r", server.url(old.parent), server.url(old.parent / "sub")
+    )
 
 
 def test_an_ftp_url_at_one_end_is_clear_at_both(braid, ours, theirs, source, tmp_path):
@@ -83,11 +97,15 @@ def test_refused_files_do_not_disturb_the_rest(braid, site, tmp_path, start, fla
     (tree / "d0/f9").chmod(0)
     rules = ["-rp", f"{tmp_path},R{copy}/d1/.braid*"]
     with start(site.server_env(), *rules, prefix=HEEDING_MODES) as server:
-        errors = braid("cp", "-r", *flags, server.url(f"{tree}/"), server.url(copy), status=FILES).errors
+        errors = braid(
+            "cp", "-r", *flags, server.url(f"{tree}/"), server.url(copy), status=FILES
+        ).errors
     assert re.search("d0/f9: source: .*denied", errors)
     assert len(errors.splitlines()) == 11
     arrived = {name: facts[2] for name, facts in snapshot(copy).items() if "/" in name}
-    assert arrived == {name: facts[2] for name, facts in expected.items() if re.fullmatch("d[02]/f(?!9$).*", name)}
+    assert arrived == {
+        name: facts[2] for name, facts in expected.items() if re.fullmatch("d[02]/f(?!9$).*", name)
+    }
 
 
 def test_a_source_that_lies_is_found_out(braid, ours, old):
@@ -98,7 +116,9 @@ def test_a_source_that_lies_is_found_out(braid, ours, old):
             return "213 1"
 
     with Mock(Liar, {"/f": b"data"}) as mock:
-        assert "checksums differ" in braid.fails(INTEGRITY, "cp", mock.url("/f"), ours.url(old, "ftp"))
+        assert "checksums differ" in braid.fails(
+            INTEGRITY, "cp", mock.url("/f"), ours.url(old, "ftp")
+        )
     assert old.read_text() == "precious"
     assert not hidden_files(old.parent)
 
@@ -186,14 +206,18 @@ def test_gridftp_over_ssh_is_encrypted(braid, buc, sshftp, theirs, source, tmp_p
     braid, buc = (one.using(GLOBUS_REMOTE_SSHFTP=sshftp.script) for one in (braid, buc))
     braid(*words, source, sshftp.url(tmp_path / "up"))
     braid(*words, sshftp.url(tmp_path / "up"), theirs.url(tmp_path / "on"))
-    buc("-rsh", sshftp.command, "-dcpriv", "-p", "3", sshftp.url(tmp_path / "on"), tmp_path / "down")
+    buc(
+        "-rsh", sshftp.command, "-dcpriv", "-p", "3", sshftp.url(tmp_path / "on"), tmp_path / "down"
+    )
     assert_same(source, tmp_path / "down")
     assert b"source\n" in braid("ls", "-e", sshftp.command, sshftp.url(tmp_path)).stdout
 
 
 @pytest.mark.needs_root("give globus-url-copy another ssh")
 def test_globus_url_copy_over_ssh(guc, sshftp, source, tmp_path):
-    (script := tmp_path / "gridftp-ssh").write_text(f"#!/bin/sh\nexec {sshftp.command} $2 {sshftp.script}\n")
+    (script := tmp_path / "gridftp-ssh").write_text(
+        f"#!/bin/sh\nexec {sshftp.command} $2 {sshftp.script}\n"
+    )
     script.chmod(0o755)
     swap = 'mount --bind "$0" /usr/share/globus/gridftp-ssh && exec "$@"'
     guc = guc.using("unshare", "--mount", "sh", "-c", swap, script)

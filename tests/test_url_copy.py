@@ -31,7 +31,9 @@ def tree(tmp_path):
 
 def test_every_flag_of_globus_is_known(buc, guc):
     manual = guc("-help", status=None)
-    flags = re.findall(r"^ +(-[\w-]+(?: \| -[\w-]+)*)", (manual.stdout + manual.stderr).decode(), re.MULTILINE)
+    flags = re.findall(
+        r"^ +(-[\w-]+(?: \| -[\w-]+)*)", (manual.stdout + manual.stderr).decode(), re.MULTILINE
+    )
     flags = {flag for line in flags for flag in line.split(" | ")}
     assert len(flags) > 100
     migration = (ROOT / "docs/migration.md").read_text()
@@ -60,14 +62,27 @@ def test_what_is_refused(buc, words, cause):
 
 @pytest.mark.parametrize(
     ("flags", "name"),
-    [([], ""), (["-r"], ""), ([], "*.txt"), (["-r"], "[ds]*"), ([], "a.txt"), ([], "x%5B1%5D"), (["-a"], "link")],
+    [
+        ([], ""),
+        (["-r"], ""),
+        ([], "*.txt"),
+        (["-r"], "[ds]*"),
+        ([], "a.txt"),
+        ([], "x%5B1%5D"),
+        (["-a"], "link"),
+    ],
     ids=str,
 )
 def test_the_same_files_arrive(buc, guc, url, tree, tmp_path, flags, name):
     guc("-cd", *flags, url(f"{tree}/") + name, f"file://{tmp_path}/theirs/")
     buc("-cd", *flags, url(f"{tree}/") + name, f"file://{tmp_path}/down/")
     buc("-cd", *flags, f"file://{tree}/{name}", url(f"{tmp_path}/new/up/"))
-    assert contents(tmp_path / "down") == contents(tmp_path / "new/up") == contents(tmp_path / "theirs") != {}
+    assert (
+        contents(tmp_path / "down")
+        == contents(tmp_path / "new/up")
+        == contents(tmp_path / "theirs")
+        != {}
+    )
     assert not (tmp_path / "down/link").is_symlink()
 
 
@@ -93,7 +108,10 @@ def test_pipes_and_devices(buc, url, tmp_path):
 @pytest.mark.parametrize("way", ["down", "up", "third", "local"])
 def test_a_part(buc, url, old, tmp_path, way, flags):
     (source := tmp_path / "source").write_text("0123456789AB")
-    ends = [url(source) if way in ("down", "third") else source, url(old) if way in ("up", "third") else old]
+    ends = [
+        url(source) if way in ("down", "third") else source,
+        url(old) if way in ("up", "third") else old,
+    ]
     buc(*flags, "-off", "2", "-len", "3", *ends)
     assert old.read_text() == "pr234ous"
     buc(*flags, "-off", "7", *ends)
@@ -103,20 +121,33 @@ def test_a_part(buc, url, old, tmp_path, way, flags):
 
 @pytest.mark.parametrize(
     ("level", "copied"),
-    [(0, "absent"), (1, "absent resized"), (2, "absent older resized"), (3, "absent newer older resized")],
+    [
+        (0, "absent"),
+        (1, "absent resized"),
+        (2, "absent older resized"),
+        (3, "absent newer older resized"),
+    ],
 )
 def test_sync_levels(buc, guc, url, tmp_path, level, copied):
     (tmp_path / "from").mkdir()
     for client, target in ((guc, tmp_path / "theirs"), (buc, tmp_path / "ours")):
         target.mkdir()
-        for name, text, time in (("absent", "", 0), ("resized", "o", 3000), ("older", "old", 1000), ("newer", "old", 3000)):
+        for name, text, time in (
+            ("absent", "", 0),
+            ("resized", "o", 3000),
+            ("older", "old", 1000),
+            ("newer", "old", 3000),
+        ):
             (tmp_path / "from" / name).write_text("new")
             os.utime(tmp_path / "from" / name, (2000, 2000))
             if text:
                 (target / name).write_text(text)
                 os.utime(target / name, (time, time))
         client("-sync", "-sync-level", level, f"{tmp_path}/from/", url(f"{target}/"))
-        assert sorted(name for name, data in contents(target).items() if data == b"new") == copied.split()
+        assert (
+            sorted(name for name, data in contents(target).items() if data == b"new")
+            == copied.split()
+        )
 
 
 def test_a_list_as_it_is_really_saved(buc, url, tree, tmp_path):
@@ -129,13 +160,22 @@ def test_a_list_as_it_is_really_saved(buc, url, tree, tmp_path):
         f"{url(tree / 'd.dat')} {tmp_path}/one 1,2"
     )
     buc("-f", "-", input=text.encode())
-    assert [(tmp_path / name).read_text() for name in ("four", "one", "sub/f.txt")] == ["b c.txt", "b.d.txt", "sub/f.txt"]
-    assert "line 2" in buc.fails(1, "-f", "-", input=f"{tree}/a.txt {tmp_path}/no\nb c.txt d\n".encode())
+    assert [(tmp_path / name).read_text() for name in ("four", "one", "sub/f.txt")] == [
+        "b c.txt",
+        "b.d.txt",
+        "sub/f.txt",
+    ]
+    assert "line 2" in buc.fails(
+        1, "-f", "-", input=f"{tree}/a.txt {tmp_path}/no\nb c.txt d\n".encode()
+    )
     assert not (tmp_path / "no").exists()
 
 
 def test_a_long_list_is_one_login(buc, site, theirs, tree, tmp_path):
-    lines = [f"{theirs.url(tree / 'a.txt')} {theirs.url(tmp_path / f'to/{n % 3}/{n}')}\n" for n in range(300)]
+    lines = [
+        f"{theirs.url(tree / 'a.txt')} {theirs.url(tmp_path / f'to/{n % 3}/{n}')}\n"
+        for n in range(300)
+    ]
     errors = buc("-dbg", "-cd", "-f", "-", input="".join(lines).encode()).errors
     assert list(contents(tmp_path / "to").values()) == [b"a.txt"] * 300
     assert errors.count("AUTH GSSAPI") == 2
@@ -187,15 +227,23 @@ def test_an_interrupted_copy_stays_in_the_dump_file(buc, ours, tmp_path):
 
 
 def test_listings_and_names_look_the_same(buc, guc, url, tree, tmp_path):
-    for words in (["-r", "-list", url(f"{tree}/")], ["-list", url(tree) + "/*.txt"], ["-v", url(tree / "a.txt"), f"file://{tmp_path}/b"]):
+    for words in (
+        ["-r", "-list", url(f"{tree}/")],
+        ["-list", url(tree) + "/*.txt"],
+        ["-v", url(tree / "a.txt"), f"file://{tmp_path}/b"],
+    ):
         theirs, ours = (client(*words).stdout.splitlines() for client in (guc, buc))
-        assert {line for line in ours if line[:1] != b"g"} - {b""} == {line for line in theirs if line[:1] != b"g"} - {b""}
+        assert {line for line in ours if line[:1] != b"g"} - {b""} == {
+            line for line in theirs if line[:1] != b"g"
+        } - {b""}
 
 
 def test_data_is_encrypted_wherever_it_can_be(buc, site, old):
     with braid_server(site.server_env(), "-encrypt-data", "-aa") as server:
         assert buc(server.url(old), "-").stdout == b"precious"
-        assert buc("-data-cred", "auto", "-dcpriv", server.url(old, "ftp"), "-").stdout == b"precious"
+        assert (
+            buc("-data-cred", "auto", "-dcpriv", server.url(old, "ftp"), "-").stdout == b"precious"
+        )
         assert "cannot encrypt" in buc.fails(1, "-dcpriv", server.url(old, "ftp"), "-")
         buc.fails(1, "-nodcau", server.url(old), "-")
     with Mock(files={"/f": b"data"}, site=site) as mock:
@@ -205,15 +253,21 @@ def test_data_is_encrypted_wherever_it_can_be(buc, site, old):
 
 def test_subjects_and_credentials(buc, site, url, old):
     without = buc.using(X509_USER_PROXY="/nonexistent")
-    assert without("-cred", site.proxy_file, "-ss", site.host.dn, url(old), "-").stdout == b"precious"
+    assert (
+        without("-cred", site.proxy_file, "-ss", site.host.dn, url(old), "-").stdout == b"precious"
+    )
     buc("-s", "host@localhost", "-ds", "/O=Other", url(old), "-")
     assert "not /O=Other" in buc.fails(1, "-ds", "/O=Other", old, url(old))
 
 
 def test_relative_paths_and_aliases(buc, site, old, tmp_path):
     with braid_server(site.server_env(), "-home-dir", tmp_path) as server:
-        (tmp_path / "aliases").write_text(f"# ours\n@dtn\nlocalhost:{server.port}\n127.0.0.1:{server.port}\n")
-        assert buc("-rp", "-af", tmp_path / "aliases", "gsiftp://dtn/old", "-").stdout == b"precious"
+        (tmp_path / "aliases").write_text(
+            f"# ours\n@dtn\nlocalhost:{server.port}\n127.0.0.1:{server.port}\n"
+        )
+        assert (
+            buc("-rp", "-af", tmp_path / "aliases", "gsiftp://dtn/old", "-").stdout == b"precious"
+        )
 
 
 def test_flags_that_change_the_commands(buc, theirs, old, tmp_path):
@@ -227,18 +281,28 @@ def test_flags_that_change_the_commands(buc, theirs, old, tmp_path):
     assert re.search("ALLO 8(?s:.*)CKSM SHA256", said("-checksum-alg", "sha256"))
     assert not re.search("ALLO|CKSM \\w+ 0", said("-no-allo", "-no-verify"))
     assert "MODE E" not in said(GLOBUS_FTP_CLIENT_SOURCE_PASV=1)
-    errors = said("-notpt", "-p", "3", GLOBUS_HOSTNAME="127.0.0.5", GLOBUS_TCP_PORT_RANGE=f"{(port := free_port())},{port}")
+    errors = said(
+        "-notpt",
+        "-p",
+        "3",
+        GLOBUS_HOSTNAME="127.0.0.5",
+        GLOBUS_TCP_PORT_RANGE=f"{(port := free_port())},{port}",
+    )
     assert f"PORT 127,0,0,5,{port // 256},{port % 256}" in errors
 
 
 def test_restarts_wait_for_a_server(buc, site, old):
     url = f"gsiftp://localhost:{(port := free_port())}{old}"
     with socket.create_server(("127.0.0.1", port)) as listener:
-        with buc.start("-rst-retries", "2", url, "copy", cwd=old.parent, stderr=subprocess.DEVNULL) as job:
+        with buc.start(
+            "-rst-retries", "2", url, "copy", cwd=old.parent, stderr=subprocess.DEVNULL
+        ) as job:
             for _ in range(3):
                 listener.accept()[0].close()
         assert job.returncode == 1
-    with buc.start("-rst", "-rst-retries", "0", url, "copy", cwd=old.parent, stderr=subprocess.PIPE) as job:
+    with buc.start(
+        "-rst", "-rst-retries", "0", url, "copy", cwd=old.parent, stderr=subprocess.PIPE
+    ) as job:
         assert b"trying again" in job.stderr.readline()
         with braid_server(site.server_env(), port=port):
             assert job.wait(60) == 0
@@ -248,7 +312,9 @@ def test_restarts_wait_for_a_server(buc, site, old):
 def test_a_stalled_transfer_is_given_up(buc, ours, tmp_path):
     os.mkfifo(tmp_path / "pipe")
     keeper = os.open(tmp_path / "pipe", os.O_RDWR)
-    errors = buc.using(GUC_STALL_TIMEOUT=1).fails(1, ours.url(tmp_path / "pipe", "ftp"), tmp_path / "copy")
+    errors = buc.using(GUC_STALL_TIMEOUT=1).fails(
+        1, ours.url(tmp_path / "pipe", "ftp"), tmp_path / "copy"
+    )
     os.close(keeper)
     assert "no data moved for 1 seconds" in errors
     assert not hidden_files(tmp_path)

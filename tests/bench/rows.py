@@ -157,7 +157,13 @@ def far_globus(servers, source, target):
         cast.globus("-fast", "-cc", "8"),
         cast.braid("extra", server=theirs, upload=True),
         cast.third_party("extra", "braid cp -r, third party", theirs, BRAID, "cp", "-r"),
-        cast.third_party("extra", "globus-url-copy -fast -pp -cc 8, third party", theirs, tool("globus-url-copy"), *pipelined),
+        cast.third_party(
+            "extra",
+            "globus-url-copy -fast -pp -cc 8, third party",
+            theirs,
+            tool("globus-url-copy"),
+            *pipelined,
+        ),
     ]
     return Row("1,000 files, 18 MB, 1 Gbit/s and 50 ms, with a Globus server", source, 2, runners)
 

@@ -9,7 +9,17 @@ from .mock import Login
 
 
 class Door(Login):
-    features = ("EOF", "PARALLEL", "SIZE", "ERET", "ESTO", "GETPUT", "CKSUM ADLER32,MD4,MD5", "MODEX", "MLST Size*;Type*;")
+    features = (
+        "EOF",
+        "PARALLEL",
+        "SIZE",
+        "ERET",
+        "ESTO",
+        "GETPUT",
+        "CKSUM ADLER32,MD4,MD5",
+        "MODEX",
+        "MLST Size*;Type*;",
+    )
     pool = "127.0.0.2"
     extended, remote = False, None
 
