@@ -47,7 +47,6 @@ enum { AIDES_MAX = 15 };
 struct gridftp {
 	struct endpoint endpoint;
 	const struct braid_url *url;
-	bool offers_braid; /* if the server takes that up, connecting stops after the handshake */
 	struct directory_memory memory;
 	struct foresight foresight;
 	struct coming_dirs coming;
@@ -61,13 +60,15 @@ struct gridftp {
 	char identity[BRAID_DN_SIZE];
 	time_t renewal_checked;
 
-	bool extended; /* the server is in MODE E */
 	struct braid_link *link;
 	struct braid_link_config config; /* of link */
-	unsigned joined; /* without one: the streams that it keeps to another server */
 	struct gridftp
 		*aides[AIDES_MAX]; /* further logins, for other threads that work for this one */
 
+	unsigned joined;   /* without a link: the streams that it keeps to another server */
+	bool offers_braid; /* if the server takes that up, connecting stops after the handshake */
+	bool striped;	   /* its data connections go to all its nodes */
+	bool extended;	   /* the server is in MODE E */
 	/* Uploads that only SITE SYNC will make stable: on this login, and on one that was lost. */
 	bool unflushed, unflushed_lost;
 };
@@ -82,7 +83,7 @@ struct gridftp *gridftp_aide(struct gridftp *remote, unsigned index);
 
 static inline struct gridftp *gridftp_of(struct endpoint *endpoint)
 {
-	return endpoint->is_ftp ? (struct gridftp *)endpoint : NULL;
+	return (struct gridftp *)endpoint;
 }
 
 #define SUM_VERB "CKSM %s 0 -1"
@@ -114,8 +115,10 @@ int gridftp_protect(struct gridftp *remote, enum braid_protection protection,
 /* Has braid-server flush what this login has changed. Other servers cannot be asked. */
 int gridftp_flush(struct gridftp *remote, struct braid_error *err);
 
-/* gridftp_ports.c: the first two only send. */
-int gridftp_set_mode(struct gridftp *remote, bool extended, struct braid_error *err);
+/* gridftp_ports.c: whether a file of that size is worth striping. A listing must not be. */
+bool gridftp_stripes(const struct gridftp *remote, uint64_t size);
+/* These two only send. */
+int gridftp_set_mode(struct gridftp *remote, bool extended, bool striped, struct braid_error *err);
 /* Tells the server where to connect, with so many streams in MODE E. */
 int gridftp_give_ports(struct gridftp *remote, const struct braid_striping *ports, unsigned streams,
 		       struct braid_error *err);

@@ -256,13 +256,14 @@ static void batch_free(struct batch *batch)
 	free(batch);
 }
 
-/* Either may be NULL, for this host. Returns NULL if they are not ready for one. */
-static struct batch *batch_new(struct gridftp *source, struct gridftp *target)
+/* Either end may be NULL, for this host; remote is one that is not. Returns NULL if they are not
+ * ready for a batch. */
+static struct batch *batch_new(struct gridftp *remote, struct gridftp *source,
+			       struct gridftp *target)
 {
-	struct gridftp *remote = source ? source : target;
 	struct client *client = client_of(&remote->endpoint);
 	unsigned sums =
-		remote->endpoint.sums & (target ? target->endpoint.sums : BRAID_ALL_ALGORITHMS);
+		remote->endpoint.sums & (source ? source->endpoint.sums : BRAID_ALL_ALGORITHMS);
 	struct braid_error ignored;
 
 	/* Whether a server can connect to us is found out with one file. */
@@ -319,7 +320,7 @@ static size_t position_of(struct item *const *items, const struct item *item)
 
 size_t gridftp_gather(struct endpoint *self, struct item *const *items, size_t count)
 {
-	struct batch *batch = batch_new(gridftp_of(self), NULL);
+	struct batch *batch = batch_new(gridftp_of(self), gridftp_of(self), NULL);
 
 	if (!batch)
 		return 0;
@@ -347,7 +348,7 @@ size_t gridftp_gather(struct endpoint *self, struct item *const *items, size_t c
 static size_t stage_some(struct gridftp *remote, struct item *const *items, size_t count,
 			 struct endpoint *source)
 {
-	struct batch *batch = batch_new(gridftp_of(source), remote);
+	struct batch *batch = batch_new(remote, source->is_ftp ? gridftp_of(source) : NULL, remote);
 	struct braid_error ignored;
 	size_t good = 0;
 

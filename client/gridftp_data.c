@@ -98,7 +98,9 @@ static int prepare_link(struct course *course, struct braid_error *err)
 	const struct exchange *exchange = course->exchange;
 	struct braid_link_config *config = &remote->config;
 	unsigned streams = streams_for(remote, exchange);
-	bool extended = streams > 0, enough = config->streams >= streams;
+	bool extended = streams > 0,
+	     striped = exchange->item && gridftp_stripes(remote, exchange->size);
+	bool enough = config->streams >= streams && remote->striped == striped;
 
 	config->framing = extended ? &braid_framing_eblock : &braid_framing_stream;
 	config->sending = exchange->sending;
@@ -112,7 +114,7 @@ static int prepare_link(struct course *course, struct braid_error *err)
 	course->calls_back = extended && !config->sending;
 	course->redirected =
 		!course->calls_back && gridftp_redirects(remote, exchange->verb, exchange->path);
-	int rc = gridftp_set_mode(remote, extended, err);
+	int rc = gridftp_set_mode(remote, extended, striped, err);
 
 	if (rc == 0)
 		rc = course->calls_back	  ? gridftp_offer_port(remote, err)
@@ -173,7 +175,7 @@ static int place_channel(struct course *course, struct braid_error *err)
 	if (skips < 0)
 		return skips;
 	if (skips && !remote->extended)
-		channel->base = held->items[0].end;
+		channel->base = braid_ranges_gap(held, 0, UINT64_MAX).start;
 	if (!exchange->sending)
 		rc = braid_ranges_merge(&channel->ranges, held);
 	else if (!channel->fill)

@@ -6,19 +6,20 @@
 #include "gridftp.h"
 #include "util.h"
 
-int gridftp_set_mode(struct gridftp *remote, bool extended, struct braid_error *err)
+bool gridftp_stripes(const struct gridftp *remote, uint64_t size)
+{
+	return options_of(&remote->endpoint)->stripes && remote->features.spas && size >= BRAID_MIB;
+}
+
+int gridftp_set_mode(struct gridftp *remote, bool extended, bool striped, struct braid_error *err)
 {
 	int rc = extended == remote->extended
 			 ? 0
 			 : control_send(&remote->control, err, extended ? "MODE E" : "MODE S");
 
 	remote->extended = extended;
+	remote->striped = extended && striped;
 	return rc;
-}
-
-static bool is_striped(const struct gridftp *remote)
-{
-	return options_of(&remote->endpoint)->stripes && remote->extended && remote->features.spas;
 }
 
 int gridftp_read_ports(struct gridftp *remote, struct braid_striping *ports,
@@ -51,9 +52,9 @@ int gridftp_ask_for_ports(struct gridftp *remote, struct braid_striping *ports,
 {
 	bool v6 = remote->control.peer.any.sa_family == AF_INET6;
 	int rc = control_run(&remote->control, err,
-			     is_striped(remote) ? "SPAS"
-			     : v6		? "EPSV"
-						: "PASV");
+			     remote->striped ? "SPAS"
+			     : v6	     ? "EPSV"
+					     : "PASV");
 
 	return rc < 0 ? rc : gridftp_read_ports(remote, ports, err);
 }
@@ -80,9 +81,9 @@ static int send_layout(struct gridftp *remote, unsigned streams, struct braid_er
 	const struct options *options = options_of(&remote->endpoint);
 	char layout[64] = "";
 
-	if (options->layout == BRAID_LAYOUT_PARTITIONED && is_striped(remote))
+	if (options->layout == BRAID_LAYOUT_PARTITIONED && remote->striped)
 		stpcpy(layout, "StripeLayout=Partitioned;");
-	else if (options->layout == BRAID_LAYOUT_BLOCKED && is_striped(remote))
+	else if (options->layout == BRAID_LAYOUT_BLOCKED && remote->striped)
 		snprintf(layout, sizeof(layout), "StripeLayout=Blocked;BlockSize=%" PRIu64 ";",
 			 options->stripe_block);
 	return control_send(&remote->control, err, "OPTS RETR %sParallelism=%u,%u,%u;", layout,
@@ -94,7 +95,7 @@ int gridftp_give_ports(struct gridftp *remote, const struct braid_striping *port
 {
 	char list[BRAID_STRIPES_MAX * BRAID_ADDRESS_TEXT] = "", text[BRAID_ADDRESS_TEXT],
 				      *end = list;
-	const char *verb = ports->count > 1 || is_striped(remote)     ? "SPOR"
+	const char *verb = ports->count > 1 || remote->striped	      ? "SPOR"
 			   : ports->remotes->any.sa_family == AF_INET ? "PORT"
 								      : "EPRT";
 	int rc = remote->extended ? send_layout(remote, streams, err) : 0;
@@ -138,7 +139,7 @@ int gridftp_offer_port(struct gridftp *remote, struct braid_error *err)
 			"open a data port");
 	/* A striped server uses as many nodes as it is given addresses, and has as many as it
 	 * names. */
-	if (rc >= 0 && is_striped(remote))
+	if (rc >= 0 && remote->striped)
 		rc = gridftp_ask_for_ports(remote, &config->striping, err);
 	while (ours.count < config->striping.count)
 		ours.remotes[ours.count++] = ours.remotes[0];

@@ -45,20 +45,24 @@ static int introduce(struct gridftp *listener, struct gridftp *dialler,
 }
 
 /* With redirected set, the target will name its address only later. */
-static int join(struct gridftp *const ends[2], unsigned streams, bool redirected,
+static int join(struct gridftp *const ends[2], unsigned streams, uint64_t size, bool redirected,
 		struct braid_error *err)
 {
 	bool source_listens = options_of(&ends[0]->endpoint)->source_listens && streams == 0;
 	struct gridftp *listener = ends[!source_listens], *dialler = ends[source_listens];
 	struct braid_striping ports;
 
-	if (streams > 0 && ends[0]->joined >= streams && ends[1]->joined >= streams)
+	if (streams > 0 && ends[0]->joined >= streams && ends[1]->joined >= streams &&
+	    ends[1]->striped == gridftp_stripes(ends[1], size))
 		return 0;
 	int rc = level_protection(ends, err);
 
 	for (int i = 0; i < 2 && rc == 0; i++) {
 		gridftp_close_streams(ends[i]);
-		rc = blamed(ends[i], gridftp_set_mode(ends[i], streams > 0, err), err);
+		rc = blamed(
+			ends[i],
+			gridftp_set_mode(ends[i], streams > 0, gridftp_stripes(ends[i], size), err),
+			err);
 	}
 	if (rc == 0 && !redirected)
 		rc = blamed(listener, gridftp_ask_for_ports(listener, &ports, err), err);
@@ -90,7 +94,7 @@ int gridftp_join(struct gridftp *source, struct gridftp *target, struct braid_er
 	struct gridftp *const ends[] = { source, target };
 	unsigned streams = streams_between(ends, 0);
 
-	return streams ? join(ends, streams, false, err)
+	return streams ? join(ends, streams, 0, false, err)
 		       : braid_net_error(err, -ENOTSUP, "use MODE E");
 }
 
@@ -224,7 +228,7 @@ int gridftp_pass(struct gridftp *source, struct gridftp *target, struct exchange
 			  !options_of(&source->endpoint)->source_listens;
 
 	passage.streams = streams_between(passage.ends, exchange->size);
-	int rc = join(passage.ends, passage.streams, redirected, err);
+	int rc = join(passage.ends, passage.streams, exchange->size, redirected, err);
 
 	if (rc < 0)
 		return rc;

@@ -21,7 +21,8 @@ static void tell_warnings(struct options *options, bool logged)
 /* Returns only if the connection cannot be had, or is not wanted. */
 static int serve_inherited(const struct server *server, struct braid_error *err)
 {
-	union braid_address local = { .v4 = { AF_INET, 0, { htonl(INADDR_LOOPBACK) } } };
+	union braid_address local = { .v4 = { .sin_family = AF_INET,
+					      .sin_addr.s_addr = htonl(INADDR_LOOPBACK) } };
 	union braid_address peer = local, far = { 0 };
 	int fd = braid_net_error(err, braid_inherit_connection(), "take over the connection");
 

@@ -153,8 +153,7 @@ static const struct setting {
 	{ "popen_whitelist", HARMLESS, TEXT, "", NULL },
 };
 
-#define EACH_SETTING(one)                                                                          \
-	for (const struct setting *one = settings; one < settings + BRAID_COUNT(settings); one++)
+static const struct setting *const settings_end = settings + BRAID_COUNT(settings);
 
 bool options_next_word(const char **list, char *word, size_t size)
 {
@@ -181,8 +180,7 @@ static const struct setting *find_flag(const char *name)
 {
 	char flag[32];
 
-	EACH_SETTING(one)
-	{
+	for (const struct setting *one = settings; one < settings_end; one++) {
 		if (strcmp(name, flag_of(one, flag)) == 0)
 			return one;
 		for (const char *rest = one->aliases; options_next_word(&rest, flag, sizeof(flag));)
@@ -266,8 +264,7 @@ static int set(struct options *options, const struct setting *setting, const cha
 int options_set_key(struct options *options, const char *key, const char *value,
 		    struct braid_error *err)
 {
-	EACH_SETTING(one)
-	{
+	for (const struct setting *one = settings; one < settings_end; one++) {
 		if (strcasecmp(key, one->key) == 0)
 			return set(options, one, key, value, err);
 	}
@@ -315,8 +312,7 @@ void options_init(struct options *options)
 
 void options_dispose(struct options *options)
 {
-	EACH_SETTING(one)
-	{
+	for (const struct setting *one = settings; one < settings_end; one++) {
 		if (one->offset >= 0 && (one->kind == TEXT || one->kind == PATH))
 			free(*(char **)((char *)options + one->offset));
 	}

@@ -111,7 +111,7 @@ static void start_request(struct session *session)
 	STAILQ_REMOVE_HEAD(&session->queue, entry);
 	session->queued_bytes -= sizeof(*request) + strlen(request->line);
 	session->queued_uploads -= request->command && request->command->flags & COMMAND_UPLOADS;
-	if (command_admit(session, request)) {
+	if (command_admit(session, request) && request->command) {
 		if (request->command->flags & COMMAND_STORAGE) {
 			session->checksum.stop = session_abandoned(session);
 			set_deadline(session, session->hung_up ? GRACE_SECONDS : 0);

@@ -26,7 +26,7 @@ def test_files_share_their_round_trips(buc, theirs, tmp_path, way):
     assert waits(buc("-r", "-dbg", source, target).errors) < 80
     assert snapshot(tmp_path / "copy") == snapshot(tree)
     again = buc("-r", "-dbg", source, target).errors
-    assert "RETR" not in again
+    assert not re.search("(RETR|STOR) /", again)
     assert len(re.findall(r"debug: to .*CKSM.*\n.*debug: from ", again)) < 20
 
 

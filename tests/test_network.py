@@ -176,3 +176,18 @@ def test_data_stays_on_ssh_where_no_port_can_be_reached(network, tmp_path):
         assert braid("cp", ssh.url(tmp_path / "up"), tmp_path / "down").errors == ""
         assert b"data will go through ssh" in braid("doctor", ssh.url(tmp_path)).stdout
     assert_same(source, tmp_path / "down")
+
+
+def test_a_remote_client_cannot_aim_the_server_at_its_loopback(far_site, own_site):
+    _, near, origin = far_site
+    script = (
+        "import sys, types; from harness.ftp import Control\n"
+        "control = Control(types.SimpleNamespace(address=sys.argv[1], port=2811))\n"
+        "control.login(sys.argv[2])\n"
+        "control('PORT 10,77,1,9,19,136', 200)\n"
+        "control('PORT 127,0,0,1,19,136', 504)\n"
+        "control('EPRT |2|::1|5000|', 504)\n"
+    )
+    address = origin.removeprefix("gsiftp://")
+    python = ["env", f"PYTHONPATH={ROOT}/tests", sys.executable]
+    near.run(*python, "-c", script, address, own_site.proxy_file)

@@ -13,11 +13,11 @@ from harness.programs import (
     ACCOUNT,
     CREDENTIALS,
     FILES,
+    HEEDING_MODES,
     INTEGRITY,
     NETWORK,
     SERVER,
     USAGE,
-    HEEDING_MODES,
     tool,
 )
 from harness.servers import AS_OURSELVES, braid_server, globus_server, striped_globus

@@ -34,13 +34,12 @@ def test_every_flag_of_globus_is_known(buc, guc):
     flags = re.findall(
         r"^ +(-[\w-]+(?: \| -[\w-]+)*)", (manual.stdout + manual.stderr).decode(), re.MULTILINE
     )
-    flags = {flag for line in flags for flag in line.split(" | ")}
-    assert len(flags) > 100
+    assert len(flags) > 60
     migration = (ROOT / "docs/migration.md").read_text()
-    for flag in flags:
-        errors = buc(flag, status=None).errors
-        assert "unknown option" not in errors
-        assert f"`{flag}`" in migration or len(flag) > 8
+    for names in (line.split(" | ") for line in flags):
+        assert any(f"`{name}`" in migration for name in names)
+        for name in names:
+            assert "unknown option" not in buc(name, status=None).errors
 
 
 @pytest.mark.parametrize(
@@ -150,7 +149,8 @@ def test_sync_levels(buc, guc, url, tmp_path, level, copied):
         )
 
 
-def test_a_list_as_it_is_really_saved(buc, url, tree, tmp_path):
+@pytest.mark.parametrize("line_end", ["\r\n", "\r"])
+def test_a_list_as_it_is_really_saved(buc, url, tree, tmp_path, line_end):
     text = (
         f'\ufeff# two\r\n\r\n\t"{url(tree / "b c.txt")}"\t"file://{tmp_path}/one" 0,-1 size=7;\r\n'
         f"{tmp_path}/one {url(tmp_path / 'two')}\r\n"
@@ -159,7 +159,7 @@ def test_a_list_as_it_is_really_saved(buc, url, tree, tmp_path):
         f"{url(tree / 'sub')}/ {tmp_path}/sub/\r\n"
         f"{url(tree / 'd.dat')} {tmp_path}/one 1,2"
     )
-    buc("-f", "-", input=text.encode())
+    buc("-f", "-", input=text.replace("\r\n", line_end).encode())
     assert [(tmp_path / name).read_text() for name in ("four", "one", "sub/f.txt")] == [
         "b c.txt",
         "b.d.txt",
@@ -184,7 +184,8 @@ def test_a_long_list_is_one_login(buc, site, theirs, tree, tmp_path):
 def test_a_dump_file_holds_what_is_left(buc, guc, ours, tree, tmp_path):
     dump, unprivileged = tmp_path / "dump", buc.using(*WITHOUT_PRIVILEGE)
     (tmp_path / "list").write_text(
-        f"{tree}/ {ours.url(tmp_path / 'up')}/\n{tree}/a.txt {ours.url(tmp_path / 'a')}\n{tree}/late {ours.url(tmp_path)}/\n"
+        f"{tree}/ {ours.url(tmp_path / 'up')}/\n{tree}/a.txt {ours.url(tmp_path / 'a')}\n"
+        f"{tree}/late {ours.url(tmp_path)}/\n"
     )
     (tree / "b c.txt").chmod(0)
     unprivileged("-r", "-df", dump, "-f", tmp_path / "list", status=1)

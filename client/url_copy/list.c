@@ -37,7 +37,7 @@ static void show_directory(struct lister *lister, struct site *site, const char 
 {
 	const struct braid_url *url = lister->url;
 	struct endpoint *endpoint = site->endpoint;
-	struct braid_entry entry;
+	struct braid_entry entry = { 0 };
 	struct braid_error err;
 	int rc = *basename(path) ? endpoint->ops->stat(endpoint, path, &entry, &err) : 0;
 

@@ -77,7 +77,6 @@ struct braid_stream {
 	bool proved; /* known to be the peer's: losing it fails the link */
 	bool heard;  /* it has delivered a byte */
 	bool dialled, multipath;
-	unsigned stripe;
 	struct braid_transport transport;
 
 	/* Under the link's lock: */
@@ -96,7 +95,7 @@ struct braid_stream {
 	int ready;	  /* the events that have come, and have not been used up */
 	unsigned wake_ms; /* if not 0, how soon it must run again, come what may */
 
-	unsigned round;
+	unsigned stripe, round;
 	struct braid_turn {
 		bool joined, ended;
 		struct braid_cursor in, out;

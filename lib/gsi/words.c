@@ -4,18 +4,31 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define BLANKS " \t\r\n"
+#define BLANKS " \t"
 
-bool braid_words_next_line(struct braid_words *words)
+static bool refill(struct braid_words *words)
 {
 	if (getline(&words->line, &words->capacity, words->file) < 0) {
 		free(words->line);
-		words->line = NULL;
+		words->line = words->rest = NULL;
 		return false;
 	}
-	bool bom = words->line_number++ == 0 && strncmp(words->line, "\xef\xbb\xbf", 3) == 0;
+	bool bom = words->line_number == 0 && strncmp(words->line, "\xef\xbb\xbf", 3) == 0;
 
-	words->cursor = words->line + (bom ? 3 : 0);
+	words->rest = words->line + (bom ? 3 : 0);
+	return true;
+}
+
+bool braid_words_next_line(struct braid_words *words)
+{
+	if ((!words->rest || !*words->rest) && !refill(words))
+		return false;
+	char *end = words->rest + strcspn(words->rest, "\r\n");
+
+	words->cursor = words->rest;
+	words->rest = end + (strncmp(end, "\r\n", 2) == 0 ? 2 : *end != '\0');
+	*end = '\0';
+	words->line_number++;
 	words->unclosed_quote = false;
 	return true;
 }

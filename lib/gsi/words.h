@@ -1,5 +1,5 @@
-/* Reads the line-and-word files that administrators edit: grid-mapfile and signing policies. A BOM,
- * CRLF, tabs, blank lines and # comments make no difference. */
+/* Reads the line-and-word files that people edit, such as grid-mapfile and gridftp.conf. A BOM, CR
+ * or CRLF, tabs, blank lines and # comments make no difference. */
 #pragma once
 #include <stdbool.h>
 #include <stdio.h>
@@ -7,6 +7,7 @@
 struct braid_words {
 	FILE *file;
 	char *line, *cursor;
+	char *rest; /* the lines that were read with this one, where a bare CR ends them */
 	size_t capacity;
 	unsigned line_number;
 	bool unclosed_quote; /* seen on the current line */

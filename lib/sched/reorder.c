@@ -12,12 +12,15 @@ enum { MAPPED_FROM = 128 << 10 };
 
 int braid_reorder_init(struct braid_reorder *buffer, size_t capacity)
 {
-	void *ring = capacity < MAPPED_FROM ? malloc(capacity)
-					    : mmap(NULL, capacity, PROT_READ | PROT_WRITE,
-						   MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+	*buffer = (struct braid_reorder){ .capacity = capacity };
+	if (capacity < MAPPED_FROM) {
+		buffer->ring = malloc(capacity);
+	} else {
+		void *ring = mmap(NULL, capacity, PROT_READ | PROT_WRITE,
+				  MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
 
-	*buffer = (struct braid_reorder){ .ring = ring == MAP_FAILED ? NULL : ring,
-					  .capacity = capacity };
+		buffer->ring = ring == MAP_FAILED ? NULL : ring;
+	}
 	return buffer->ring ? 0 : -ENOMEM;
 }
 
