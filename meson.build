@@ -27,7 +27,9 @@ endif
 add_project_link_arguments('-Wl,-z,relro,-z,now', language: 'c')
 
 subdir('lib')
+subdir('lib/kernel')
 subdir('server')
+subdir('server/net')
 subdir('client')
 globus = []
 foreach name : ['gridftp-server', 'gridftp-server-control', 'xio', 'gssapi-gsi', 'common']

@@ -21,6 +21,7 @@ struct client {
 	struct braid_cred data_cred;
 	char data_subject[BRAID_DN_SIZE];
 	atomic_bool warned_of_expiry, warned_of_passive, warned_of_paths, warned_of_mptcp;
+	atomic_bool warned_of_congestion;
 	struct braid_path paths[BRAID_PATHS_MAX]; /* of --path; a port of 0 is the server's own */
 };
 

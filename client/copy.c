@@ -122,6 +122,7 @@ static void start(struct copy *copy)
 	if (options->json && copy->client.context.order.to_stdout)
 		report_configure(stderr, options->quiet);
 	progress_init(&copy->progress, &copy->client.context, options->quiet);
+	copy->progress.names_controls = *options->congestion.name;
 	copy_supervise(copy, run_command, show_progress);
 	progress_finish(&copy->progress);
 }

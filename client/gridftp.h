@@ -71,6 +71,7 @@ struct gridftp {
 	bool extended;	   /* the server is in MODE E */
 	/* Uploads that only SITE SYNC will make stable: on this login, and on one that was lost. */
 	bool unflushed, unflushed_lost;
+	bool chose_congestion; /* and so the server is asked what took effect */
 };
 
 /* The URL must outlive it. Returns NULL without memory. */

@@ -242,6 +242,30 @@ static int agree_with_braid(struct gridftp *remote, struct braid_error *err)
 	return rc;
 }
 
+/* A source sends by itself, so it must be asked. */
+static int agree_on_congestion(struct gridftp *remote, struct braid_error *err)
+{
+	struct client *client = client_of(&remote->endpoint);
+	const char *name = client->options->congestion.name;
+
+	if (!*name || remote->endpoint.side != BRAID_SIDE_SOURCE)
+		return 0;
+	if (!remote->features.braid && !remote->features.dsi) {
+		if (!atomic_exchange(&client->warned_of_congestion, true))
+			report_warning("the source is not braid, and sends with its own congestion "
+				       "control");
+		return 0;
+	}
+	int rc = control_run(&remote->control, err, "SITE CONGESTION %s", name);
+
+	remote->chose_congestion = rc == 0;
+	if (rc < 0 && remote->control.code == 504) {
+		err->fault = BRAID_FAULT_USAGE;
+		err->remedy = NULL;
+	}
+	return rc;
+}
+
 static int agree_on_copying(struct gridftp *remote, struct braid_error *err)
 {
 	const struct features *features = &remote->features;
@@ -255,6 +279,8 @@ static int agree_on_copying(struct gridftp *remote, struct braid_error *err)
 						       ? "was told to use"
 						       : "knows"),
 				    "give --no-verify to compare only sizes");
+	if (agree_on_congestion(remote, err) < 0)
+		return -err->code;
 	int rc = features->braid || features->dsi ? agree_with_braid(remote, err) : 0;
 
 	/* Markers come every five seconds, unless more are asked for. */
@@ -337,6 +363,8 @@ static int open_login(struct gridftp *remote, struct braid_error *err)
 
 	remote->config =
 		(struct braid_link_config){ .policy = options_policy(client->options),
+					    .congestion = client->options->congestion,
+					    .controls = &client->context.controls,
 					    .path.multipath = client->options->mptcp,
 					    .security = security,
 					    .stall_seconds =
@@ -353,6 +381,11 @@ void gridftp_disconnect(struct gridftp *remote)
 	struct braid_error ignored;
 
 	gridftp_close_streams(remote);
+	if (remote->chose_congestion && remote->control.fd >= 0 && remote->control.owed == 0 &&
+	    control_run(&remote->control, &ignored, "SITE CONGESTION") == 0)
+		braid_controls_add(&remote->endpoint.context->controls,
+				   control_answer(&remote->control));
+	remote->chose_congestion = false;
 	if (remote->control.fd >= 0)
 		control_send(&remote->control, &ignored, "QUIT");
 	control_close(&remote->control);

@@ -15,6 +15,7 @@ enum kind {
 	TEXT,
 	STREAMS,
 	POLICY,
+	CONGESTION,
 	PROTOCOL,
 	RATE,
 	SECONDS,
@@ -61,6 +62,7 @@ static const struct flag {
 	{ "parallel", 'p', STREAMS, AT(streams), "N",
 	  "streams, up to 64; 0 is FTP's stream mode, or ssh alone" },
 	{ "policy", 0, POLICY, AT(policy), "NAME", "for spreading blocks: " BRAID_POLICY_NAMES },
+	{ "congestion", 0, CONGESTION, AT(congestion), "NAME", BRAID_CONGESTION_NAMES },
 	{ "weight", 0, WEIGHT, AT(weights), "PATTERN=N",
 	  "give what matches N shares, from 1 to 1000; up to 16 times" },
 	{ "path", 0, PATH, AT(paths), "[LOCAL,]REMOTE",
@@ -181,6 +183,8 @@ static bool assign(struct options *options, const struct flag *flag, char *value
 		return true;
 	case POLICY:
 		return braid_policy_parse(value, field) == 0;
+	case CONGESTION:
+		return braid_congestion_parse(value, field);
 	case PROTOCOL:
 		return parse_protocol(value, field);
 	case RATE:
@@ -243,6 +247,9 @@ int options_parse(struct options *options, const char *accepted, int argc, char 
 			return braid_fail(err, BRAID_FAULT_USAGE, EINVAL, "--%s takes %s: %s",
 					  flag->name, flag->value, flag->help);
 	}
+	if (options->mptcp && strcmp(options->congestion.name, "rcp") == 0)
+		return braid_fail(err, BRAID_FAULT_USAGE, EINVAL,
+				  "--mptcp leaves no room in a packet for rcp's option");
 	options->count = argc - optind;
 	options->operands = argv + optind;
 	return 0;

@@ -17,6 +17,7 @@ struct options {
 	bool json, quiet, verbose, help;
 	int streams;		  /* 0 for stream mode */
 	enum braid_policy policy; /* BRAID_POLICIES unless one was chosen */
+	struct braid_congestion congestion;
 	bool ordered, mptcp, relay, stripes;
 	const char *paths[BRAID_PATHS_MAX];
 	struct weighting weights[ORDER_WEIGHTS_MAX];

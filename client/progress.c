@@ -177,6 +177,7 @@ static bool was_lost(const struct progress *progress, enum loss loss)
 static void emit_summary(const struct progress *progress, double seconds, unsigned errors)
 {
 	json_t *event = counts_event(progress, "summary", seconds), *not_kept = json_array();
+	struct braid_controls controls = braid_controls_read(&progress->context->controls);
 
 	for (enum loss loss = 0; loss < LOSSES; loss++)
 		if (was_lost(progress, loss))
@@ -186,6 +187,7 @@ static void emit_summary(const struct progress *progress, double seconds, unsign
 	report_set_number(event, "errors", errors);
 	report_set_text(event, "protocol", "", progress->protocol);
 	report_set_text(event, "limited_by", "", limits[progress->limit]);
+	report_set_text(event, "congestion", "", *controls.text ? controls.text : NULL);
 	json_object_set_new(event, "not_kept", not_kept);
 	report_emit(event);
 }
@@ -203,6 +205,7 @@ void progress_finish(struct progress *progress)
 	uint64_t files = count(progress, COUNT_FILES);
 	double bytes = (double)count(progress, dry ? COUNT_BYTES_TOTAL : COUNT_BYTES);
 	unsigned errors = report_error_count();
+	struct braid_controls controls = braid_controls_read(&progress->context->controls);
 	const char *lead = "; not kept: ";
 	char text[TEXT];
 
@@ -220,6 +223,8 @@ void progress_finish(struct progress *progress)
 	if (progress->limit && !dry)
 		fprintf(stderr, "; limited by %s%s", progress->limit == LIMIT_PACE ? "" : "the ",
 			limits[progress->limit]);
+	if (progress->names_controls && *controls.text)
+		fprintf(stderr, "; congestion control %s", controls.text);
 	for (enum loss loss = 0; loss < LOSSES; loss++) {
 		if (was_lost(progress, loss)) {
 			fprintf(stderr, "%s%s", lead, losses[loss]);

@@ -18,6 +18,7 @@ struct progress {
 	/* For the summary: */
 	const char *protocol; /* or NULL */
 	enum limit limit;
+	bool names_controls; /* on a terminal too */
 
 	bool on_terminal;
 	uint64_t started_us, event_us;

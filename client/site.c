@@ -69,6 +69,12 @@ static int start_braid(struct site *site, const struct braid_first_stream *first
 	config->streams = options->streams > 0	  ? (unsigned)options->streams
 			  : client->tries_streams ? 2
 						  : 0;
+	if (site->peer.downloads) {
+		hello.congestion = options->congestion;
+	} else {
+		config->congestion = options->congestion;
+		config->controls = &client->context.controls;
+	}
 	hello.policy = options->policy;
 	hello.clear = options->clear;
 	hello.rate = options->rate;
@@ -202,7 +208,9 @@ int site_open(struct site *site, struct client *client, const struct braid_url *
 {
 	int rc = 0;
 
-	*site = (struct site){ .peer.context = &client->context, .url = url };
+	*site = (struct site){ .peer = { .context = &client->context,
+					 .downloads = side == BRAID_SIDE_SOURCE },
+			       .url = url };
 	if (!client->context.engine)
 		return braid_no_memory(err);
 	if (url->scheme == BRAID_SCHEME_SSH && !url->is_sshftp)
@@ -224,6 +232,9 @@ int site_open_both(struct site *source, struct site *target, struct client *clie
 	int rc = client_choose_data_cred(client, from, to, err);
 
 	*source = *target = (struct site){ 0 };
+	if (rc == 0 && braid_url_is_remote(to) &&
+	    (!client->between_servers || client->options->relay))
+		rc = braid_congestion_check(&client->options->congestion, err);
 	if (rc < 0)
 		return rc;
 	if (!client->between_servers) {

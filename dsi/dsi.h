@@ -11,6 +11,7 @@
 /* From '-dsi braid:OPTIONS' and SITE BRAID. */
 struct settings {
 	enum braid_policy policy;
+	struct braid_congestion congestion;
 	bool ordered, mptcp;
 	union braid_address paths[BRAID_PATHS_MAX];
 	unsigned path_count;
@@ -43,6 +44,7 @@ void bridge_call_last(struct bridge *bridge, void (*call)(void *arg), void *arg)
 struct session {
 	void *servers_own; /* the server's handle for this session */
 	struct settings settings;
+	struct braid_controls controls;
 	struct bridge bridge;
 	struct braid_engine *engine;
 	SSL_CTX *tls;

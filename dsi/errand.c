@@ -215,6 +215,8 @@ static void start(globus_gfs_operation_t op, const globus_gfs_transfer_info_t *i
 
 	transfer->config.sending = sending;
 	transfer->config.policy = session->settings.policy;
+	transfer->config.congestion = session->settings.congestion;
+	transfer->config.controls = &session->controls;
 	int rc = snprintf(transfer->path, PATH_MAX, "%s", info->pathname) < PATH_MAX
 			 ? read_restart(errand, info->list_type ? NULL : info->range_list)
 			 : braid_file_error(&transfer->err, -ENAMETOOLONG, "use the path");

@@ -10,7 +10,7 @@
 #include "util.h"
 #include "wire/ftp.h"
 
-enum { SITE_BRAID = GLOBUS_GFS_MIN_CUSTOM_CMD, SITE_HELD, WORDS_MAX = 8 };
+enum { SITE_BRAID = GLOBUS_GFS_MIN_CUSTOM_CMD, SITE_HELD, SITE_CONGESTION, WORDS_MAX = 8 };
 
 static const globus_gfs_storage_iface_t *file_dsi;
 static globus_extension_handle_t file_handle;
@@ -69,6 +69,8 @@ static void start_session(globus_gfs_operation_t op, globus_gfs_session_info_t *
 		op, "MD5:10;ADLER32:10;SHA1:10;SHA256:11;SHA512:12;");
 	globus_gridftp_server_add_command(op, "SITE BRAID", SITE_BRAID, 3, WORDS_MAX,
 					  "SITE BRAID policy=NAME ordered=0|1", GLOBUS_FALSE, 0);
+	globus_gridftp_server_add_command(op, "SITE CONGESTION", SITE_CONGESTION, 2, 3,
+					  "SITE CONGESTION [<sp> name]", GLOBUS_FALSE, 0);
 	globus_gridftp_server_add_command(op, "SITE HELD", SITE_HELD, 3, 3,
 					  "SITE HELD <sp> pathname", GLOBUS_TRUE,
 					  GFS_ACL_ACTION_WRITE);
@@ -94,6 +96,21 @@ static void site_braid(globus_gfs_operation_t op, globus_gfs_command_info_t *inf
 	else
 		snprintf(reply, sizeof(reply), "200 policy=%s,ordered=%d\r\n",
 			 braid_policy_name(settings->policy), settings->ordered);
+	globus_gridftp_server_finished_command(op, GLOBUS_SUCCESS, reply);
+}
+
+static void site_congestion(globus_gfs_operation_t op, globus_gfs_command_info_t *info,
+			    struct session *session)
+{
+	char text[REFUSAL_TEXT], reply[sizeof(text) + 8], **words = NULL;
+	int count = 0;
+
+	globus_gridftp_server_query_op_info(op, info->op_info, GLOBUS_GFS_OP_INFO_CMD_ARGS, &words,
+					    &count);
+	int code = transfer_choose_congestion(
+		count > 2 ? words[2] : "", &session->settings.congestion, &session->controls, text);
+
+	snprintf(reply, sizeof(reply), "%d %s\r\n", code, text);
 	globus_gridftp_server_finished_command(op, GLOBUS_SUCCESS, reply);
 }
 
@@ -126,6 +143,8 @@ static void command(globus_gfs_operation_t op, globus_gfs_command_info_t *info, 
 {
 	if ((int)info->command == SITE_BRAID)
 		site_braid(op, info, session);
+	else if ((int)info->command == SITE_CONGESTION)
+		site_congestion(op, info, session);
 	else if ((int)info->command == SITE_HELD)
 		site_held(op, info->pathname);
 	else if (removes_with_partials(info))

@@ -33,12 +33,17 @@ static int set(struct settings *settings, const char *word, bool by_site, struct
 			       : refuse(err, "policy takes " BRAID_POLICY_NAMES);
 	if (is_switch(word, "ordered", &settings->ordered))
 		return 0;
+	if (by_site && braid_scan_word(&word, "congestion="))
+		return braid_congestion_parse(word, &settings->congestion)
+			       ? braid_congestion_check_for_all(&settings->congestion, err)
+			       : refuse(err, "congestion takes " BRAID_CONGESTION_NAMES);
 	if (by_site && is_switch(word, "mptcp", &settings->mptcp))
 		return settings->mptcp ? braid_net_check_multipath(err) : 0;
 	if (by_site && braid_scan_word(&word, "path="))
 		return add_path(settings, word, err);
 	return refuse(err, "the options are policy=NAME%s",
-		      by_site ? ", ordered, mptcp and path=ADDRESS" : " and ordered");
+		      by_site ? ", congestion=NAME, ordered, mptcp and path=ADDRESS"
+			      : " and ordered");
 }
 
 int settings_parse(struct settings *settings, const char *text, bool by_site,

@@ -28,6 +28,7 @@ core = declare_dependency(
     sched_sources,
     files(
       'engine/channel.c',
+      'engine/congestion.c',
       'engine/ftp/download.c',
       'engine/ftp/refusal.c',
       'engine/ftp/transfer.c',

@@ -148,6 +148,7 @@ static const struct command commands[] = {
 	{ "SITE SYMLINKTO", command_symlinkto, PATH, NULL },
 	{ "SITE SYNC", command_sync, STORAGE, NULL },
 	{ "SITE HELD", command_held, PATH, NULL },
+	{ "SITE CONGESTION", command_congestion, 0, NULL },
 	{ "SITE CLIENTINFO", command_noted, 0, NULL },
 	{ "SITE TASKID", command_taskid, 0, NULL },
 	{ "SITE WHOAMI", command_whoami, 0, "WHOAMI" },

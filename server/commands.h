@@ -37,9 +37,9 @@ command_fn command_braid;
 command_fn command_pasv, command_epsv, command_spas, command_port, command_eprt, command_spor;
 /* settings.c */
 command_fn command_type, command_mode, command_stru, command_dcau, command_pbsz, command_prot,
-	command_rest, command_allo, command_trev, command_buffer_size, command_opts_retr,
-	command_opts_stor, command_opts_cksm, command_opts_mlst, command_opts_pasv, command_dcsc,
-	command_taskid;
+	command_rest, command_allo, command_trev, command_buffer_size, command_congestion,
+	command_opts_retr, command_opts_stor, command_opts_cksm, command_opts_mlst,
+	command_opts_pasv, command_dcsc, command_taskid;
 /* exchange.c */
 command_fn command_retr, command_eret, command_stor, command_esto, command_appe;
 /* listing.c */

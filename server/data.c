@@ -12,6 +12,7 @@ void data_init(struct data *data, const struct options *options)
 			       .dcau = true,
 			       .streams = 1,
 			       .policy = options->policy,
+			       .congestion = options->congestion,
 			       .layout = (enum braid_layout)options->stripe_layout,
 			       .stripe_block = (uint64_t)options->stripe_blocksize,
 			       .perf_seconds = TRANSFER_MARKER_SECONDS,

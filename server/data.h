@@ -13,6 +13,8 @@ struct data {
 	char cred_subject[BRAID_DN_SIZE];
 	unsigned streams;
 	enum braid_policy policy;
+	struct braid_congestion congestion;
+	struct braid_controls controls;
 	enum braid_layout layout;
 	uint64_t stripe_block;
 	unsigned perf_seconds, restart_seconds, sender_perf_seconds;

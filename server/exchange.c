@@ -72,6 +72,8 @@ static struct braid_link_config link_config(struct session *session, bool sendin
 		.framing = data->extended ? &braid_framing_eblock : &braid_framing_stream,
 		.sending = sending,
 		.policy = data->policy,
+		.congestion = data->congestion,
+		.controls = &data->controls,
 		.protection = !authenticates	? BRAID_PROTECT_NONE
 			      : data->encrypted ? BRAID_PROTECT_PRIVATE
 						: BRAID_PROTECT_IDENTITY,

@@ -95,6 +95,7 @@ void session_serve_braid(struct session *session)
 		.fence = session->login.fence.count ? &session->login.fence : NULL,
 		.file_mode = session->server->file_mode,
 		.policy = session->server->options.policy,
+		.congestion = session->server->options.congestion,
 		.ordered = session->server->options.ordered,
 		.admit = admit,
 		.expand = expand,

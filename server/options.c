@@ -12,12 +12,12 @@
 
 #define refuse(err, ...) braid_fail(err, BRAID_FAULT_USAGE, EINVAL, __VA_ARGS__)
 
-enum kind { SWITCH, TEXT, PATH, NUMBER, PORT, MODE, RANGE, LEVELS, POLICY, TRISTATE };
+enum kind { SWITCH, TEXT, PATH, NUMBER, PORT, MODE, RANGE, LEVELS, POLICY, CONGESTION, TRISTATE };
 
 static const char *const placeholders[] = {
-	[SWITCH] = "",	   [TEXT] = "TEXT",  [PATH] = "PATH",	   [NUMBER] = "N",
-	[PORT] = "PORT",   [MODE] = "OCTAL", [RANGE] = "LOW,HIGH", [LEVELS] = "LIST",
-	[POLICY] = "NAME", [TRISTATE] = "",
+	[SWITCH] = "",	   [TEXT] = "TEXT",	  [PATH] = "PATH",	[NUMBER] = "N",
+	[PORT] = "PORT",   [MODE] = "OCTAL",	  [RANGE] = "LOW,HIGH", [LEVELS] = "LIST",
+	[POLICY] = "NAME", [CONGESTION] = "NAME", [TRISTATE] = "",
 };
 
 /* In place of an offset, for Globus's settings that braid does not have: */
@@ -93,6 +93,7 @@ static const struct setting {
 	{ FIELD(load_dsi_module), TEXT, "dsi", "file or braid, which are the same here" },
 	{ FIELD(sync_writes), SWITCH, "", "flush before each restart marker (always so)" },
 	{ FIELD(policy), POLICY, "", BRAID_POLICY_NAMES ", unless the client chooses (auto)" },
+	{ FIELD(congestion), CONGESTION, "", BRAID_CONGESTION_NAMES },
 	{ FIELD(ordered), SWITCH, "", "write each file at rising offsets" },
 	{ FIELD(stripe_layout), NUMBER, "sl", "1 partitioned, 2 blocked (the policy chooses)" },
 	{ FIELD(stripe_blocksize), NUMBER, "sbs", "bytes in a block of that layout (1048576)" },
@@ -208,6 +209,8 @@ static bool assign(void *field, enum kind kind, const char *value)
 		return braid_port_range_parse(value, field);
 	case LEVELS:
 		return log_parse_levels(value, field);
+	case CONGESTION:
+		return braid_congestion_parse(value, field);
 	case POLICY:
 		return braid_policy_parse(value, field) == 0;
 	default:

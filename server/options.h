@@ -3,6 +3,7 @@
 #include <stdbool.h>
 #include <stdio.h>
 
+#include "engine/congestion.h"
 #include "engine/net.h"
 #include "error.h"
 #include "sched/policy.h"
@@ -36,6 +37,7 @@ struct options {
 	int perms, stripe_blocksize, stripe_layout;
 	bool stripe_blocksize_locked, stripe_layout_locked, sync_writes, ordered;
 	enum braid_policy policy;
+	struct braid_congestion congestion;
 	/* Messages: */
 	char *banner, *banner_file, *login_msg, *login_msg_file, *version_tag;
 	bool banner_terse, banner_append;

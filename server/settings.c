@@ -269,6 +269,17 @@ void command_opts_retr(struct session *session, const char *arg)
 	set_each(session, arg, set_retr);
 }
 
+void command_congestion(struct session *session, const char *arg)
+{
+	struct data *data = &session->data;
+	char text[REFUSAL_TEXT];
+	int code = transfer_choose_congestion(arg, &data->congestion, &data->controls, text);
+
+	if (code == 200 && *arg)
+		data_port_close_streams(&data->port);
+	reply_line(session, code, "%s", text);
+}
+
 void command_opts_pasv(struct session *session, const char *arg)
 {
 	set_each(session, arg, set_pasv);

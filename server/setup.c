@@ -147,6 +147,8 @@ static int find_addresses(struct server *server, struct braid_error *err)
 		if (braid_net_resolve_offer(name, offer, err) < 0)
 			return -err->code;
 	}
+	if (braid_congestion_check_for_all(&options->congestion, err) < 0)
+		return -err->code;
 	return options->mptcp ? braid_net_check_multipath(err) : 0;
 }
 

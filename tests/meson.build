@@ -5,6 +5,7 @@ executable(
     '../server/privilege.c',
     'unit/bundles.c',
     'unit/choices.c',
+    'unit/laws.c',
     'unit/main.c',
     'unit/messages.c',
     'unit/policies.c',

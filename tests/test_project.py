@@ -11,7 +11,7 @@ from harness.programs import BUILD, ROOT, environment, run
 def test_install_stays_inside_its_prefix(tmp_path):
     prefix = tmp_path / "a prefix"
     run("make", "install", f"PREFIX={prefix}", env=environment(), cwd=ROOT, timeout=600)
-    assert sorted(os.listdir(prefix)) == ["bin", "include", "lib", "sbin"]
+    assert sorted(os.listdir(prefix)) == ["bin", "include", "lib", "sbin", "src"]
     log = (ROOT / "build/install/meson-logs/install-log.txt").read_text().splitlines()
     assert all(line.startswith(("#", str(prefix))) for line in log)
     assert run(prefix / "bin/braid", "--version", env=environment()).stdout.startswith(b"braid ")
@@ -20,6 +20,9 @@ def test_install_stays_inside_its_prefix(tmp_path):
     assert b"-dcpriv" in run(prefix / "bin/braid-url-copy", "-help", env=environment()).stdout
     assert (prefix / "lib/libglobus_gridftp_server_braid.so").is_file()
     assert b"--trace" in run(prefix / "bin/braid-plot", "--help", env=environment()).stdout
+    assert b"router" in run(prefix / "sbin/braid-net", "--help", env=environment()).stdout
+    assert sorted(os.listdir(prefix / "lib/tc")) == ["q_afcd.so", "q_fall.so"]
+    assert len([*prefix.glob("src/braid-*/dkms.conf"), *prefix.glob("src/*/qdisc/sch_*.c")]) == 3
     check_libraries(prefix, tmp_path)
 
 

@@ -4,6 +4,7 @@
 #include <poll.h>
 
 #include "engine/channel.h"
+#include "engine/congestion.h"
 #include "engine/engine.h"
 #include "engine/gauge.h"
 #include "engine/net.h"
@@ -40,6 +41,8 @@ struct braid_link_config {
 	const struct braid_framing *framing;
 	bool sending;
 	enum braid_policy policy;
+	struct braid_congestion congestion; /* for what this end sends; it has been checked */
+	struct braid_controls *controls;    /* is told which took effect; or NULL */
 	enum braid_protection protection;
 	struct braid_security security;
 	struct braid_striping striping;
@@ -93,6 +96,9 @@ typedef void braid_reading_fn(void *arg, struct braid_reading *reading);
 /* Reads each stream, unless that was done within 100 ms and this is not the last time. One thread
  * at a time may call it. */
 void braid_link_survey(struct braid_link *link, bool last, braid_reading_fn *take, void *arg);
+
+/* Tells config.controls of the open streams. Each tells by itself as it opens and closes. */
+void braid_link_note_controls(struct braid_link *link);
 
 enum braid_link_state {
 	BRAID_LINK_CONNECTING,

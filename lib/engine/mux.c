@@ -130,6 +130,7 @@ void braid_mux_lose(struct braid_stream *stream, const struct braid_error *err)
 
 	duplex->lost = true;
 	if (stream->open) {
+		braid_stream_note_control(stream);
 		stream->open = false;
 		fatal |= braid_sched_leave(&link->sched, &stream->strand) < 0;
 		braid_mux_assign_roles(link);
@@ -251,6 +252,7 @@ int braid_mux_configure(struct braid_link *link, const struct braid_link_config 
 	link->sched.policy = config->policy;
 	LIST_FOREACH (first, &link->streams, entry)
 		first->duplex.reserve |= spares_first(config);
+	braid_link_assign_controls(link);
 	pthread_mutex_unlock(&link->lock);
 	return config->listener < 0 ? 0 : braid_link_listen(link, err);
 }

@@ -8,6 +8,7 @@
 #include <sys/un.h>
 #include <unistd.h>
 
+#include "kernel/host.h"
 #include "util.h"
 #include "wire/text.h"
 
@@ -24,8 +25,8 @@ void braid_net_tune(int fd)
 {
 	set_option(fd, IPPROTO_TCP, TCP_NODELAY, 1);
 	set_option(fd, SOL_SOCKET, SO_KEEPALIVE, 1);
-	set_option(fd, IPPROTO_TCP, TCP_KEEPIDLE, 60);
-	set_option(fd, IPPROTO_TCP, TCP_KEEPINTVL, 10);
+	set_option(fd, IPPROTO_TCP, TCP_KEEPIDLE, BRAID_KEEP_IDLE_SECONDS);
+	set_option(fd, IPPROTO_TCP, TCP_KEEPINTVL, BRAID_KEEP_INTERVAL_SECONDS);
 	set_option(fd, IPPROTO_TCP, TCP_KEEPCNT, 6);
 }
 
@@ -142,6 +143,7 @@ static int listen_at(union braid_address *address, bool multipath)
 	}
 	if (fd < 0)
 		return braid_errno();
+	braid_net_tune(fd); /* RCP's shim looks for these as listening begins */
 	/* Ports in TIME_WAIT would soon use up a narrow range. */
 	set_option(fd, SOL_SOCKET, SO_REUSEADDR, 1);
 	if (address->any.sa_family == AF_INET6)

@@ -71,6 +71,8 @@ void braid_stream_enrol(struct braid_stream *stream)
 	stream->number = ++last_number;
 	stream->open = true;
 	braid_sched_join(braid_stream_sched(stream), &stream->strand);
+	braid_link_assign_controls(stream->link);
+	braid_stream_note_control(stream);
 }
 
 /* Needs the link's lock. err is NULL for an orderly end. */
@@ -79,9 +81,12 @@ static void account_for_loss(struct braid_stream *stream, const struct braid_err
 	struct braid_link *link = stream->link;
 
 	link->stream_count -= load_of(stream);
+	braid_stream_note_control(stream);
 	if (stream->open)
 		braid_sched_leave(braid_stream_sched(stream), &stream->strand);
 	stream->open = false;
+	if (!link->closing)
+		braid_link_assign_controls(link);
 	if (link->mux)
 		return;
 	/* Anyone can connect to a data port, so a stranger's failure is not the transfer's. But

@@ -84,7 +84,9 @@ struct braid_stream {
 	struct braid_strand strand;
 	uint32_t number;
 	union braid_address local, remote;
-	uint64_t surveyed; /* bytes */
+	uint64_t surveyed;		       /* bytes */
+	struct braid_congestion hosts_control; /* that it came with, once a choice was applied */
+	bool is_ordinary;		       /* among combined streams */
 
 	_Atomic uint64_t sent, received; /* payload */
 	atomic_bool waits_for_room;
@@ -164,6 +166,11 @@ void braid_mux_join(struct braid_stream *stream);
 int braid_mux_step(struct braid_stream *stream, struct braid_error *err);
 void braid_mux_lose(struct braid_stream *stream, const struct braid_error *err);
 void braid_mux_free(struct braid_link *link);
+
+/* congestion.c, under the link's lock. The first applies the link's choice to new streams, and
+ * keeps one ordinary stream on each path among combined ones. */
+void braid_link_assign_controls(struct braid_link *link);
+void braid_stream_note_control(const struct braid_stream *stream);
 
 /* stripes.c. All but the first two need the link's lock. */
 unsigned braid_stripe_count(const struct braid_link *link);

@@ -134,7 +134,7 @@ class FalseServer(Peer):
             with listener.accept()[0] as carrier:
                 super().__init__(socket.socket(fileno=socket.recv_fds(carrier, 1, 1)[1][0]))
         self.connection.sendall(b"220 braid/1\n")
-        self.send(TALK, [WELCOME, 0, 0, 0, "", 0])
+        self.send(TALK, [WELCOME, 0, 0, 0, "", 0, ""])
 
     def finish(self):
         """Returns the command's status and errors."""
@@ -158,7 +158,7 @@ class FalseClient(Peer):
         super().__init__(ours)
         while not self.input.readline().startswith(b"220"):
             pass
-        self.send(TALK, [HELLO, 0, 0, 0, b"", 0, 0, 0, 0])
+        self.send(TALK, [HELLO, 0, 0, 0, b"", 0, 0, 0, 0, ""])
 
     def order(self, uploads, source, target, *rules):
         """A recursive copy of one source's contents."""

@@ -12,6 +12,7 @@ BUILD = Path(os.environ.get("BRAID_BUILD", ROOT / "build/release")).resolve()
 BRAID = BUILD / "client/braid"
 URL_COPY = BUILD / "client/braid-url-copy"
 SERVER = BUILD / "server/braid-server"
+NET = BUILD / "server/net/braid-net"
 ACCOUNT = pwd.getpwuid(os.getuid()).pw_name
 IS_ROOT = os.geteuid() == 0
 

@@ -18,11 +18,12 @@ MBIT = 1_000_000
 class Host:
     pid: int
     congestion: str | None  # on its links; None is the machine's own
+    wrapper: tuple = ()  # goes before each of its commands
 
     @property
     def prefix(self):
         """Runs a command on this host."""
-        return ["nsenter", "--net", "--mount", "--target", self.pid]
+        return [*self.wrapper, "nsenter", "--net", "--mount", "--target", self.pid]
 
     def name(self, address, names):
         with open(f"/proc/{self.pid}/root/etc/hosts", "a") as hosts:

@@ -29,3 +29,4 @@ test_fn test_crc64, test_journal, test_records_sent, test_records_received;
 test_fn test_confinement, test_growth, test_spool;
 test_fn test_codec, test_braid_frames, test_paths_beneath;
 test_fn test_lines, test_facts, test_ascii, test_parsers_on_noise;
+test_fn test_rcp_settles, test_rcp_splits_fairly, test_rcp_sender, test_vrtt, test_afd;

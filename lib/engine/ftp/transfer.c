@@ -123,6 +123,8 @@ static int follow(struct transfer *transfer, bool reused)
 			transfer->began = true;
 			transfer->host->began(transfer, reused);
 		}
+		if (state == BRAID_LINK_DONE && *transfer->config.congestion.name)
+			braid_link_note_controls(link);
 		if (state < 0 || state == BRAID_LINK_DONE)
 			return MIN(state, 0);
 		rc = transfer_check_wanted(transfer);
@@ -192,4 +194,24 @@ void transfer_dispose(struct transfer *transfer)
 {
 	braid_channel_dispose(&transfer->channel);
 	braid_ranges_dispose(&transfer->restart);
+}
+
+int transfer_choose_congestion(const char *name, struct braid_congestion *choice,
+			       struct braid_controls *controls, char text[REFUSAL_TEXT])
+{
+	struct braid_congestion wanted = *choice;
+	struct braid_error err;
+
+	if (*name && !braid_congestion_parse(name, &wanted)) {
+		snprintf(text, REFUSAL_TEXT, "A name is " BRAID_CONGESTION_NAMES ".");
+		return 501;
+	}
+	if (*name && braid_congestion_check(&wanted, &err) < 0) {
+		snprintf(text, REFUSAL_TEXT, "%s; %s", err.text,
+			 err.remedy ? err.remedy : "try again");
+		return 504;
+	}
+	*choice = wanted;
+	snprintf(text, REFUSAL_TEXT, "%s", braid_controls_read(controls).text);
+	return 200;
 }

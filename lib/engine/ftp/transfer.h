@@ -113,6 +113,11 @@ bool transfer_skip(struct transfer *transfer);
 
 enum { REFUSAL_TEXT = 1400 };
 
+/* SITE CONGESTION: takes a name, if there is one, and tells which controls have been in effect.
+ * Returns the reply's code. */
+int transfer_choose_congestion(const char *name, struct braid_congestion *choice,
+			       struct braid_controls *controls, char text[REFUSAL_TEXT]);
+
 /* The reply to an error. Returns its code; text has no codes, and '\n' between its lines. With
  * reply_code 0, the error's class chooses. */
 int refusal_for(const struct braid_error *err, int reply_code, char text[REFUSAL_TEXT]);

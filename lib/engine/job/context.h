@@ -4,6 +4,7 @@
 #include <stdatomic.h>
 #include <sys/stat.h>
 
+#include "engine/congestion.h"
 #include "engine/engine.h"
 #include "engine/gauge.h"
 #include "engine/job/order.h"
@@ -59,8 +60,9 @@ struct context {
 	atomic_bool cancelled;
 
 	_Atomic uint64_t counts[COUNTS];
-	atomic_bool total_known; /* the walk is over, and no source is a pipe */
-	atomic_uint losses;	 /* a bit for each */
+	atomic_bool total_known;	/* the walk is over, and no source is a pipe */
+	struct braid_controls controls; /* at the end that sends */
+	atomic_uint losses;		/* a bit for each */
 
 	void (*tell)(struct context *context, const struct outcome *outcome);
 	/* At a client whose order traces. Its argument is the context. */

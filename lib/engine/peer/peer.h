@@ -7,7 +7,8 @@
 
 struct hello {
 	bool clear;
-	enum braid_policy policy; /* BRAID_POLICIES leaves it to the server */
+	enum braid_policy policy;	    /* BRAID_POLICIES leaves it to the server */
+	struct braid_congestion congestion; /* for the server to send with */
 	uint64_t rate;
 	bool other_paths; /* the user's; the first stream then carries only what they cannot */
 	/* Over ssh, for streams to join with: */
@@ -22,6 +23,7 @@ struct welcome {
 	union braid_address listening;		     /* over ssh; zeroed if streams cannot join */
 	union braid_address offers[BRAID_PATHS_MAX]; /* the server's addresses, without ports */
 	size_t offer_count;
+	struct braid_controls controls;
 };
 
 /* Shares of a job's time, in thousandths. */
@@ -37,6 +39,7 @@ struct peer {
 	const struct host *host; /* NULL at the client */
 
 	/* At the client: */
+	bool downloads; /* the server's congestion controls are the ones to report */
 	atomic_bool welcomed;
 	struct welcome welcome;
 	void (*on_welcome)(struct peer *peer); /* may be NULL */
@@ -58,6 +61,7 @@ struct host {
 	unsigned idle_seconds; /* between requests; 0 for no limit */
 	mode_t file_mode;
 	enum braid_policy policy;
+	struct braid_congestion congestion;
 	const struct braid_fence *fence; /* or NULL */
 	bool ordered;			 /* its storage needs rising offsets */
 	/* Refuses the client's wishes, or says how streams may join. */

@@ -121,12 +121,17 @@ static int welcome(struct server_end *end, struct braid_link_config *config,
 	config->spares_first = hello.other_paths;
 	config->protection = hello.clear ? BRAID_PROTECT_IDENTITY : BRAID_PROTECT_PRIVATE;
 	end->context.pace.rate = hello.rate;
-	int rc = peer->host->admit(peer->host->arg, &hello, config, &welcome, err);
+	config->congestion = *hello.congestion.name ? hello.congestion : peer->host->congestion;
+	config->controls = &end->context.controls;
+	int rc = braid_congestion_check(&hello.congestion, err);
 
+	if (rc == 0)
+		rc = peer->host->admit(peer->host->arg, &hello, config, &welcome, err);
 	if (rc == 0)
 		rc = braid_mux_configure(peer->link, config, err);
 	if (rc < 0)
 		return rc;
+	welcome.controls = peer_controls(peer);
 	braid_codec_begin(&message, MESSAGE_WELCOME);
 	welcome_code(&message, &welcome);
 	return peer_say(peer, &message, err);

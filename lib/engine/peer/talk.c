@@ -20,6 +20,8 @@ struct strain strain_since(struct braid_load load, uint64_t started_us, unsigned
 
 void hello_code(struct braid_codec *codec, struct hello *hello)
 {
+	const char *congestion = hello->congestion.name;
+
 	BRAID_CODE_FLAG(codec, hello->clear);
 	BRAID_CODE(codec, hello->policy, BRAID_POLICIES);
 	BRAID_CODE(codec, hello->rate, BRAID_RATE_MAX);
@@ -28,6 +30,31 @@ void hello_code(struct braid_codec *codec, struct hello *hello)
 	BRAID_CODE(codec, hello->ports.low, hello->ports.high);
 	BRAID_CODE_FLAG(codec, hello->other_paths);
 	BRAID_CODE_FLAG(codec, hello->multipath);
+	braid_code_text(codec, &congestion, sizeof(hello->congestion.name));
+	if (codec->reading && *congestion &&
+	    !braid_congestion_parse(congestion, &hello->congestion))
+		codec->failed = true;
+}
+
+static void controls_code(struct braid_codec *codec, struct braid_controls *controls)
+{
+	const char *names = controls->text;
+
+	braid_code_text(codec, &names, sizeof(controls->text));
+	if (codec->reading)
+		braid_controls_add(controls, names);
+}
+
+struct braid_controls peer_controls(struct peer *peer)
+{
+	braid_link_note_controls(peer->link);
+	return braid_controls_read(&peer->context->controls);
+}
+
+static void take_controls(struct peer *peer, const struct braid_controls *servers)
+{
+	if (peer->downloads)
+		braid_controls_add(&peer->context->controls, servers->text);
 }
 
 static void address_code(struct braid_codec *codec, union braid_address *address)
@@ -51,6 +78,7 @@ void welcome_code(struct braid_codec *codec, struct welcome *welcome)
 	BRAID_CODE(codec, welcome->offer_count, BRAID_PATHS_MAX);
 	for (size_t i = 0; i < welcome->offer_count; i++)
 		address_code(codec, &welcome->offers[i]);
+	controls_code(codec, &welcome->controls);
 }
 
 /* The client's address comes first, whichever end writes it. */
@@ -108,14 +136,19 @@ void news_code(struct braid_codec *codec, struct peer *peer)
 	struct context *context = peer->context;
 	bool counts = peer->receives, known = context->total_known;
 	unsigned losses = context->losses;
+	struct braid_controls controls = { 0 };
 	struct strain strain = { 0 };
 
-	if (!codec->reading)
+	if (!codec->reading) {
 		strain = strain_since(peer->started_load, peer->started_us, peer_cores(peer));
+		controls = peer_controls(peer);
+	}
 	BRAID_CODE(codec, strain.storage, WHOLE);
 	BRAID_CODE(codec, strain.cpu, WHOLE);
 	BRAID_CODE(codec, losses, (1U << LOSSES) - 1);
+	controls_code(codec, &controls);
 	if (codec->reading) {
+		take_controls(peer, &controls);
 		peer->strain = strain;
 		context->losses |= losses;
 	}
@@ -215,6 +248,7 @@ static int take_notice(struct peer *peer, int type, struct braid_codec *message,
 
 	if (type == MESSAGE_WELCOME && !peer->welcomed) {
 		welcome_code(message, &peer->welcome);
+		take_controls(peer, &peer->welcome.controls);
 		peer->welcomed = !message->failed;
 		if (peer->welcomed && peer->on_welcome)
 			peer->on_welcome(peer);

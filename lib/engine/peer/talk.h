@@ -67,7 +67,9 @@ void ask_code(struct braid_codec *codec, struct ask *ask, size_t root_count);
 void answer_code(struct braid_codec *codec, struct answer *answer);
 /* err is where one that is read goes. */
 void outcome_code(struct braid_codec *codec, struct outcome *outcome, struct braid_error *err);
-/* The server's counts and strain. */
+/* What the server has sent with so far. */
+struct braid_controls peer_controls(struct peer *peer);
+/* The server's counts, strain and congestion controls. */
 void news_code(struct braid_codec *codec, struct peer *peer);
 
 /* Ends the link, since the peer has sent what it may not. */

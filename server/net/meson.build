@@ -1,0 +1,8 @@
+executable(
+  'braid-net',
+  files('controls.c', 'main.c', 'objects.c', 'queues.c', 'router.c', 'shim.c', 'tc.c', 'tuning.c'),
+  c_args: '-DBRAID_TC_DIRECTORY="@0@"'.format(get_option('prefix') / tc_directory),
+  dependencies: [core, bpf, dependency('jansson')],
+  install: true,
+  install_dir: get_option('sbindir'),
+)
