@@ -24,7 +24,7 @@ def in_kernel(test):
 
 
 def controls(client, *arguments):
-    names = events_in(client("cp", "--json", *arguments).stdout)[-1]["congestion"]
+    names = events_in(client("cp", "--json", *arguments).stdout)[-1].get("congestion")
     return set(names.split(",")) if names else None
 
 
@@ -36,7 +36,7 @@ def source(tmp_path):
 @BOTH_PROTOCOLS
 def test_any_control_at_whichever_end_sends(braid, ours, source, tmp_path):
     up, down = ours.url(tmp_path / "up"), tmp_path / "down"
-    assert controls(braid, source, up) == {ORDINARY}
+    assert controls(braid, source, f"{up}-first") == {ORDINARY}
     assert controls(braid, "--congestion=Reno", source, up) == {"reno"}
     assert controls(braid, "--congestion=reno", up, down) == {"reno"}
     assert_same(source, down)
@@ -54,7 +54,7 @@ def test_a_source_server_is_asked(braid, server, theirs, ours, source, tmp_path)
     for target in (tmp_path / "down", ours.url(tmp_path / "across")):
         result = braid("cp", "--json", "--congestion=reno", server.url(source), target)
         warned = b"its own congestion control" in result.stdout + result.stderr
-        assert events_in(result.stdout)[-1]["congestion"] == (None if warned else "reno")
+        assert events_in(result.stdout)[-1].get("congestion") == (None if warned else "reno")
         assert warned == (server is theirs)
 
 

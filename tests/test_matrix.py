@@ -2,6 +2,7 @@
 
 import errno
 import hashlib
+import re
 import zlib
 from pathlib import Path
 
@@ -19,7 +20,17 @@ def source(tmp_path):
 @pytest.fixture
 def gfal(site):
     env = site.client_env(GFAL_PYTHONBIN="/usr/bin/python3")
-    return lambda name, *words, **options: run(tool(f"gfal-{name}"), *words, env=env, **options)
+
+    def call(name, *words, status=0, **options):
+        """gfal2 sometimes crashes as it cleans up, after it has printed its result."""
+        result = run(tool(f"gfal-{name}"), *words, env=env, status=None, **options)
+        if result.returncode < 0:
+            printed = re.search(r"error: (\d+)", result.errors)
+            result.returncode = int(printed[1]) if printed else 0
+        assert status in (None, result.returncode), result.errors
+        return result
+
+    return call
 
 
 @pytest.fixture

@@ -88,7 +88,8 @@ BRAID_LAW __u64 braid_rcp_each(const struct braid_rcp_census *census)
 BRAID_LAW void braid_rcp_split(struct braid_rcp_router *router, __u64 now_us)
 {
 	__u64 ours = braid_rcp_each(&router->rcp), theirs = braid_rcp_each(&router->other);
-	__u64 others = router->other.bytes * 1000 / ((now_us - router->split_us) / 1000);
+	__u64 others =
+		router->other.bytes * 1000 / braid_most((now_us - router->split_us) / 1000, 1);
 	__u64 step =
 		braid_rcp_times(2 * braid_rcp_fraction(theirs, ours + theirs), BRAID_RCP_THETA);
 

@@ -57,8 +57,10 @@ BRAID_LAW bool braid_rcp_is_deaf(struct braid_rcp_watch *watch, const struct bra
 BRAID_LAW bool braid_rcp_gives_up(struct braid_rcp_watch *watch,
 				  const struct braid_rcp_sight *sight)
 {
-	__u32 now = sight->now_us, rtt_us = sight->rtt_us + BRAID_RCP_JITTER_US;
-	__u32 answer_us = BRAID_RCP_ANSWER_RTTS * rtt_us;
+	/* In a deep buffer the round trip grows nearly as fast as time passes. */
+	__u32 rtt_us = (__u32)braid_least(sight->rtt_us, 2 * (__u64)sight->min_rtt_us) +
+		       BRAID_RCP_JITTER_US;
+	__u32 now = sight->now_us, answer_us = BRAID_RCP_ANSWER_RTTS * rtt_us;
 	bool symptom = sight->lost != watch->lost ||
 		       sight->rtt_us > 2 * (__u64)sight->min_rtt_us + BRAID_RCP_JITTER_US;
 

@@ -8,15 +8,19 @@ from pathlib import Path
 from harness.files import GIB, roomy_directory
 from harness.programs import BRAID, BUILD, IS_ROOT
 
+from .controls import CONTROLS
 from .measure import judge, measure, remove
 from .million import million
 from .outage import outage
 from .papers import PAPERS
 from .peers import Servers
+from .queues import queues
 from .rows import FAR, NEAR
 
 MEMORY_LIMIT_MIB = 128
-EXPERIMENTS = {experiment.__name__: experiment for experiment in (outage, *PAPERS)}
+EXPERIMENTS = {
+    experiment.__name__: experiment for experiment in (outage, *PAPERS, *CONTROLS, queues)
+}
 
 
 def judge_memory(runners, servers):

@@ -15,10 +15,11 @@ def bars(panels, picture):
     figure, axes = grid_of(len(panels))
     for axis, (label, cases) in zip(axes, panels.items(), strict=True):
         names = list(next(iter(cases.values())))
+        width = 0.81 / len(names)
         for number, name in enumerate(names):
-            places = [at + (number - (len(names) - 1) / 2) * 0.27 for at in range(len(cases))]
-            drawn = axis.bar(places, [of[name] for of in cases.values()], 0.27, label=name)
-            axis.bar_label(drawn, fmt="%.3g", fontsize=7)
+            places = [at + (number - (len(names) - 1) / 2) * width for at in range(len(cases))]
+            drawn = axis.bar(places, [of[name] for of in cases.values()], width, label=name)
+            axis.bar_label(drawn, fmt="%.3g", fontsize=7, rotation=90 * (len(names) > 3))
         axis.set_xticks(range(len(cases)), [case.replace(", ", "\n") for case in cases])
         axis.set_title(label)
         axis.margins(y=0.15)
