@@ -29,6 +29,7 @@ done
 apt-get download -qq -o APT::Sandbox::User="$(id -un)" $packages
 
 # Most of an image is drivers that a guest has no use for.
+# shellcheck disable=SC2016 # the inner shell expands it
 printf '%s\n' ./*.deb | xargs -n 1 -P 2 sh -c \
 	'dpkg-deb --fsys-tarfile "$0" | tar x --exclude=gpu --exclude=sound --exclude=media \
 		--exclude=ethernet --exclude=wireless --exclude=scsi --exclude=doc && rm "$0"'

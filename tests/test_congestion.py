@@ -11,7 +11,7 @@ import pytest
 from harness.files import MIB, assert_same, sample
 from harness.programs import CREDENTIALS, NET, NETWORK, SERVER, USAGE, environment, run, tool
 from harness.routes import BOTH_PROTOCOLS, events_in
-from harness.servers import AS_OURSELVES, braid_server, dsi_server
+from harness.servers import AS_OURSELVES, braid_server, dsi_server, wait_until
 from testbed import MBIT, Network
 from testbed.kernel import Dumbbell, Kernel, Pair, admin_host, net, status
 
@@ -187,6 +187,29 @@ def test_combined_streams_have_one_ordinary(kernel, network, own_site, protocol,
     assert (7, 1 if protocol == "auto" else 2) in seen  # GridFTP has a control connection too
     assert controls(braid, *flags, url, tmp_path / "down") == {ORDINARY, "braid_vrtt"}
     assert_same(source, tmp_path / "down")
+
+
+@in_kernel
+def test_a_lost_ordinary_stream_is_replaced(kernel, network, own_site, source, tmp_path):
+    bell = Dumbbell(network, kernel.load(), 10)
+    braid = Pair(network, bell, own_site).braid
+
+    def ports(control):
+        sockets = bell.near.run("ss", "-HtinO", "state", "established").stdout.decode()
+        return set(re.findall(rf"{bell.NEAR}:(\d+) .*\b{control} ", sockets))
+
+    flags = ["--congestion=combined", "-p4", "--bwlimit=1M"]
+    with braid.start("cp", *flags, source, f"gsiftp://{bell.FAR}{tmp_path}/up") as copy:
+        wait_until(lambda: len(ports("braid_vrtt")) == 3)
+        others, (ordinary,) = ports("braid_vrtt"), ports(ORDINARY)
+        rules = (
+            "table inet cut { chain through { type filter hook forward priority 0;"
+            f" tcp sport {ordinary} reject with tcp reset; }}; }}"
+        )
+        bell.router.run(tool("nft"), "-f", "-", input=rules.encode())
+        wait_until(lambda: len(ports(ORDINARY) & others) == 1)
+    assert copy.returncode == 0
+    assert_same(source, tmp_path / "up")
 
 
 @in_kernel

@@ -80,13 +80,13 @@ struct braid_stream {
 	struct braid_transport transport;
 
 	/* Under the link's lock: */
-	bool open; /* the scheduler has its strand */
+	bool open;	  /* the scheduler has its strand */
+	bool is_ordinary; /* among combined streams */
 	struct braid_strand strand;
 	uint32_t number;
 	union braid_address local, remote;
 	uint64_t surveyed;		       /* bytes */
 	struct braid_congestion hosts_control; /* that it came with, once a choice was applied */
-	bool is_ordinary;		       /* among combined streams */
 
 	_Atomic uint64_t sent, received; /* payload */
 	atomic_bool waits_for_room;

@@ -8,8 +8,8 @@
 
 enum {
 	BRAID_RCP_ONE = 1 << 16,
-	BRAID_RCP_ALPHA = BRAID_RCP_ONE / 2,
-	BRAID_RCP_BETA = BRAID_RCP_ONE * 3 / 10,
+	BRAID_RCP_ALPHA = BRAID_RCP_ONE * 6 / 10,
+	BRAID_RCP_BETA = BRAID_RCP_ONE * 2 / 10,
 	BRAID_RCP_ETA = BRAID_RCP_ONE * 97 / 100,
 	BRAID_RCP_THETA = BRAID_RCP_ONE / 8,
 	BRAID_RCP_SHARE_MIN = BRAID_RCP_ONE / 10, /* that either kind of traffic is left */
@@ -84,23 +84,24 @@ BRAID_LAW __u64 braid_rcp_each(const struct braid_rcp_census *census)
 			       braid_rcp_fraction(braid_most(census->hits, 1), census->packets));
 }
 
-/* Moves the weight towards equal flows. RCP also gets whatever the others leave. */
+/* Moves the weight towards equal flows. RCP also gets what the others leave, less room for them to
+ * grow into, since its queue goes first. */
 BRAID_LAW void braid_rcp_split(struct braid_rcp_router *router, __u64 now_us)
 {
 	__u64 ours = braid_rcp_each(&router->rcp), theirs = braid_rcp_each(&router->other);
 	__u64 others =
 		router->other.bytes * 1000 / braid_most((now_us - router->split_us) / 1000, 1);
-	__u64 step =
+	__u64 left = router->capacity - braid_least(others + others / 8, router->capacity);
+	__u64 raised =
+		router->weight +
 		braid_rcp_times(2 * braid_rcp_fraction(theirs, ours + theirs), BRAID_RCP_THETA);
 
-	/* Traffic that is absent, or too thin to want its share, says nothing about the weight. */
-	if (ours && others > router->capacity / 50)
-		router->weight =
-			braid_between(BRAID_RCP_SHARE_MIN + BRAID_RCP_THETA, router->weight + step,
-				      BRAID_RCP_ONE - BRAID_RCP_SHARE_MIN + BRAID_RCP_THETA) -
-			BRAID_RCP_THETA;
-	router->part = braid_most(router->capacity - braid_least(others, router->capacity),
-				  braid_rcp_times(router->capacity, router->weight));
+	/* While the others leave more than the weight, it has no effect, and must not run away. */
+	if (ours && left <= braid_rcp_times(router->capacity, router->weight))
+		router->weight = braid_between(BRAID_RCP_SHARE_MIN,
+					       raised - braid_least(BRAID_RCP_THETA, raised),
+					       BRAID_RCP_ONE - BRAID_RCP_SHARE_MIN);
+	router->part = braid_most(left, braid_rcp_times(router->capacity, router->weight));
 	router->rcp.bytes = router->other.bytes = 0;
 	router->rcp.packets = router->other.packets = router->rcp.hits = router->other.hits = 0;
 	router->split_us = now_us;

@@ -13,7 +13,7 @@ int objects_check_kernel(int program_type, struct braid_error *err)
 		return net_lacks(err, "BPF (CONFIG_BPF_SYSCALL)");
 	if (access("/sys/kernel/btf/vmlinux", R_OK) < 0)
 		return net_lacks(err, "/sys/kernel/btf/vmlinux (CONFIG_DEBUG_INFO_BTF)");
-	if (libbpf_probe_bpf_prog_type(program_type, NULL) > 0)
+	if (libbpf_probe_bpf_prog_type((enum bpf_prog_type)program_type, NULL) > 0)
 		return 0;
 	return net_lacks(err, program_type == BPF_PROG_TYPE_SOCK_OPS
 				      ? "BPF programs on cgroups (CONFIG_CGROUP_BPF)"

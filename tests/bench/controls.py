@@ -4,6 +4,7 @@ import json
 import random
 import tempfile
 import time
+from itertools import pairwise
 from pathlib import Path
 from statistics import mean, median
 
@@ -68,9 +69,7 @@ def combined(plots):
         kernel.load()
         beside = {name: bystanders_rate(kernel, flags) for name, flags in cases.items()}
         alone = {name: lossy_rate(kernel, flags) for name, flags in cases.items()}
-    print(
-        "\nCombined TCP, 50 Mbit/s and 40 ms: Mbit/s of a flow beside braid, and of braid at 1% loss"
-    )
+    print("\nCombined TCP, 50 Mbit/s and 40 ms: Mbit/s beside braid, and of braid at 1% loss")
     for name in cases:
         print(f"  {name:12}{beside[name]:7.1f}{alone[name]:7.1f}")
     panels = {
@@ -190,13 +189,11 @@ def rcp_completion(plots):
         return mean(took for took, (_, size) in pairs if low <= size / SEGMENT < high)
 
     long = {name: average(name, 100, bounds[-1]) for name in times}
-    print(
-        f"\n{len(flows)} flows, {mbit} Mbit/s and 100 ms: seconds from 100 packets up; braid cp of 1 and 16 MiB"
-    )
+    print(f"\n{len(flows)} flows at 100 ms: seconds from 100 packets up; braid cp of 1 and 16 MiB")
     for name in times:
         print(f"  {name:18}{long[name]:7.3f}", *(f"{one:7.2f}" for one in copies.get(name, [])))
     print(f"  {fell_back['braid_rcp']} flows fell back from RCP")
-    steps = list(zip(bounds, bounds[1:], strict=False))
+    steps = list(pairwise(bounds))
     by_size = {name: {f"{low}+": average(name, low, high) for low, high in steps} for name in times}
     by_copy = {name: dict(zip(["1 MiB", "16 MiB"], of, strict=True)) for name, of in copies.items()}
     panels = {("Flows", "Packets", "Seconds"): by_size, ("braid cp", "Size", "Seconds"): by_copy}

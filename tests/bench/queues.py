@@ -25,6 +25,7 @@ class Setting:
     rtt_ms: int
     target_ms: int
     interval_ms: int
+    min_rto_ms: int
     buffer_packets: int
     seconds: int
     cases: dict
@@ -46,6 +47,8 @@ class Setting:
         lines = [f"on r tc qdisc add dev to-{one} root netem delay {self.rtt_ms}ms" for one in "ac"]
         for host in "ac":
             lines.append(f"on {host} sysctl -q net.ipv4.tcp_no_metrics_save=1")
+            route = f"default via $(on {host} ip route | awk '/default/ {{print $3}}')"
+            lines.append(f"on {host} ip route change {route} rto_min {self.min_rto_ms}ms")
         for port in range(1, 1 + max(map(len, self.cases.values()))):
             lines.append(f"on b iperf3 -s -p {port} >/dev/null & await_port {port}")
         for case, flows in self.cases.items():
@@ -66,7 +69,7 @@ class Setting:
         return "\n".join(lines)
 
     def read(self, stem, count):
-        """Each flow's Mbit/s, the mean queue in ms, and the share of time that the guest was busy."""
+        """Each flow's Mbit/s, the mean queue in ms, and how busy the guest was."""
         reports = [json.loads(Path(f"{stem}.{n}").read_text()) for n in range(1, count + 1)]
         rates = [one["end"]["sum_received"]["bits_per_second"] / MBIT for one in reports]
         rtts = [
@@ -91,8 +94,8 @@ class Setting:
 
 BOTH = {"mixed": MIXED, "flood": FLOOD}
 SETTINGS = [
-    Setting("wide area", "AFCD", 30, 60, 5, 100, 150, 15, BOTH),
-    Setting("data centre", "FaLL", 60, 2, 1, 10, 100, 3, BOTH | {"outcast": OUTCAST}),
+    Setting("wide area", "AFCD", 30, 60, 5, 100, 200, 150, 15, BOTH),
+    Setting("data centre", "FaLL", 60, 2, 1, 10, 1, 100, 4, BOTH | {"outcast": OUTCAST}),
 ]
 
 
@@ -105,7 +108,8 @@ def judge(setting, results, panels):
     for (case, name), (rates, queue_ms, busy) in results.items():
         each = " ".join(f"{rate:.1f}" for rate in rates)
         print(
-            f"  {case:8}{name:10}{jain(rates):6.3f}{queue_ms:6.1f}{sum(rates):6.1f}{busy:5.0%}  {each}"
+            f"  {case:8}{name:10}{jain(rates):6.3f}{queue_ms:6.1f}{sum(rates):6.1f}{busy:5.0%} ",
+            each,
         )
         for title, value in (("Jain's index", jain(rates)), ("Queue (ms)", queue_ms)):
             panels.setdefault(f"{title}, {setting.name}", {}).setdefault(case, {})[name] = value
