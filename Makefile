@@ -25,7 +25,7 @@ demo: all
 
 test: deps-test all build-sanitize
 	BRAID_BUILD=build/release $(PYTEST)
-	BRAID_BUILD=build/sanitize $(PYTEST) -m 'not guest'
+	BRAID_BUILD=build/sanitize $(PYTEST) -m 'not once'
 
 bench: deps-bench all
 	cd tests && $(PYTHON) -m bench $(BENCH)

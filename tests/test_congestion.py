@@ -161,7 +161,7 @@ def test_a_router_and_tuning_are_undone(network):
         for line in undo * 2:
             net(host, *line.split())
         assert state() == before
-    net(host, "qdisc", "lo", "afcd", "--rate=1mbit", "nonsense", status=NETWORK)
+    net(host, "qdisc", "lo", "afcd", "--rate=1mbit", "nonsense", status=USAGE)
     assert state() == before
     host.run(tool("tc"), "qdisc", "add", "dev", "lo", "root", "pfifo")
     assert "not braid's" in net(host, "router", "lo", "--rate=1gbit", status=USAGE).errors

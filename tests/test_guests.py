@@ -10,7 +10,7 @@ from harness.pki import Site
 from harness.routes import events_in
 from testbed import guest
 
-pytestmark = pytest.mark.guest
+pytestmark = pytest.mark.once
 
 SCRIPT = """
 cp -r site /run
@@ -40,6 +40,7 @@ on r tc qdisc change dev to-b parent b1d:20 fall rtt 7ms
 on r tc qdisc show dev to-b >shown
 on r braid-net qdisc to-c afcd
 on r braid-net qdisc to-c afcd rtt 1ms 2>refused || true
+on r tc qdisc show dev to-c >>shown
 on r braid-net unload
 on r braid-net unload
 { on r tc qdisc; cat /proc/modules /proc/sys/net/ipv4/tcp_available_congestion_control; } >left
@@ -91,6 +92,7 @@ def test_the_disciplines_mark_drop_and_thin(work):
 
 def test_parameters_can_be_changed_and_are_checked(work):
     assert "rtt 7000us interval 20000us" in (work / "shown").read_text()
+    assert "afcd b1d: root" in (work / "shown").read_text()
     assert "afcd takes [target TIME]" in (work / "refused").read_text()
 
 

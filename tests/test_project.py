@@ -4,10 +4,13 @@ import os
 import re
 import shlex
 
+import pytest
+
 from harness.files import MIB, sample
 from harness.programs import BUILD, ROOT, environment, run
 
 
+@pytest.mark.once
 def test_install_stays_inside_its_prefix(tmp_path):
     prefix = tmp_path / "a prefix"
     run("make", "install", f"PREFIX={prefix}", env=environment(), cwd=ROOT, timeout=600)

@@ -142,6 +142,24 @@ int queues_set_router(const struct request *request, struct braid_error *err)
 	return settle(device, rc < 0 ? rc : router_attach(device, rate, err));
 }
 
+/* So that a slip leaves the old queue in place. tc reads parameters before it looks for a device,
+ * and none can have this name. */
+static int check_parameters(const char **words, struct braid_error *err)
+{
+	const char *device = words[3];
+
+	words[3] = ".";
+	int rc = tc_run(words, NULL, err);
+
+	words[3] = device;
+	if (rc != -EINVAL || strstr(err->text, "Cannot find device"))
+		return rc == -EINVAL ? 0 : rc;
+	err->fault = BRAID_FAULT_USAGE;
+	if (strstr(err->text, "Unknown qdisc"))
+		err->remedy = "set TC_LIB_DIR to the directory of q_afcd.so";
+	return rc;
+}
+
 int queues_set_discipline(const struct request *request, struct braid_error *err)
 {
 	const char *device = request->operands[0], *kind = request->operands[1];
@@ -155,7 +173,7 @@ int queues_set_discipline(const struct request *request, struct braid_error *err
 	if (!kind || !is_discipline(kind) || request->count > 1 + PARAMETERS_MAX)
 		return net_refuse(err, "qdisc takes a device, then afcd or fall, then parameters");
 	memcpy(words + 8, request->operands + 1, (size_t)(request->count - 1) * sizeof(*words));
-	if (claim(device, err) < 0)
+	if (check_parameters(words, err) < 0 || claim(device, err) < 0)
 		return -err->code;
 	int rc = request->rate ? shape(device, request->rate, err) : 0;
 
