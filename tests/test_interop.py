@@ -66,10 +66,12 @@ def test_policies_and_automatic_streams(braid, either, tmp_path, flags, policy):
 @pytest.mark.parametrize(
     ("client", "server", "flags"),
     [
-        ("guc", "ours", []),
+        pytest.param("guc", "ours", [], marks=pytest.mark.once),
         ("guc", "ours", ["-p", "4", "-dcpriv"]),
-        ("braid", "theirs", ["-p", "4"]),
-        ("braid", "theirs", ["-p", "0", "--clear", "--no-verify"]),
+        pytest.param("braid", "theirs", ["-p", "4"], marks=pytest.mark.once),
+        pytest.param(
+            "braid", "theirs", ["-p", "0", "--clear", "--no-verify"], marks=pytest.mark.once
+        ),
         ("braid", "ours", ["-p", "3"]),
     ],
     ids=str,

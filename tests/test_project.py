@@ -50,6 +50,7 @@ def check_libraries(prefix, work):
     assert run(work / "channels", env=env, input=data).stdout == data
 
 
+@pytest.mark.once
 def test_the_demo():
     result = run(ROOT / "packaging/demo.sh", BUILD, env=environment(), timeout=300)
     assert b"identical" in result.stdout

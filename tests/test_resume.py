@@ -225,6 +225,8 @@ def test_a_lost_stream_is_survived(braid, ours, source, tmp_path, way, how, vict
             if how == "cut":
                 connection.cut()
             return b""
+        if not struck and connection.number != victim and connection.passed > MIB:
+            time.sleep(0.02)  # or the policy might leave the victim too little
         return data
 
     with Relay(ours, meddle) as relay:
