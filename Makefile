@@ -1,7 +1,9 @@
 # A thin front for Meson. Each configuration has its own directory under build/.
 PREFIX ?= /usr/local
 PYTHON ?= /usr/bin/python3
-PYTEST = $(PYTHON) -m pytest -q -n 4 --dist loadgroup $(TESTS)
+PYTEST = $(PYTHON) -m pytest -q -n 4 --dist loadgroup
+# Running all tests on both builds takes too long for every change. Empty this to do so.
+RELEASE_TESTS ?= -k "once or test_copy.py or test_units.py or test_server_process.py"
 
 setup_release = -Dwerror=$(if $(WERROR),true,false)
 setup_sanitize = $(setup_release) -Db_sanitize=address,undefined -Db_lundef=false -Doptimization=1
@@ -24,8 +26,8 @@ demo: all
 	@packaging/demo.sh build/release
 
 test: deps-test all build-sanitize
-	BRAID_BUILD=build/release $(PYTEST)
-	BRAID_BUILD=build/sanitize $(PYTEST) -m 'not once'
+	BRAID_BUILD=build/release $(PYTEST) $(RELEASE_TESTS) $(TESTS)
+	BRAID_BUILD=build/sanitize $(PYTEST) -m 'not once' $(TESTS)
 
 bench: deps-bench all
 	cd tests && $(PYTHON) -m bench $(BENCH)
