@@ -21,11 +21,11 @@ test)
 		iproute2 nftables rsync openssh-client openssh-server libfaketime python3-matplotlib
 		gfal2-util-scripts gfal2-plugin-gridftp gfal2-plugin-file nordugrid-arc-client
 		nordugrid-arc-plugins-gridftp libjglobus-gridftp-java
-		libjglobus-gss-java default-jdk-headless ethtool qemu-system-x86 cpio kmod xz-utils"
+		libjglobus-gss-java default-jdk-headless ethtool procps qemu-system-x86 cpio kmod xz-utils"
 	;;
 bench)
 	packages="$globus rsync openssh-client openssh-server xrootd-client xrootd-server time iproute2
-		python3-matplotlib valgrind iperf3 qemu-system-x86 cpio kmod xz-utils"
+		python3-matplotlib valgrind iperf3 procps qemu-system-x86 cpio kmod xz-utils"
 	;;
 lint) packages='clang-format clang-tidy git python3-venv shellcheck kmod xz-utils' ;;
 *)

@@ -13,10 +13,11 @@ SERIES = ["6.1", "6.12"]
 
 INIT = f"""#!/busybox sh
 /busybox --install -s /bin
+work=$(cat /work)
 for module in /modules/*; do insmod $module; done
 options=trans=virtio,version=9p2000.L,msize=512000
 mount -t 9p -o $options,cache=loose,ro root /host
-mount -t 9p -o $options work /host/mnt
+mount -t 9p -o $options work /host$work
 mount -t proc proc /host/proc
 mount -t sysfs sys /host/sys
 mount -t cgroup2 cgroups /host/sys/fs/cgroup
@@ -26,8 +27,8 @@ ln -s /proc/self/fd /host/dev/fd
 printf '#!/bin/sh\\nexec /bin/chroot /host /sbin/modprobe -d {KERNELS} "$@"\\n' >/modprobe
 chmod +x /modprobe
 echo /modprobe >/host/proc/sys/kernel/modprobe
-chroot /host /bin/bash /mnt/script >/host/mnt/log 2>&1
-echo $? >/host/mnt/status
+chroot /host /bin/bash $work/script >/host$work/log 2>&1
+echo $? >/host$work/status
 poweroff -f
 """
 
@@ -36,7 +37,7 @@ PRELUDE = f"""
 set -eu
 export PATH=/usr/sbin:/usr/bin:{BRAID.parent}:{SERVER.parent}:{NET.parent}
 export TC_LIB_DIR={BUILD}/lib/kernel TMPDIR=/run
-cd /mnt
+cd "${{0%/*}}"
 on() {{ nsenter --net=/run/netns/$1 "${{@:2}}"; }}
 ip netns add r
 on r sysctl -q net.ipv4.ip_forward=1
@@ -88,6 +89,7 @@ def make_initramfs(release, work):
             lzma.decompress(data) if path.endswith(".xz") else data
         )
     shutil.copy(KERNELS / "bin/busybox", root)
+    (root / "work").write_text(str(work))
     (root / "init").write_text(INIT)
     (root / "init").chmod(0o755)
     archive = run("sh", "-c", "find . | cpio -o -H newc", env=environment(), cwd=root).stdout
