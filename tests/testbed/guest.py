@@ -13,7 +13,7 @@ SERIES = ["6.1", "6.12"]
 
 INIT = f"""#!/busybox sh
 /busybox --install -s /bin
-work=$(cat /work)
+work=$(cat /directory)
 for module in /modules/*; do insmod $module; done
 options=trans=virtio,version=9p2000.L,msize=512000
 mount -t 9p -o $options,cache=loose,ro root /host
@@ -89,7 +89,7 @@ def make_initramfs(release, work):
             lzma.decompress(data) if path.endswith(".xz") else data
         )
     shutil.copy(KERNELS / "bin/busybox", root)
-    (root / "work").write_text(str(work))
+    (root / "directory").write_text(str(work))
     (root / "init").write_text(INIT)
     (root / "init").chmod(0o755)
     archive = run("sh", "-c", "find . | cpio -o -H newc", env=environment(), cwd=root).stdout
