@@ -1,6 +1,8 @@
 """How braid saves round trips with a GridFTP server. These count; the benchmarks time."""
 
+import contextlib
 import json
+import os
 import re
 import signal
 import subprocess
@@ -178,7 +180,12 @@ def test_a_copy_between_servers_shows_progress_and_resumes(far, own_site, tmp_pa
     with braid_server(own_site.server_env(), address="10.77.1.1", prefix=far.near.prefix) as near:
         words = ["cp", "--json", near.url(source, host=near.address), far.url(tmp_path / "copy")]
         interrupt(far.braid, words, tmp_path)
-        wait_until(lambda: not far.server.children())
+        # A Globus session does not always end when its client has gone.
+        with contextlib.suppress(AssertionError):
+            wait_until(lambda: not far.server.children(), seconds=10)
+        for pid in far.server.children():
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(pid, signal.SIGKILL)
         result = far.braid(*words)
     assert any(
         0 < json.loads(line)["bytes"] < moved(result) < 125 * MIB
