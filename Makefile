@@ -7,9 +7,10 @@ RELEASE_TESTS ?= -k "once or test_copy.py or test_units.py or test_server_proces
 
 setup_release = -Dwerror=$(if $(WERROR),true,false)
 setup_sanitize = $(setup_release) -Db_sanitize=address,undefined -Db_lundef=false -Doptimization=1
+setup_threads = $(setup_release) -Db_sanitize=thread -Doptimization=1 -Ddsi=disabled -Dkernel=disabled
 setup_install = --prefix "$$(realpath -m "$(PREFIX)")"
 
-.PHONY: all deps demo test bench lint install clean
+.PHONY: all deps demo test fuzz bench lint install deb rpm clean
 
 all: deps-build build-release
 
@@ -29,6 +30,9 @@ test: deps-test all build-sanitize
 	BRAID_BUILD=build/release $(PYTEST) $(RELEASE_TESTS) $(TESTS)
 	BRAID_BUILD=build/sanitize $(PYTEST) -m 'not once' $(TESTS)
 
+fuzz: deps-test
+	tests/fuzz/run.sh $(FUZZ)
+
 bench: deps-bench all
 	cd tests && $(PYTHON) -m bench $(BENCH)
 
@@ -40,6 +44,9 @@ install:
 	@packaging/install-deps.sh --check build
 	@$(MAKE) --no-print-directory build-install
 	meson install -C build/install --no-rebuild
+
+deb rpm: %: deps-build deps-%
+	packaging/build-$@.sh build/packages
 
 clean:
 	rm -rf build

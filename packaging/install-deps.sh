@@ -13,7 +13,8 @@ globus='globus-gridftp-server-progs globus-gass-copy-progs python3 python3-crypt
 case $1 in
 build)
 	packages='gcc libc6-dev meson ninja-build pkgconf libcap-dev libisal-dev libjansson-dev
-		libseccomp-dev libssl-dev libuv1-dev libglobus-gridftp-server-dev clang libbpf-dev bpftool'
+		libseccomp-dev libssl-dev libsystemd-dev
+		libuv1-dev libglobus-gridftp-server-dev clang libbpf-dev bpftool'
 	[ "$(uname -m)" != x86_64 ] || packages="$packages libipsec-mb-dev"
 	;;
 test)
@@ -21,7 +22,7 @@ test)
 		iproute2 nftables rsync openssh-client openssh-server libfaketime python3-matplotlib
 		gfal2-util-scripts gfal2-plugin-gridftp gfal2-plugin-file nordugrid-arc-client
 		nordugrid-arc-plugins-gridftp libjglobus-gridftp-java
-		libjglobus-gss-java default-jdk-headless ethtool procps qemu-system-x86 cpio kmod xz-utils"
+		libclang-rt-dev libjglobus-gss-java default-jdk-headless ethtool procps qemu-system-x86 cpio kmod xz-utils"
 	;;
 bench)
 	packages="$globus rsync openssh-client openssh-server xrootd-client xrootd-server time iproute2

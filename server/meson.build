@@ -20,7 +20,7 @@ executable(
     'settings.c',
     'setup.c',
   ),
-  dependencies: [core, dependency('libcap'), dependency('libseccomp')],
+  dependencies: [core, dependency('libcap'), dependency('libseccomp'), dependency('libsystemd')],
   install: true,
   install_dir: get_option('sbindir'),
 )
