@@ -27,7 +27,7 @@ struct staged_upload *gridftp_name_staged(const struct gridftp *remote, const st
 	free(cwd);
 	if (len < 0)
 		return NULL;
-	braid_hidden_name(hidden, key, ".up");
+	braid_hidden_name(hidden, key, BRAID_UPLOAD_SUFFIX);
 	free(key);
 	struct staged_upload *staged =
 		malloc(sizeof(*staged) + (size_t)dir_len + sizeof(hidden) + 8);

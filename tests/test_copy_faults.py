@@ -141,6 +141,20 @@ def test_an_interrupted_copy_cleans_up(braid, either, old, signal_number):
     assert_untouched(old)
 
 
+@pytest.mark.parametrize("copy", ["up-braid", "up-gridftp", "local"], indirect=True)
+def test_what_abandoned_copies_left_expires(copy, old, tmp_path):
+    """An upload that is about to be renamed has its source's mtime."""
+    ages = {"0.up": (15, 15), "1.part": (15, 15), "2.up": (13, 13), "3.up": (0, 400)}
+    for name, days in ages.items():
+        (path := old.parent / f".braid-{'0' * 31}{name}").write_bytes(b"left")
+        os.utime(path, tuple(time.time() - 86400 * age for age in days))
+    (root := tmp_path / "tree").mkdir()
+    for number in range(20):
+        sample(root / str(number), number)
+    copy.sync(f"{root}/", old.parent)
+    assert [path.name[-4:] for path in hidden_files(old.parent)] == ["2.up", "3.up"]
+
+
 def test_a_private_file_is_never_exposed(braid, either, old):
     old.chmod(0o600)
     with braid.start("cp", "-", either.url(old), stdin=subprocess.PIPE) as job:

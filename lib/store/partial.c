@@ -266,12 +266,16 @@ bool braid_partial_remove(const char *path)
 	return removed;
 }
 
-void braid_partial_expire(int dir_fd, const char *hidden, bool only_stale)
+bool braid_partial_expire(int dir_fd, const char *hidden, bool only_stale)
 {
 	struct stat st;
+	bool upload = has_suffix(hidden, BRAID_UPLOAD_SUFFIX);
 
-	if (has_suffix(hidden, DATA_SUFFIX) &&
-	    fstatat(dir_fd, hidden, &st, AT_SYMLINK_NOFOLLOW) == 0 && st.st_uid == geteuid() &&
-	    (!only_stale || is_stale(&st)))
-		remove_unused(dir_fd, hidden);
+	if ((!upload && !has_suffix(hidden, DATA_SUFFIX)) ||
+	    fstatat(dir_fd, hidden, &st, AT_SYMLINK_NOFOLLOW) < 0 || st.st_uid != geteuid())
+		return false;
+	/* No lock tells whether a client still means to rename its upload. */
+	if (upload)
+		return is_stale(&st) && unlinkat(dir_fd, hidden, 0) == 0;
+	return (!only_stale || is_stale(&st)) && remove_unused(dir_fd, hidden) == 0;
 }

@@ -10,6 +10,9 @@
 /* ".braid-", 32 hex digits, a suffix of up to 7 bytes and a NUL. */
 enum { BRAID_HIDDEN_SIZE = 48 };
 
+/* Of the name that a GridFTP client uploads to, and then renames. */
+#define BRAID_UPLOAD_SUFFIX ".up"
+
 struct braid_partial {
 	struct braid_dir *dir; /* NULL when closed */
 	int fd;		       /* locked, so that two writers of one name cannot mix */
@@ -52,5 +55,6 @@ void braid_partial_close(struct braid_partial *partial);
 int braid_partial_held(const char *path, struct braid_ranges *held, struct braid_error *err);
 /* Removes the partial file of a path, unless it is in use. Returns whether there was one. */
 bool braid_partial_remove(const char *path);
-/* Given a name found in a directory, removes it if it is a partial file of ours and not in use. */
-void braid_partial_expire(int dir_fd, const char *hidden, bool only_stale);
+/* Given a name found in a directory, removes it if it is a partial file of ours and not in use, or
+ * a stale upload. Returns whether it did. */
+bool braid_partial_expire(int dir_fd, const char *hidden, bool only_stale);

@@ -30,10 +30,9 @@ int braid_scan_next(struct braid_scan *scan)
 		if (!entry)
 			return -errno;
 		scan->name = entry->d_name;
-		if (braid_partial_is_name(scan->name)) {
-			if (scan->expire)
-				braid_partial_expire(fd, scan->name, true);
-		} else if (braid_name_is_plain(scan->name)) {
+		if (scan->expire && braid_partial_expire(fd, scan->name, true))
+			continue;
+		if (!braid_partial_is_name(scan->name) && braid_name_is_plain(scan->name)) {
 			bool seen = fstatat(fd, scan->name, &scan->st, AT_SYMLINK_NOFOLLOW) == 0;
 
 			scan->error = seen ? 0 : braid_errno();
