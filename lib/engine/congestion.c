@@ -85,23 +85,18 @@ int braid_congestion_check(const struct braid_congestion *choice, struct braid_e
 
 static bool has_word(const char *list, const char *name)
 {
-	for (size_t len; *(list += strspn(list, ", \n")); list += len)
-		if ((len = strcspn(list, ", \n")) == strlen(name) && memcmp(list, name, len) == 0)
+	for (size_t len; *(list += strspn(list, ", ")); list += len)
+		if ((len = strcspn(list, ", ")) == strlen(name) && memcmp(list, name, len) == 0)
 			return true;
 	return false;
 }
 
 bool braid_congestion_is_listed(const char *list, const char *name)
 {
-	char text[2048];
+	char setting[64], text[2048];
 
-	snprintf(text, sizeof(text), "/proc/sys/net/ipv4/tcp_%s_congestion_control", list);
-	FILE *file = fopen(text, "re");
-	bool listed = file && fgets(text, sizeof(text), file) && has_word(text, name);
-
-	if (file)
-		fclose(file);
-	return listed;
+	snprintf(setting, sizeof(setting), "tcp_%s_congestion_control", list);
+	return has_word(braid_net_setting(setting, text, sizeof(text)), name);
 }
 
 int braid_congestion_check_for_all(const struct braid_congestion *choice, struct braid_error *err)
@@ -133,20 +128,30 @@ void braid_controls_add(struct braid_controls *controls, const char *names)
 
 struct braid_controls braid_controls_read(const struct braid_controls *controls)
 {
-	pthread_mutex_lock(&controls_lock);
-	struct braid_controls copy = *controls;
+	struct braid_controls copy = { 0 };
 
+	pthread_mutex_lock(&controls_lock);
+	memcpy(copy.text, controls->text, sizeof(copy.text));
 	pthread_mutex_unlock(&controls_lock);
 	return copy;
 }
 
-/* braid_rcp may give way to another at any time, so only the socket knows. */
+/* braid_rcp may give way to another at any time, so only the socket knows. Any other that the host
+ * gives by itself needs one look. */
 void braid_stream_note_control(const struct braid_stream *stream)
 {
 	const struct braid_link *link = stream->link;
+	struct braid_controls *controls = link->config.controls;
+	bool chosen = *link->config.congestion.name;
 
-	if (link->config.controls && stream->open && (link->mux || link->config.sending))
-		braid_controls_add(link->config.controls, control_of(stream->transport.fd).name);
+	if (!controls || !stream->open || (!link->mux && !link->config.sending) ||
+	    (!chosen && controls->has_hosts))
+		return;
+	struct braid_congestion control = control_of(stream->transport.fd);
+
+	braid_controls_add(controls, control.name);
+	if (!chosen && *control.name && strcmp(control.name, BRAID_RCP) != 0)
+		controls->has_hosts = true;
 }
 
 void braid_link_note_controls(struct braid_link *link)

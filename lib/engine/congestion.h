@@ -1,5 +1,6 @@
 /* Which congestion control a link's streams use. */
 #pragma once
+#include <stdatomic.h>
 #include <stdbool.h>
 
 #include "error.h"
@@ -26,6 +27,7 @@ bool braid_congestion_is_listed(const char *list, const char *name);
 enum { BRAID_CONTROLS_TEXT = 4 * BRAID_CONTROL_NAME };
 struct braid_controls {
 	char text[BRAID_CONTROLS_TEXT];
+	atomic_bool has_hosts; /* the one that a stream gets without a choice */
 };
 
 /* Takes a list of the same form, and ignores what is not a name. */

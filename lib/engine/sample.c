@@ -91,16 +91,30 @@ uint32_t braid_net_rtt_us(int fd)
 	return read_subflows(fd, false, &all) ? all.infos->tcpi_rtt : 0;
 }
 
-/* The last of the three numbers in such a file. */
-static uint64_t buffer_limit(const char *path)
+char *braid_net_setting(const char *name, char *text, size_t size)
 {
-	char text[80] = "";
-	FILE *file = fopen(path, "re");
-	const char *last = file && fgets(text, sizeof(text), file) ? strrchr(text, '\t') : NULL;
-	uint64_t limit = 0;
+	char path[128];
 
+	snprintf(path, sizeof(path), "/proc/sys/net/ipv4/%s", name);
+	FILE *file = fopen(path, "re");
+
+	if (!file || !fgets(text, (int)size, file))
+		*text = '\0';
 	if (file)
 		fclose(file);
+	text[strcspn(text, "\n")] = '\0';
+	for (char *tab = text; (tab = strchr(tab, '\t'));)
+		*tab = ' ';
+	return text;
+}
+
+/* The last of such a setting's three numbers. */
+static uint64_t buffer_limit(const char *name)
+{
+	char text[80];
+	const char *last = strrchr(braid_net_setting(name, text, sizeof(text)), ' ');
+	uint64_t limit = 0;
+
 	if (last++)
 		braid_scan_number(&last, 10, INT64_MAX, &limit);
 	return limit;
@@ -108,6 +122,5 @@ static uint64_t buffer_limit(const char *path)
 
 struct braid_buffer_limits braid_net_buffer_limits(void)
 {
-	return (struct braid_buffer_limits){ buffer_limit("/proc/sys/net/ipv4/tcp_wmem"),
-					     buffer_limit("/proc/sys/net/ipv4/tcp_rmem") };
+	return (struct braid_buffer_limits){ buffer_limit("tcp_wmem"), buffer_limit("tcp_rmem") };
 }

@@ -1,6 +1,7 @@
 /* What the kernel knows of a connection. */
 #pragma once
 #include <stdbool.h>
+#include <stddef.h>
 
 #include "sched/policy.h"
 
@@ -10,6 +11,9 @@ bool braid_net_is_multipath(int fd);
 void braid_net_sample(int fd, bool multipath, struct braid_sample *sample);
 /* The smoothed round trip, or 0 if fd is not TCP. */
 uint32_t braid_net_rtt_us(int fd);
+
+/* Fills and returns text: net.ipv4.NAME, with spaces between its words, or "" if it is unknown. */
+char *braid_net_setting(const char *name, char *text, size_t size);
 
 /* The most that the kernel lets one socket's buffers grow to, or 0 where that is unknown. */
 struct braid_buffer_limits {
