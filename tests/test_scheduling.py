@@ -7,18 +7,20 @@ import signal
 import subprocess
 import sys
 import threading
+import time
 from collections import defaultdict
 
 import pytest
 
 from harness.files import MIB, assert_same, hidden_files, sample, snapshot, sparse_sample
 from harness.ftp import EOD, Control, block, end
-from harness.programs import FILES, ROOT, USAGE, environment, run, tool
+from harness.programs import FILES, NETWORK, ROOT, USAGE, environment, run, tool
 from harness.relay import Relay
 from harness.routes import BOTH_PROTOCOLS, Route, bytes_by, read_trace
 from harness.servers import braid_server, wait_until
 
 POLICIES = ["auto", "urr", "wrr", "stripe", "pin"]
+TLS_HANDSHAKE = 22  # the type of a record
 ways = pytest.mark.parametrize("way", ["up", "down"])
 
 
@@ -54,6 +56,14 @@ def test_the_clients_policy_governs_the_server_and_else_its_own(braid, site, sou
         assert streams_used("--policy=stripe") > 1
     with braid_server(site.server_env()) as server:
         assert streams_used("--policy=pin") == 1
+
+
+def test_the_hosts_congestion_control_is_not_asked_of_each_stream(braid, ours, source, tmp_path):
+    log = tmp_path / "calls"
+    traced = [tool("strace"), "-f", "--seccomp-bpf", "-qq", "-e", "trace=getsockopt", "-o", log]
+    client = braid.using(*traced, ASAN_OPTIONS="detect_leaks=0")
+    assert Route("up", client, ours.url).summary("-p8", source, tmp_path / "to")["congestion"]
+    assert log.read_text().count("TCP_CONGESTION") == 1
 
 
 def sizes_of_partial_files(directory):
@@ -259,6 +269,38 @@ def test_a_pipe_outlives_a_stream(braid, ours, tmp_path, way, fate):
         over.set()
         assert victims
     assert_same(tmp_path / "source", tmp_path / "to")
+
+
+@pytest.mark.parametrize("outcome", ["opens", "fails", "opens in clear"])
+def test_the_only_stream_is_cut_while_another_is_joining(braid, ours, source, tmp_path, outcome):
+    """The client has finished its handshake, and the server has yet to hear so."""
+    dialling, victims = set(), []
+
+    def meddle(connection, piece):
+        direction = threading.current_thread()
+        if outcome == "fails" and connection.number > 1:
+            connection.cut()
+        elif piece.startswith(b"BRAID "):
+            dialling.add(direction)
+        elif direction in dialling and piece[0] != TLS_HANDSHAKE and not victims:
+            victims.append(relay.connections[0])
+            time.sleep(0.3)
+            victims[0].cut()
+            time.sleep(0.3)
+            if outcome == "fails":
+                connection.cut()
+        return piece
+
+    flags = ["-p2", "--bwlimit=20M", *["--clear"] * (outcome == "opens in clear")]
+    data, status = source.read_bytes(), 0 if outcome == "opens" else NETWORK
+    with Relay(ours, meddle) as relay:
+        result = braid("cp", *flags, "-", relay.url(tmp_path / "to"), input=data, status=status)
+        assert victims
+        if status:
+            assert "the connection was lost" in result.errors
+            wait_until(lambda: os.listdir(tmp_path) == ["source"])
+        else:
+            assert_same(source, tmp_path / "to")
 
 
 @routes("up-braid", "down-braid", "down-ssh", "up-gridftp", "down-theirs")

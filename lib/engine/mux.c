@@ -74,7 +74,7 @@ static void keep_least(uint32_t *least_us, uint32_t rtt_us)
 		*least_us = rtt_us;
 }
 
-void braid_mux_welcome(struct braid_stream *stream)
+static void welcome(struct braid_stream *stream)
 {
 	struct braid_duplex *duplex = &stream->duplex;
 	struct braid_mux *mux = stream->link->mux;
@@ -93,46 +93,75 @@ void braid_mux_welcome(struct braid_stream *stream)
 	braid_mux_assign_roles(stream->link);
 }
 
-/* Where files go in clear, the streams that are encrypted are kept for messages. */
-void braid_mux_join(struct braid_stream *stream)
+void braid_mux_expect(struct braid_stream *stream)
 {
-	struct braid_link *link = stream->link;
-
-	pthread_mutex_lock(&link->lock);
-	stream->duplex.secure = stream->transport.protection != BRAID_PROTECT_IDENTITY;
-	stream->duplex.reserve = stream->transport.stays_private;
-	braid_mux_welcome(stream);
-	link->mux->joined++;
-	pthread_mutex_unlock(&link->lock);
+	if (stream->phase == BRAID_OPEN)
+		welcome(stream);
+	else
+		stream->duplex.awaited = !stream->link->mux->severance.fault;
 }
 
-/* Whether messages have a way besides this stream, or may soon have one. Needs the lock. */
-static bool has_other_way(const struct braid_stream *lost)
+static bool has_open_way(const struct braid_link *link)
 {
-	const struct braid_link *link = lost->link;
 	const struct braid_stream *stream;
 
 	LIST_FOREACH (stream, &link->streams, entry)
-		if (stream != lost &&
-		    (stream->open ? stream->duplex.secure : !lost->open && !stream->duplex.lost))
+		if (stream->open && stream->duplex.secure)
 			return true;
 	return false;
 }
 
+/* Whether messages have a way, or may soon have one. Needs the lock. */
+static bool has_way(const struct braid_link *link)
+{
+	const struct braid_stream *stream;
+
+	LIST_FOREACH (stream, &link->streams, entry)
+		if (stream->duplex.awaited)
+			return true;
+	return has_open_way(link);
+}
+
+/* Where files go in clear, the streams that are encrypted are kept for messages. */
+void braid_mux_join(struct braid_stream *stream)
+{
+	struct braid_link *link = stream->link;
+	struct braid_mux *mux = link->mux;
+
+	pthread_mutex_lock(&link->lock);
+	stream->duplex.secure = stream->transport.protection != BRAID_PROTECT_IDENTITY;
+	stream->duplex.reserve = stream->transport.stays_private;
+	stream->duplex.awaited = false;
+	welcome(stream);
+	mux->joined++;
+	if (stream->duplex.secure)
+		mux->severance.fault = BRAID_FAULT_NONE;
+	bool fatal = mux->severance.fault && !has_way(link);
+	struct braid_error cause = mux->severance;
+
+	pthread_mutex_unlock(&link->lock);
+	if (fatal)
+		braid_mux_abort(link, &cause);
+}
+
+/* The two ends do not finish a handshake at the same moment, so the peer may be counting on a
+ * stream that has yet to open here. The link therefore outlives its last way for messages until the
+ * streams that were joining by then have opened or failed. Later ones cannot draw that out. */
 void braid_mux_lose(struct braid_stream *stream, const struct braid_error *err)
 {
 	struct braid_duplex *duplex = &stream->duplex;
 	struct braid_link *link = stream->link;
+	struct braid_mux *mux = link->mux;
+	bool fatal = duplex->vital || (duplex->secure && err->code == EPROTO);
 
 	pthread_mutex_lock(&link->lock);
-	bool fatal =
-		duplex->vital || (duplex->secure && err->code == EPROTO) || !has_other_way(stream);
-
-	duplex->lost = true;
+	duplex->awaited = false;
 	if (stream->open) {
 		braid_stream_note_control(stream);
 		stream->open = false;
 		fatal |= braid_sched_leave(&link->sched, &stream->strand) < 0;
+		if (duplex->secure && !has_open_way(link))
+			mux->severance = *err;
 		braid_mux_assign_roles(link);
 		braid_mux_repeat_credits(link);
 		braid_link_wake_all(link);
@@ -141,9 +170,12 @@ void braid_mux_lose(struct braid_stream *stream, const struct braid_error *err)
 		if (duplex->route)
 			braid_route_refuse(duplex->route, err);
 	}
+	struct braid_error cause = mux->severance.fault && !fatal ? mux->severance : *err;
+
+	fatal |= !has_way(link);
 	pthread_mutex_unlock(&link->lock);
 	if (fatal)
-		braid_mux_abort(link, err);
+		braid_mux_abort(link, &cause);
 }
 
 static bool is_silent(const struct braid_stream *stream, uint64_t now_ms)

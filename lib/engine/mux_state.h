@@ -37,6 +37,7 @@ struct braid_mux {
 	uint64_t credits_repeated_ms;
 	_Atomic uint64_t heard_ms, heard_securely_ms; /* on any stream; on one for messages */
 
+	struct braid_error severance; /* what took the last way for messages, until another opens */
 	unsigned joined;
 	bool bulk, multipath;
 	uint32_t rtt_us;

@@ -387,8 +387,8 @@ int braid_stream_start(struct braid_stream *stream, int rc)
 	pthread_mutex_lock(&link->lock);
 	LIST_INSERT_HEAD(&link->streams, stream, entry);
 	link->stream_count += load_of(stream);
-	if (stream->phase == BRAID_OPEN)
-		braid_mux_welcome(stream);
+	if (link->mux && stream->phase != BRAID_LISTENING)
+		braid_mux_expect(stream);
 	braid_task_wake(&stream->task);
 	pthread_mutex_unlock(&link->lock);
 	return 0;

@@ -60,7 +60,7 @@ struct braid_duplex {
 	bool reserve; /* it carries only what no other stream can */
 	bool vital;   /* losing it ends the link */
 	bool idle;    /* it could send, and must be woken for that */
-	bool lost;
+	bool awaited; /* it is joining, and began to before the link was left without a way */
 	struct braid_route *_Atomic route; /* that it was dialled on, or NULL */
 
 	uint64_t received, reported, unreported_bytes, unreported_ms;
@@ -159,9 +159,9 @@ int braid_stream_receive(struct braid_stream *stream, struct braid_channel *chan
 int braid_stream_dial_error(const union braid_address *to, int rc, struct braid_error *err);
 int braid_stream_lost(const struct braid_stream *stream, int rc, struct braid_error *err);
 
-/* A stream under braid/1 was open from the start (under the link's lock), has opened, takes a step,
- * or has failed. */
-void braid_mux_welcome(struct braid_stream *stream);
+/* A stream under braid/1 is starting (under the link's lock), has opened, takes a step, or has
+ * failed. */
+void braid_mux_expect(struct braid_stream *stream);
 void braid_mux_join(struct braid_stream *stream);
 int braid_mux_step(struct braid_stream *stream, struct braid_error *err);
 void braid_mux_lose(struct braid_stream *stream, const struct braid_error *err);
