@@ -122,7 +122,9 @@ static void check_joins(struct doctor *doctor)
 	struct braid_mux_state state = { 0 };
 	char address[BRAID_ADDRESS_TEXT] = "the server";
 
-	for (int waited_ms = 0; waited_ms < JOIN_MS && !state.joined && !state.refusal.fault;
+	/* One that was refused in the middle of its handshake may be told why at the next try. */
+	for (int waited_ms = 0; waited_ms < JOIN_MS && !state.joined &&
+				(!state.refusal.fault || state.refusal.code == EPROTO);
 	     waited_ms += STEP_MS) {
 		braid_mux_tend(site->peer.link);
 		usleep(STEP_MS * 1000);

@@ -6,6 +6,8 @@
 #include "util.h"
 #include "wire/ftp.h"
 
+enum { COMMANDS_BEFORE_LOGIN = 64 };
+
 static command_fn command_feat, command_help;
 
 static void command_ok(struct session *session, const char *arg)
@@ -236,6 +238,11 @@ bool command_admit(struct session *session, const struct request *request)
 	if (command && command->run == command_abor)
 		session->aborts--;
 	session->quitting |= request->refusal_code == 535; /* TLS cannot go on after a bad record */
+	if (!session->login.done && ++session->commands_before_login > COMMANDS_BEFORE_LOGIN) {
+		session->quitting = true;
+		reply_line(session, 421, "Too many commands before login.");
+		return false;
+	}
 	if (request->refusal_code)
 		reply_line(session, request->refusal_code, "%s", unreadable(request->refusal_code));
 	else if (!command || is_disabled(&session->server->options, command))

@@ -96,7 +96,7 @@ static int anchor_all(struct options *options, struct braid_error *err)
 				 &options->pidfile,	&options->log_single,
 				 &options->log_unique,	&options->log_transfer,
 				 &options->banner_file, &options->login_msg_file,
-				 &options->chroot_path };
+				 &options->chroot_path, &options->log_json };
 	char cwd[PATH_MAX] = "";
 
 	if (!getcwd(cwd, sizeof(cwd)))

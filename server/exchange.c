@@ -4,9 +4,10 @@
 #include <sys/param.h>
 
 #include "commands.h"
-#include "log.h"
 #include "path.h"
+#include "record.h"
 #include "reply.h"
+#include "seat.h"
 #include "util.h"
 #include "wire/ftp.h"
 #include "wire/text.h"
@@ -41,6 +42,10 @@ static void began(struct transfer *transfer, bool reused)
 	struct session *session = session_of(transfer);
 	const struct data *data = &session->data;
 
+	pthread_mutex_lock(&session->reply_lock);
+	session->moved = &transfer->channel.moved;
+	seat_begin_transfer(!transfer->config.sending, transfer->path);
+	pthread_mutex_unlock(&session->reply_lock);
 	if (reused)
 		reply_line(session, 125, "Beginning transfer; reusing existing data connection.");
 	else
@@ -51,6 +56,23 @@ static void began(struct transfer *transfer, bool reused)
 			    transfer->config.sending ? data->sender_perf_seconds
 						     : data->perf_seconds);
 	reply_marker(session);
+}
+
+void exchange_show_progress(struct session *session)
+{
+	pthread_mutex_lock(&session->reply_lock);
+	if (session->moved)
+		seat_moved(*session->moved);
+	pthread_mutex_unlock(&session->reply_lock);
+}
+
+static void stop_showing(struct session *session)
+{
+	pthread_mutex_lock(&session->reply_lock);
+	exchange_show_progress(session);
+	session->moved = NULL;
+	seat_end_transfer();
+	pthread_mutex_unlock(&session->reply_lock);
 }
 
 static void stored(struct transfer *transfer, const struct braid_ranges *news)
@@ -147,22 +169,22 @@ void exchange_end(struct exchange *exchange, int rc)
 	if (rc == 0)
 		reply_marker(session);
 	reply_markers_stop(session);
+	stop_showing(session);
 	transfer_settle(transfer, rc);
 	session->digest = transfer->digest;
 	int code = rc < 0 ? refusal_for(&transfer->err, transfer->reply_code, text) : 226;
 
-	log_transfer(&(struct transfer_record){ .verb = exchange->verb,
-						.path = transfer->path,
-						.user = session->login.user,
-						.task = session->task,
-						.client = &session->peer,
-						.data_peer = &transfer->peer,
-						.bytes = transfer->channel.moved,
-						.elapsed_us = braid_now_us() - exchange->started_us,
-						.streams = transfer->streams,
-						.stripes = exchange->stripes,
-						.err = rc < 0 ? &transfer->err : NULL,
-						.reply_code = code });
+	record_transfer(session, &(struct transfer_record){ .verb = exchange->verb,
+							    .receives = !transfer->config.sending,
+							    .path = transfer->path,
+							    .data_peer = &transfer->peer,
+							    .bytes = transfer->channel.moved,
+							    .elapsed_us = braid_now_us() -
+									  exchange->started_us,
+							    .streams = transfer->streams,
+							    .stripes = exchange->stripes,
+							    .err = rc < 0 ? &transfer->err : NULL,
+							    .reply_code = code });
 	reply_text(session, code, text);
 	transfer_dispose(transfer);
 }

@@ -17,3 +17,5 @@ int exchange_begin(struct exchange *exchange, struct session *session, const cha
 		   const char *arg, unsigned need);
 /* Logs, replies, and disposes of the exchange. */
 void exchange_end(struct exchange *exchange, int rc);
+/* Puts the count of the transfer that is under way, if one is, where the listener sees it. */
+void exchange_show_progress(struct session *session);

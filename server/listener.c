@@ -1,174 +1,293 @@
-#include <fcntl.h>
+/* The listener's loop: signals, systemd, and whatever has become readable. */
+#include <malloc.h>
 #include <poll.h>
 #include <signal.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/signalfd.h>
 #include <sys/wait.h>
+#include <systemd/sd-daemon.h>
 #include <unistd.h>
 
+#include "enquiry.h"
+#include "lobby.h"
 #include "log.h"
-#include "server.h"
+#include "sockets.h"
+#include "util.h"
 
-struct listener {
-	const struct server *server;
-	struct pollfd fds[2 + BRAID_PATHS_MAX]; /* signals, and then the sockets */
-	size_t count;
-	int children;
-	bool accepts;
+enum {
+	TICK_MS = 100,
+	/* A GridFTP job is many commands. While draining, it counts as over after such a pause. */
+	LULL_MS = 2000,
+	ENDING_MS = 10000, /* for the logins to die once they have been told to */
+	BURST = 32,	   /* connections or processes in one turn of the loop */
 };
 
-static int listen_at(struct listener *listener, union braid_address *address, uint16_t port,
-		     struct braid_error *err)
+/* What is polled: these, then the clients' sockets, then the visitors. */
+enum { SIGNALS, METRICS, STATUS, FIXED };
+
+struct listener {
+	struct server *server;
+	const struct invocation *invocation;
+	int signals;
+	struct sockets sockets;
+	struct roster roster;
+	struct enquiries enquiries;
+	struct pollfd *polled;
+	size_t polled_room;
+	enum { SERVING, DRAINING, ENDING, ENDED } phase;
+	uint64_t phase_ends_ms;
+	uint64_t watchdog_ms, watchdog_due_ms; /* 0 without one */
+};
+
+/* In a new process. */
+static void leave(void *arg)
 {
-	char text[BRAID_ADDRESS_TEXT];
+	struct listener *listener = arg;
+	sigset_t none;
 
-	braid_address_set_port(address, port);
-	int fd = braid_net_listen(address, (struct braid_port_range){ 0 },
-				  listener->server->options.mptcp);
-
-	if (fd < 0)
-		return braid_fail(err, BRAID_FAULT_NETWORK, -fd, "cannot listen at %s: %s",
-				  braid_address_format(address, text), strerror(-fd));
-	listener->fds[listener->count++] = (struct pollfd){ .fd = fd, .events = POLLIN };
-	return 0;
+	roster_close(&listener->roster);
+	sockets_close(&listener->sockets);
+	close(listener->signals);
+	sigemptyset(&none);
+	sigprocmask(SIG_SETMASK, &none, NULL);
 }
 
-/* A server that keeps to one address must still listen at those that it offers. */
-static int open_sockets(struct listener *listener, struct braid_error *err)
+static void start_session(struct listener *listener, struct visitor *visitor)
 {
-	const struct server *server = listener->server;
-	const struct options *options = &server->options;
-	const char *interface =
-		options->control_interface ? options->control_interface : options->hostname;
-	union braid_address address = { .v6.sin6_family = AF_INET6 };
-	char text[BRAID_ADDRESS_TEXT];
-	int rc = interface ? braid_net_resolve(interface, 0, &address, 1, err) : 0;
-
-	if (rc >= 0)
-		rc = listen_at(listener, &address, (uint16_t)server->options.port, err);
-	for (size_t i = 0; rc == 0 && braid_address_is_unicast(&address) && i < server->offer_count;
-	     i++) {
-		union braid_address offer = server->offers[i];
-
-		if (!braid_address_same_host(&offer, &address))
-			rc = listen_at(listener, &offer, braid_address_port(&address), err);
-	}
-	if (rc == 0)
-		printf("Server listening at %s\n", braid_address_format(&address, text));
-	fflush(stdout);
-	return rc;
-}
-
-static void close_all(struct listener *listener)
-{
-	for (size_t i = 0; i < listener->count; i++)
-		close(listener->fds[i].fd);
-}
-
-static void turn_away(int fd)
-{
-	static const char busy[] = "421 Too many connections; try again later.\r\n";
-
-	braid_net_send(fd, busy, strlen(busy), 0);
-	log_line(LEVEL_WARN, "turned a connection away: too many at once");
-}
-
-static void accept_one(struct listener *listener, int socket)
-{
-	int most = listener->server->options.connections_max;
-	union braid_address peer, local;
+	const struct options *options = &listener->server->options;
+	union braid_address local;
 	struct braid_error err;
-	int fd = braid_net_accept(socket, &peer);
+	int fd = -1;
+	pid_t pid = roster_fork(&listener->roster, visitor, &fd);
 
-	if (fd == -EMFILE || fd == -ENFILE || fd == -ENOMEM || fd == -ENOBUFS) {
-		log_line(LEVEL_ERROR, "cannot accept a connection: %s", strerror(-fd));
-		sleep(1);
+	if (pid < 0) {
+		snprintf(err.text, sizeof(err.text), "The server cannot start a process: %m.");
+		lobby_dismiss(&listener->roster, visitor, err.text);
 	}
-	if (fd < 0)
+	if (pid != 0)
 		return;
-	if (braid_net_local_address(fd, &local) < 0 ||
-	    !server_admits(listener->server, fd, &peer)) {
-		close(fd);
-		return;
-	}
-	listener->accepts = !listener->server->options.single;
-	pid_t child = most != UNSET && listener->children >= most ? -1 : fork();
+	leave(listener);
+	if (options->log_unique && log_open(options, &err) < 0)
+		log_line(LEVEL_ERROR, "%s", err.text);
+	if (braid_net_local_address(fd, &local) < 0)
+		_exit(0);
+	session_run(listener->server, fd, &local, &visitor->peer, visitor->accepted_ms);
+}
 
-	if (child == 0) {
-		sigset_t none;
+static void reload(struct listener *listener)
+{
+	struct server *server = listener->server, fresh;
+	struct braid_error err;
 
-		close_all(listener);
-		sigemptyset(&none);
-		sigprocmask(SIG_SETMASK, &none, NULL);
-		if (listener->server->options.log_unique &&
-		    log_open(&listener->server->options, &err) < 0)
+	sd_notify(false, "RELOADING=1");
+	if (server_load_again(&fresh, listener->invocation, &err) < 0) {
+		struct braid_error cause = err;
+
+		/* The logs may have been rotated all the same. */
+		if (log_open(&server->options, &err) < 0)
 			log_line(LEVEL_ERROR, "%s", err.text);
-		session_run(listener->server, fd, &local, &peer);
+		log_line(LEVEL_ERROR, "kept the old settings: %s", cause.text);
+		listener->roster.events[EVENT_BAD_RELOAD]++;
+		server_dispose(&fresh);
+	} else {
+		if (sockets_differ(&server->options, &fresh.options))
+			log_line(LEVEL_WARN, "the addresses to listen at change only at a restart");
+		server_dispose(server);
+		*server = fresh;
+		server_tell_warnings(server, true);
+		log_line(LEVEL_INFO, "reloaded the settings");
+		listener->roster.events[EVENT_RELOAD]++;
 	}
-	if (child < 0)
-		turn_away(fd);
-	else
-		listener->children++;
-	close(fd);
+	sd_notify(false, "READY=1");
 }
 
-/* Returns whether to go on. */
-static bool take_signal(struct listener *listener)
+/* Each request to stop, like each time that runs out, moves on by one phase. */
+static void advance(struct listener *listener)
 {
-	struct signalfd_siginfo info;
-	struct braid_error err;
+	int seconds = listener->server->options.drain_timeout;
+	size_t logins = listener->roster.counts[STAGE_LOGGED_IN];
+
+	if (++listener->phase == DRAINING) {
+		sd_notifyf(false, "STOPPING=1\nSTATUS=Waiting for %zu logins to finish", logins);
+		log_line(LEVEL_INFO, "stopping, once %zu logins have finished", logins);
+		sockets_close_clients(&listener->sockets);
+		lobby_clear(&listener->roster, "The server is stopping.");
+		listener->phase_ends_ms =
+			seconds == UNSET ? UINT64_MAX : braid_now_ms() + (uint64_t)seconds * 1000;
+		return;
+	}
+	if (listener->phase == ENDING && roster_is_busy(&listener->roster, 0))
+		log_line(LEVEL_WARN, "stopping in the middle of transfers, which can be resumed");
+	roster_signal_all(&listener->roster, listener->phase == ENDING ? SIGTERM : SIGKILL);
+	listener->phase_ends_ms = braid_now_ms() + ENDING_MS;
+}
+
+static void reap(struct listener *listener)
+{
 	int status;
 
-	if (read(listener->fds->fd, &info, sizeof(info)) <= 0)
-		return true;
-	if (info.ssi_signo == SIGHUP && log_open(&listener->server->options, &err) < 0)
-		log_line(LEVEL_ERROR, "%s", err.text);
-	for (pid_t child; (child = waitpid(-1, &status, WNOHANG)) > 0; listener->children--)
-		if (WIFSIGNALED(status))
-			log_line(LEVEL_ERROR, "process %d died: %s", child,
-				 strsignal(WTERMSIG(status)));
-	return (info.ssi_signo == SIGCHLD || info.ssi_signo == SIGHUP) &&
-	       (listener->accepts || listener->children > 0);
-}
+	for (pid_t pid; (pid = waitpid(-1, &status, WNOHANG)) > 0;) {
+		enum stage stage = roster_bury(&listener->roster, pid);
+		bool enquired = enquiry_bury(&listener->enquiries, pid);
 
-static int write_pid(const char *path, pid_t pid, struct braid_error *err)
-{
-	FILE *file = path ? fopen(path, "we") : NULL;
-
-	if (file)
-		fprintf(file, "%d\n", pid);
-	return braid_file_error(err, path && (!file || fclose(file) != 0) ? braid_errno() : 0,
-				"write the pidfile");
-}
-
-/* Whoever started the server finds the pidfile written, and the port open, when that returns. */
-static int detach(const struct options *options, struct braid_error *err)
-{
-	pid_t child = options->detach ? fork() : getpid();
-
-	if (child < 0)
-		return braid_file_error(err, braid_errno(), "go into the background");
-	if (child == 0) {
-		int null = open("/dev/null", O_RDWR | O_CLOEXEC);
-
-		setsid();
-		for (int fd = 0; null >= 0 && fd <= STDERR_FILENO; fd++)
-			dup2(null, fd);
-		return braid_file_error(err, null < 0 ? braid_errno() : close(null),
-					"open /dev/null");
+		/* An enquiry that was ended to make room is in neither list. */
+		if (!WIFSIGNALED(status) || listener->phase >= ENDING ||
+		    (stage >= STAGE_KILLED && !enquired))
+			continue;
+		log_line(LEVEL_ERROR, "process %d died: %s", pid, strsignal(WTERMSIG(status)));
+		listener->roster.events[EVENT_CRASH]++;
 	}
-	int rc = write_pid(options->pidfile, child, err);
-
-	if (options->detach && rc == 0)
-		_exit(0);
-	if (options->detach)
-		kill(child, SIGTERM);
-	return rc;
 }
 
-int listener_run(const struct server *server, struct braid_error *err)
+static void take_signals(struct listener *listener)
 {
-	struct listener listener = { .server = server, .accepts = true };
+	struct signalfd_siginfo info;
+
+	while (read(listener->signals, &info, sizeof(info)) > 0)
+		if (info.ssi_signo == SIGCHLD)
+			reap(listener);
+		else if (info.ssi_signo == SIGHUP && listener->phase == SERVING)
+			reload(listener);
+		else if (info.ssi_signo != SIGHUP && listener->phase < ENDED)
+			advance(listener);
+}
+
+/* The stages whose descriptors are polled, in that order. */
+static const enum stage heard[] = { STAGE_SILENT, STAGE_LOGGING_IN };
+
+/* Returns how many there are to poll, or 0 without memory. */
+static size_t list_polled(struct listener *listener)
+{
+	const struct sockets *sockets = &listener->sockets;
+	const struct roster *roster = &listener->roster;
+	size_t count = FIXED + sockets->count + roster_size(roster);
+	const struct visitor *visitor;
+
+	if (count > listener->polled_room) {
+		free(listener->polled);
+		listener->polled = calloc(2 * count, sizeof(*listener->polled));
+		listener->polled_room = listener->polled ? 2 * count : 0;
+	}
+	struct pollfd *at = listener->polled;
+
+	if (!at)
+		return 0;
+	*at++ = (struct pollfd){ listener->signals, POLLIN, 0 };
+	*at++ = (struct pollfd){ sockets->metrics, POLLIN, 0 };
+	*at++ = (struct pollfd){ sockets->status, POLLIN, 0 };
+	for (size_t i = 0; i < sockets->count; i++)
+		*at++ = (struct pollfd){ sockets->clients[i], POLLIN, 0 };
+	for (size_t i = 0; i < BRAID_COUNT(heard); i++)
+		TAILQ_FOREACH (visitor, &roster->stages[heard[i]], entry)
+			*at++ = (struct pollfd){ visitor->fd, POLLIN, 0 };
+	return (size_t)(at - listener->polled);
+}
+
+/* This comes first after polling, while the lists are in the order that was polled. Hearing one
+ * visitor moves no other. */
+static void hear_visitors(struct listener *listener)
+{
+	const struct pollfd *at = listener->polled + FIXED + listener->sockets.count;
+	struct roster *roster = &listener->roster;
+
+	for (size_t i = 0; i < BRAID_COUNT(heard); i++) {
+		for (struct visitor *one = TAILQ_FIRST(&roster->stages[heard[i]]), *next; one;
+		     one = next, at++) {
+			next = TAILQ_NEXT(one, entry);
+			if (at->revents && heard[i] == STAGE_SILENT)
+				lobby_hear(roster, one);
+			else if (at->revents)
+				roster_hear(roster, one, &listener->server->options);
+		}
+	}
+}
+
+static void accept_all(struct listener *listener)
+{
+	const struct pollfd *polled = listener->polled;
+	struct sockets *sockets = &listener->sockets;
+
+	for (size_t i = 0; i < sockets->count; i++) {
+		for (unsigned n = 0;
+		     polled[FIXED + i].revents && n < BURST && sockets->count > 0 &&
+		     lobby_accept(&listener->roster, listener->server, sockets->clients[i]);
+		     n++)
+			if (listener->server->options.single)
+				sockets_close_clients(sockets);
+	}
+	for (size_t i = METRICS; i <= STATUS; i++)
+		if (polled[i].revents)
+			enquiry_accept(&listener->enquiries, &listener->roster, polled[i].fd,
+				       i == METRICS, leave, listener);
+}
+
+/* Does what is due, and returns how long the loop may sleep. */
+static int keep_time(struct listener *listener)
+{
+	const struct options *options = &listener->server->options;
+	struct roster *roster = &listener->roster;
+	uint64_t now_ms = braid_now_ms();
+	struct visitor *next = NULL;
+
+	if (listener->watchdog_ms && now_ms >= listener->watchdog_due_ms) {
+		sd_notify(false, "WATCHDOG=1");
+		listener->watchdog_due_ms = now_ms + listener->watchdog_ms;
+	}
+	if (listener->phase != SERVING &&
+	    (now_ms >= listener->phase_ends_ms ||
+	     (listener->phase == DRAINING && !roster_is_busy(roster, LULL_MS))))
+		advance(listener);
+	lobby_expire(roster, options);
+	for (unsigned i = 0; i < BURST && (next = lobby_next(roster, options)); i++)
+		start_session(listener, next);
+	if (next)
+		return 0;
+	if (listener->phase != SERVING || roster_size(roster) > roster->counts[STAGE_LOGGED_IN])
+		return TICK_MS;
+	return listener->watchdog_ms ? (int)(listener->watchdog_due_ms - now_ms) : -1;
+}
+
+/* What a busy spell took goes back to the system. */
+static void rest(struct listener *listener)
+{
+	if (roster_size(&listener->roster) > 0 || listener->polled_room <= 4 * (size_t)BURST)
+		return;
+	free(listener->polled);
+	listener->polled = NULL;
+	listener->polled_room = 0;
+	malloc_trim(0);
+}
+
+static int loop(struct listener *listener, struct braid_error *err)
+{
+	for (;;) {
+		int timeout_ms = keep_time(listener);
+
+		if (listener->phase == ENDED ||
+		    (listener->sockets.count == 0 && roster_size(&listener->roster) == 0))
+			return 0;
+		rest(listener);
+		size_t count = list_polled(listener);
+
+		if (count == 0)
+			return braid_no_memory(err);
+		if (poll(listener->polled, count, timeout_ms) <= 0)
+			continue;
+		/* A login that has ended makes room for the next, so the dead go first. */
+		if (listener->polled[SIGNALS].revents) {
+			take_signals(listener);
+			count = list_polled(listener);
+			if (count == 0 || poll(listener->polled, count, 0) <= 0)
+				continue;
+		}
+		hear_visitors(listener);
+		accept_all(listener);
+	}
+}
+
+static int watch_signals(struct braid_error *err)
+{
 	sigset_t handled;
 
 	sigemptyset(&handled);
@@ -177,25 +296,39 @@ int listener_run(const struct server *server, struct braid_error *err)
 	sigaddset(&handled, SIGINT);
 	sigaddset(&handled, SIGHUP);
 	sigprocmask(SIG_BLOCK, &handled, NULL);
-	int signals = signalfd(-1, &handled, SFD_CLOEXEC);
+	int fd = signalfd(-1, &handled, SFD_CLOEXEC | SFD_NONBLOCK);
 
-	if (signals < 0)
-		return braid_net_error(err, braid_errno(), "watch for signals");
-	listener.fds[listener.count++] = (struct pollfd){ .fd = signals, .events = POLLIN };
-	int rc = open_sockets(&listener, err);
+	return braid_net_error(err, fd < 0 ? braid_errno() : fd, "watch for signals");
+}
+
+int listener_run(struct server *server, const struct invocation *invocation,
+		 struct braid_error *err)
+{
+	struct listener listener = { .server = server, .invocation = invocation };
+	char pidfile[PATH_MAX];
+	uint64_t watchdog_us;
+
+	snprintf(pidfile, sizeof(pidfile), "%s",
+		 server->options.pidfile ? server->options.pidfile : "");
+	if (sd_watchdog_enabled(false, &watchdog_us) > 0)
+		listener.watchdog_ms = watchdog_us / 4000 + 1;
+	roster_init(&listener.roster);
+	listener.signals = watch_signals(err);
+	if (listener.signals < 0)
+		return listener.signals;
+	int rc = sockets_open(&listener.sockets, server, err);
 
 	if (rc == 0)
-		rc = detach(&server->options, err);
-	for (bool running = rc == 0; running;) {
-		poll(listener.fds, listener.accepts ? listener.count : 1, -1);
-		if (listener.fds->revents)
-			running = take_signal(&listener);
-		for (size_t i = 1; running && listener.accepts && i < listener.count; i++)
-			if (listener.fds[i].revents)
-				accept_one(&listener, listener.fds[i].fd);
+		rc = background_enter(&server->options, err);
+	if (rc == 0) {
+		sd_notify(false, "READY=1");
+		rc = loop(&listener, err);
+		if (*pidfile)
+			unlink(pidfile);
 	}
-	close_all(&listener);
-	if (rc == 0 && server->options.pidfile)
-		unlink(server->options.pidfile);
+	roster_dispose(&listener.roster);
+	sockets_close(&listener.sockets);
+	close(listener.signals);
+	free(listener.polled);
 	return rc;
 }

@@ -1,7 +1,6 @@
 #include "log.h"
 
 #include <fcntl.h>
-#include <inttypes.h>
 #include <limits.h>
 #include <stdarg.h>
 #include <stdlib.h>
@@ -11,20 +10,18 @@
 #include <time.h>
 #include <unistd.h>
 
-#include "engine/worker.h"
 #include "options.h"
 #include "store/file.h"
 #include "util.h"
-#include "wire/ftp.h"
 #include "wire/text.h"
 
 static const char *const names[] = { "ERROR", "WARN", "TRANSFER", "INFO", "DUMP", "ALL" };
 
-enum { ALL = BRAID_COUNT(names) - 1, SYSLOG = -1 };
+enum { ALL = BRAID_COUNT(names) - 1, NOWHERE = -1, SYSLOG = -2 };
 
-static int log_fd = STDERR_FILENO, transfer_fd = -1;
+static int books[BOOKS] = { STDERR_FILENO, NOWHERE, NOWHERE };
 static unsigned enabled = LEVEL_ERROR;
-static char host[HOST_NAME_MAX + 1];
+static bool to_journal;
 
 bool log_parse_levels(const char *text, unsigned *levels)
 {
@@ -45,140 +42,131 @@ bool log_parse_levels(const char *text, unsigned *levels)
 	return numeric || *levels;
 }
 
-static int open_file(int *slot, const char *path, int mode, struct braid_error *err)
+/* Leaves *fd as it is if there is no path. */
+static int open_file(int *fd, const char *path, int mode, struct braid_error *err)
 {
-	int fd = open(path, O_WRONLY | O_APPEND | O_CREAT | O_CLOEXEC, 0640);
 	struct stat st;
 
-	if (fd < 0)
+	if (!path)
+		return 0;
+	*fd = open(path, O_WRONLY | O_APPEND | O_CREAT | O_CLOEXEC, 0640);
+	if (*fd < 0)
 		return braid_fail(err, BRAID_FAULT_FILES, EIO, "cannot open the log file %s: %m",
 				  path);
-	if (mode != UNSET && fstat(fd, &st) == 0 && S_ISREG(st.st_mode))
-		fchmod(fd, (mode_t)mode);
-	if (*slot > STDERR_FILENO)
-		close(*slot);
-	*slot = fd;
+	if (mode != UNSET && fstat(*fd, &st) == 0 && S_ISREG(st.st_mode))
+		fchmod(*fd, (mode_t)mode);
 	return 0;
+}
+
+/* systemd names the stream that it has connected to the journal. */
+static bool stderr_is_journal(void)
+{
+	const char *named = getenv("JOURNAL_STREAM");
+	char actual[64];
+	struct stat st;
+
+	if (!named || fstat(STDERR_FILENO, &st) < 0)
+		return false;
+	snprintf(actual, sizeof(actual), "%ju:%ju", (uintmax_t)st.st_dev, (uintmax_t)st.st_ino);
+	return strcmp(named, actual) == 0;
 }
 
 int log_open(const struct options *options, struct braid_error *err)
 {
-	const char *module = options->log_module, *path = options->log_single;
+	const char *paths[BOOKS] = { options->log_single, options->log_transfer,
+				     options->log_json };
+	const char *module = options->log_module;
+	int fresh[BOOKS] = { STDERR_FILENO, NOWHERE, NOWHERE }, rc = 0;
 	char own[PATH_MAX];
-	int rc = 0;
 
-	if (!path && options->log_unique) {
+	if (!*paths && options->log_unique) {
 		snprintf(own, sizeof(own), "%sgridftp.%d.log", options->log_unique, getpid());
-		path = own;
+		*paths = own;
 	}
-	enabled = options->log_level;
-	gethostname(host, sizeof(host) - 1);
 	/* Under inetd and ssh, standard error leads to the client. */
 	if ((module && braid_scan_word(&module, "syslog")) ||
-	    (!path && (options->inetd || options->ssh || options->detach))) {
+	    (!*paths && (options->inetd || options->ssh || options->detach))) {
 		openlog("braid-server", LOG_PID | LOG_NDELAY, LOG_DAEMON);
-		log_fd = SYSLOG;
-	} else if (path) {
-		rc = open_file(&log_fd, path, options->log_filemode, err);
+		*fresh = SYSLOG;
+		*paths = NULL;
 	}
-	if (rc == 0 && options->log_transfer)
-		rc = open_file(&transfer_fd, options->log_transfer, options->log_filemode, err);
-	return rc;
+	for (size_t i = 0; i < BOOKS && rc == 0; i++)
+		rc = open_file(&fresh[i], paths[i], options->log_filemode, err);
+	for (size_t i = 0; i < BOOKS; i++) {
+		int spare = rc < 0 ? fresh[i] : books[i];
+
+		if (spare > STDERR_FILENO)
+			close(spare);
+		books[i] = rc < 0 ? books[i] : fresh[i];
+	}
+	/* An ssh user cannot write to the logs that the site's configuration names. */
+	if (rc < 0 && options->ssh) {
+		openlog("braid-server", LOG_PID | LOG_NDELAY, LOG_DAEMON);
+		*books = SYSLOG;
+	} else if (rc < 0) {
+		return rc;
+	}
+	enabled = options->log_level;
+	to_journal = *books == STDERR_FILENO && stderr_is_journal();
+	return 0;
 }
 
-struct line {
-	FILE *out;
-	char *text;
-	size_t len;
-};
-
-static bool begin(struct line *line)
+static int priority_of(enum log_level level)
 {
-	*line = (struct line){ 0 };
-	return (line->out = open_memstream(&line->text, &line->len));
+	return level == LEVEL_ERROR  ? LOG_ERR
+	       : level == LEVEL_WARN ? LOG_WARNING
+	       : level == LEVEL_DUMP ? LOG_DEBUG
+				     : LOG_INFO;
 }
 
-static void end(struct line *line, int fd, enum log_level level)
+/* The journal and syslog add the time and the process themselves. */
+bool log_begin(struct log_entry *entry, enum log_book book, enum log_level level)
 {
-	fputc('\n', line->out);
-	bool whole = fclose(line->out) == 0;
+	time_t now = time(NULL);
+	struct tm fields;
+	char stamp[32];
 
-	if (whole && fd == SYSLOG)
-		syslog(level == LEVEL_ERROR  ? LOG_ERR
-		       : level == LEVEL_WARN ? LOG_WARNING
-					     : LOG_INFO,
-		       "%s", line->text);
+	if (book == BOOK_JSON && books[book] == NOWHERE)
+		book = BOOK_GENERAL;
+	*entry = (struct log_entry){ .book = book, .level = level };
+	if (books[book] == NOWHERE || (book == BOOK_GENERAL && !(enabled & level)) ||
+	    !(entry->out = open_memstream(&entry->text, &entry->len)))
+		return false;
+	if (book != BOOK_GENERAL)
+		return true;
+	strftime(stamp, sizeof(stamp), "%FT%TZ", gmtime_r(&now, &fields));
+	if (to_journal)
+		fprintf(entry->out, "<%d>", priority_of(level));
+	else if (books[book] != SYSLOG)
+		fprintf(entry->out, "%s [%d] ", stamp, getpid());
+	if (!to_journal)
+		fprintf(entry->out, "%s ", names[__builtin_ctz(level)]);
+	return true;
+}
+
+void log_end(struct log_entry *entry)
+{
+	fputc('\n', entry->out);
+	bool whole = fclose(entry->out) == 0;
+
+	if (whole && books[entry->book] == SYSLOG)
+		syslog(priority_of(entry->level), "%s", entry->text);
 	else if (whole)
-		braid_file_write(fd, line->text, line->len, -1);
-	free(line->text);
+		braid_file_write(books[entry->book], entry->text, entry->len, -1);
+	free(entry->text);
 }
 
 void log_line(enum log_level level, const char *format, ...)
 {
-	char message[2 * PATH_MAX], stamp[32];
-	time_t now = time(NULL);
-	struct line line;
-	struct tm fields;
+	char message[2 * PATH_MAX];
+	struct log_entry entry;
 	va_list args;
 
-	if (!(enabled & level) || !begin(&line))
+	if (!log_begin(&entry, BOOK_GENERAL, level))
 		return;
 	va_start(args, format);
 	vsnprintf(message, sizeof(message), format, args);
 	va_end(args);
-	strftime(stamp, sizeof(stamp), "%FT%TZ", gmtime_r(&now, &fields));
-	if (log_fd != SYSLOG)
-		fprintf(line.out, "%s [%d] ", stamp, getpid());
-	fprintf(line.out, "%s ", names[__builtin_ctz(level)]);
-	braid_put_printable(line.out, message);
-	end(&line, log_fd, level);
-}
-
-static void put_time(FILE *out, const char *key, uint64_t us)
-{
-	char text[BRAID_FTP_TIME_SIZE];
-
-	braid_ftp_format_time(text, (time_t)(us / 1000000));
-	fprintf(out, "%s=%s.%06u ", key, text, (unsigned)(us % 1000000));
-}
-
-/* Globus leaves a name as it is, and so does this, unless it could pass for a field or a line. */
-static void put_name(FILE *out, const char *name)
-{
-	const char *last_equals = strrchr(name, '=');
-
-	for (; *name; name++)
-		if ((unsigned char)*name < ' ' ||
-		    (*name == ' ' && last_equals && name < last_equals))
-			fprintf(out, "\\x%02x", *name);
-		else
-			fputc(*name, out);
-}
-
-void log_transfer(const struct transfer_record *record)
-{
-	uint64_t now_us = braid_clock_us(CLOCK_REALTIME);
-	char text[BRAID_ADDRESS_TEXT];
-	struct line line;
-
-	log_line(record->err ? LEVEL_WARN : LEVEL_TRANSFER,
-		 "%s %s by %s at %s: %s, %" PRIu64 " bytes in %.3f s", record->verb, record->path,
-		 record->user, braid_address_format(record->client, text),
-		 record->err ? record->err->text : "complete", record->bytes,
-		 (double)record->elapsed_us / 1e6);
-	if (transfer_fd < 0 || !record->data_peer || !begin(&line))
-		return;
-	put_time(line.out, "DATE", now_us);
-	fprintf(line.out, "HOST=%s PROG=braid-server NL.EVNT=FTP_INFO ", host);
-	put_time(line.out, "START", now_us - record->elapsed_us);
-	fprintf(line.out, "USER=%s FILE=", record->user);
-	put_name(line.out, record->path);
-	fprintf(line.out,
-		" BUFFER=0 BLOCK=%zu NBYTES=%" PRIu64
-		" VOLUME=/ STREAMS=%u STRIPES=%u DEST=[%s] TYPE=%s CODE=%d TASKID=",
-		BRAID_CHUNK, record->bytes, record->streams, record->stripes,
-		braid_address_format_host(record->data_peer, text), record->verb,
-		record->reply_code);
-	braid_put_percent(line.out, *record->task ? record->task : "none");
-	end(&line, transfer_fd, LEVEL_TRANSFER);
+	braid_put_printable(entry.out, message);
+	log_end(&entry);
 }

@@ -11,6 +11,7 @@
 #include "gsi/proxy.h"
 #include "log.h"
 #include "privilege.h"
+#include "seat.h"
 
 #define refuse(err, ...) braid_fail(err, BRAID_FAULT_CREDENTIALS, EACCES, __VA_ARGS__)
 
@@ -54,6 +55,7 @@ void login_dispose(struct login *login)
 static void turn_down(struct session *session, const char *summary, const struct braid_error *err)
 {
 	log_line(LEVEL_WARN, "login from %s refused: %s", session->peer_text, err->text);
+	seat_count(TALLY_BAD_LOGINS);
 	reply_line(session, 530, "%s: %s", summary, err->text);
 	if (++session->login.failures >= FAILURES_MAX)
 		session->quitting = true;
@@ -222,6 +224,23 @@ static int move_in(struct session *session, const struct passwd *account, struct
 	return rc;
 }
 
+/* Returns false after replying. */
+static bool find_room(struct session *session, const struct passwd *account)
+{
+	struct login *login = &session->login;
+	bool joinable = login->chose_braid && braid_tls_export_join(&login->gss.tls, &login->join);
+	enum verdict verdict =
+		seat_plead_login(account, login->subject, joinable ? login->join.id : NULL);
+
+	if (verdict == VERDICT_GRANTED)
+		return true;
+	log_line(LEVEL_WARN, "turned %s at %s away: %s", account->pw_name, session->peer_text,
+		 verdict_text(verdict));
+	reply_line(session, 421, "%s", verdict_text(verdict));
+	session->quitting = true;
+	return false;
+}
+
 /* The one way in, for FTP and for braid/1. Returns false after replying. */
 static bool log_in(struct session *session)
 {
@@ -237,12 +256,15 @@ static bool log_in(struct session *session)
 	}
 	forget_host_files(login);
 	privilege_wipe_stack();
+	if (!find_room(session, account))
+		return false;
 	if (move_in(session, account, &err) < 0) {
 		turn_down(session, "Login incorrect", &err);
 		session->quitting = true;
 		return false;
 	}
 	login->done = true;
+	seat_set_idle(!login->chose_braid);
 	login->anonymous = !login_is_secure(login) && !server->options.ssh;
 	log_line(LEVEL_INFO, "%s logged in from %s as %s",
 		 login->subject[0] ? login->subject : "anonymous", session->peer_text, login->user);

@@ -17,6 +17,7 @@ struct login {
 	char user[LOGIN_NAME_MAX];   /* as USER asked; after login, the account */
 	char home[PATH_MAX];
 	unsigned failures;
+	struct braid_join join; /* under braid/1; its id is empty if streams cannot join */
 	struct braid_fence fence;
 	bool done, chose_braid, anonymous;
 };

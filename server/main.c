@@ -4,19 +4,15 @@
 #include <unistd.h>
 
 #include "engine/inherit.h"
+#include "enquiry.h"
 #include "log.h"
 #include "privilege.h"
+#include "reply.h"
 #include "server.h"
+#include "util.h"
 #include "wire/text.h"
 
-static void tell_warnings(struct options *options, bool logged)
-{
-	for (char *rest = options->warnings, *line; (line = strsep(&rest, "\n")) && *line;)
-		if (logged)
-			log_line(LEVEL_WARN, "%s", line);
-		else
-			fprintf(stderr, "braid-server: warning: %s\n", line);
-}
+enum { GREETING_MS = 10000 };
 
 /* Returns only if the connection cannot be had, or is not wanted. */
 static int serve_inherited(const struct server *server, struct braid_error *err)
@@ -24,6 +20,7 @@ static int serve_inherited(const struct server *server, struct braid_error *err)
 	union braid_address local = { .v4 = { .sin_family = AF_INET,
 					      .sin_addr.s_addr = htonl(INADDR_LOOPBACK) } };
 	union braid_address peer = local, far = { 0 };
+	char text[BRAID_ADDRESS_TEXT];
 	int fd = braid_net_error(err, braid_inherit_connection(), "take over the connection");
 
 	if (fd < 0)
@@ -40,19 +37,28 @@ static int serve_inherited(const struct server *server, struct braid_error *err)
 	}
 	if (server->options.ssh)
 		braid_inherit_ssh_ends(&local, &peer);
-	if (server_admits(server, fd, &peer))
-		session_run(server, fd, &local, &peer);
+	const char *objection = server_objection(server, &peer);
+
+	if (objection) {
+		reply_turn_away(fd, objection);
+		log_line(LEVEL_WARN, "turned %s away: %s", braid_address_format_host(&peer, text),
+			 objection);
+	} else if (braid_net_send(fd, server->greeting, strlen(server->greeting), GREETING_MS) ==
+		   0) {
+		session_run(server, fd, &local, &peer, braid_now_ms());
+	}
 	braid_inherit_finish(fd);
 	return 0;
 }
 
-static int serve(struct server *server, struct braid_error *err)
+static int serve(struct server *server, const struct invocation *invocation,
+		 struct braid_error *err)
 {
 	struct options *options = &server->options;
 	bool inherits = (options->inetd || options->ssh) && !options->check;
 
 	if (!inherits)
-		tell_warnings(options, false);
+		server_tell_warnings(server, false);
 	int rc = server_prepare(server, err);
 
 	if (rc == 0 && options->check)
@@ -60,32 +66,37 @@ static int serve(struct server *server, struct braid_error *err)
 	if (rc < 0 || options->check)
 		return rc;
 	rc = log_open(options, err);
-	/* An ssh user cannot write to the logs that the site's configuration names. */
-	if (rc < 0 && !options->ssh)
+	if (rc < 0)
 		return rc;
 	if (!inherits)
-		return listener_run(server, err);
-	tell_warnings(options, true);
+		return listener_run(server, invocation, err);
+	server_tell_warnings(server, true);
 	return serve_inherited(server, err);
 }
 
 int main(int argc, char **argv)
 {
 	struct server server = { 0 };
+	struct invocation invocation = { .argc = argc, .argv = argv };
 	struct braid_error err;
 
 	privilege_wipe_on_free();
 	signal(SIGPIPE, SIG_IGN);
 	signal(SIGXFSZ, SIG_IGN);
 	setenv("UV_THREADPOOL_SIZE", "1", 1); /* a login runs one command at a time */
-	int rc = options_load(&server.options, argc, argv, &err);
+	int rc = surroundings_save(&invocation.surroundings, &err);
 
+	if (rc == 0)
+		rc = options_load(&server.options, argc, argv, &err);
 	if (rc == 0 && server.options.help)
 		options_help(stdout);
 	else if (rc == 0 && server.options.version)
 		puts("braid-server " BRAID_VERSION);
+	else if (rc == 0 && server.options.transfers)
+		rc = enquiry_show_transfers(&server.options, &err);
 	else if (rc == 0)
-		rc = serve(&server, &err);
+		rc = serve(&server, &invocation, &err);
+	surroundings_dispose(&invocation.surroundings);
 	server_dispose(&server);
 	if (rc == 0)
 		return 0;

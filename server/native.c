@@ -6,14 +6,10 @@
 #include "engine/peer/peer.h"
 #include "log.h"
 #include "path.h"
+#include "record.h"
+#include "seat.h"
 #include "store/file.h"
 #include "util.h"
-
-struct native {
-	struct session *session;
-	struct braid_join join;
-	int handovers;
-};
 
 static struct braid_blob unread_input(const struct session *session)
 {
@@ -26,20 +22,21 @@ static struct braid_blob unread_input(const struct session *session)
 /* The id is public. What admits a stream is its handshake with the login's process. */
 void command_braid(struct session *session, const char *arg)
 {
-	struct braid_blob early = unread_input(session);
-	size_t digits = sizeof(((struct braid_join *)NULL)->id) - 1;
+	enum verdict verdict = strlen(arg) == sizeof(session->login.join.id) - 1
+				       ? seat_plead_join(arg, session->fd, unread_input(session))
+				       : VERDICT_NO_LOGIN;
 
-	if (strlen(arg) != digits || strspn(arg, "0123456789abcdef") != digits ||
-	    braid_net_hand_over(arg, session->fd, early.bytes, early.len) < 0)
-		reply_line(session, 550, "No such login.");
+	if (verdict != VERDICT_GRANTED)
+		reply_line(session, verdict == VERDICT_NO_LOGIN ? 550 : 421, "%s",
+			   verdict_text(verdict));
 	session->quitting = true;
 }
 
 static int admit(void *arg, const struct hello *hello, struct braid_link_config *config,
 		 struct welcome *welcome, struct braid_error *err)
 {
-	struct native *native = arg;
-	const struct server *server = native->session->server;
+	struct session *session = arg;
+	const struct server *server = session->server;
 
 	if (hello->clear && server->options.encrypt_data)
 		return braid_advise(err,
@@ -47,8 +44,8 @@ static int admit(void *arg, const struct hello *hello, struct braid_link_config 
 					       "the server says: Encryption is required"),
 				    "leave out --clear");
 	config->security =
-		(struct braid_security){ .context = server->tls, .key = native->join.key };
-	config->listener = MAX(native->handovers, -1);
+		(struct braid_security){ .context = server->tls, .key = session->login.join.key };
+	config->listener = seat_door();
 	config->handed_over = true;
 	memcpy(welcome->offers, server->offers, sizeof(server->offers));
 	welcome->offer_count = server->offer_count;
@@ -57,12 +54,12 @@ static int admit(void *arg, const struct hello *hello, struct braid_link_config 
 
 static int expand(void *arg, const char *text, char path[PATH_MAX], struct braid_error *err)
 {
-	return path_expand(((struct native *)arg)->session, text, path, err);
+	return path_expand(arg, text, path, err);
 }
 
 static void log_outcome(void *arg, bool sent, const struct outcome *outcome)
 {
-	const struct session *session = ((struct native *)arg)->session;
+	const struct session *session = arg;
 	const char *verb = sent				      ? "RETR"
 			   : outcome->change == CHANGE_DELETE ? "DELE"
 			   : S_ISDIR(outcome->type)	      ? "MKD"
@@ -71,26 +68,36 @@ static void log_outcome(void *arg, bool sent, const struct outcome *outcome)
 			      outcome->change != CHANGE_ATTRIBUTES);
 	char text[REFUSAL_TEXT];
 
-	log_transfer(&(struct transfer_record){
-		.verb = verb,
-		.path = sent ? outcome->source : outcome->target,
-		.user = session->login.user,
-		.task = "",
-		.client = &session->peer,
-		.data_peer = moves || outcome->err ? &session->peer : NULL,
-		.bytes = outcome->bytes,
-		.elapsed_us = outcome->started_us ? braid_now_us() - outcome->started_us : 0,
-		.streams = 1,
-		.stripes = 1,
-		.err = outcome->err,
-		.reply_code = outcome->err ? refusal_for(outcome->err, 0, text) : 226 });
+	record_transfer(
+		session,
+		&(struct transfer_record){
+			.verb = verb,
+			.receives = !sent,
+			.path = sent ? outcome->source : outcome->target,
+			.data_peer = moves || outcome->err ? &session->peer : NULL,
+			.bytes = outcome->bytes,
+			.elapsed_us =
+				outcome->started_us ? braid_now_us() - outcome->started_us : 0,
+			.streams = 1,
+			.stripes = 1,
+			.err = outcome->err,
+			.reply_code = outcome->err ? refusal_for(outcome->err, 0, text) : 226 });
+}
+
+static void began(void *arg, bool receives, const char *path)
+{
+	seat_begin_transfer(receives, path);
+}
+
+static void moved(void *arg, uint64_t bytes)
+{
+	seat_moved(bytes);
 }
 
 void session_serve_braid(struct session *session)
 {
-	struct native native = { .session = session, .handovers = -1 };
 	const struct host host = {
-		.arg = &native,
+		.arg = session,
 		.idle_seconds = (unsigned)MAX(session->server->options.control_idle_timeout, 0),
 		.fence = session->login.fence.count ? &session->login.fence : NULL,
 		.file_mode = session->server->file_mode,
@@ -99,14 +106,13 @@ void session_serve_braid(struct session *session)
 		.ordered = session->server->options.ordered,
 		.admit = admit,
 		.expand = expand,
-		.log = log_outcome
+		.log = log_outcome,
+		.began = began,
+		.moved = moved
 	};
 	struct braid_error err;
 
 	braid_file_raise_limit();
-	/* Without this the login has one stream, which only costs speed. */
-	if (braid_tls_export_join(&session->login.gss.tls, &native.join))
-		native.handovers = braid_net_listen_for_handovers(native.join.id);
 	reply_line(session, 235, "User %s logged in; braid/1 follows.", session->login.user);
 	if (peer_serve(&host,
 		       &(struct braid_first_stream){ .fd = session->fd,

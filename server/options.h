@@ -15,7 +15,8 @@ struct options {
 	/* Process: */
 	bool daemon, detach, inetd, ssh, single, chdir, connections_disabled;
 	char *chdir_to, *pidfile, *offline_msg, *config_file, *config_dir, *config_base_path;
-	int connections_max;
+	int connections_max, user_connections_max, preauth_processes_max, preauth_waiting_max;
+	int drain_timeout;
 	/* Network: */
 	int port, control_idle_timeout, control_preauth_timeout;
 	char *hostname, *control_interface, *data_interface, *allow_from, *deny_from, *paths;
@@ -29,7 +30,7 @@ struct options {
 	char *home_dir, *chroot_path, *restrict_paths, *disable_command_list;
 	int auth_level, cas;
 	/* Logs: */
-	char *log_single, *log_unique, *log_transfer, *log_module;
+	char *log_single, *log_unique, *log_transfer, *log_json, *log_module, *metrics_address;
 	unsigned log_level;
 	int log_filemode;
 	/* Data: */
@@ -42,7 +43,7 @@ struct options {
 	char *banner, *banner_file, *login_msg, *login_msg_file, *version_tag;
 	bool banner_terse, banner_append;
 
-	bool check, help, version;
+	bool check, transfers, help, version;
 	char *warnings; /* a line for each setting that has no effect */
 };
 

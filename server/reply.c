@@ -78,21 +78,48 @@ void reply_line(struct session *session, int code, const char *format, ...)
 }
 
 /* A line that starts with a blank, as an address of SPAS does, gets no code. */
-void reply_text(struct session *session, int code, const char *text)
+static void put_lines(FILE *out, int code, const char *text, const char *line_end)
 {
-	struct reply reply;
-
-	reply_begin(&reply);
 	do {
 		int len = (int)strcspn(text += strspn(text, "\r\n"), "\r\n");
 		bool last = !text[(size_t)len + strspn(text + len, "\r\n")];
 
 		if (last || *text != ' ')
-			fprintf(reply.out, "%d%c", code, last ? ' ' : '-');
-		fprintf(reply.out, "%.*s\n", len, text);
+			fprintf(out, "%d%c", code, last ? ' ' : '-');
+		fprintf(out, "%.*s%s", len, text, line_end);
 		text += last ? strlen(text) : (size_t)len;
 	} while (*text);
+}
+
+void reply_text(struct session *session, int code, const char *text)
+{
+	struct reply reply;
+
+	put_lines(reply_begin(&reply), code, text, "\n");
 	reply_send(session, &reply);
+}
+
+char *reply_format(int code, const char *text)
+{
+	char *wire = NULL;
+	size_t len;
+	FILE *out = open_memstream(&wire, &len);
+
+	if (!out)
+		return NULL;
+	put_lines(out, code, text, "\r\n");
+	if (fclose(out) == 0)
+		return wire;
+	free(wire);
+	return NULL;
+}
+
+void reply_turn_away(int fd, const char *text)
+{
+	char line[512];
+
+	snprintf(line, sizeof(line), "421 %.*s\r\n", (int)MIN(strcspn(text, "\r\n"), 500), text);
+	braid_net_send(fd, line, strlen(line), 0);
 }
 
 void reply_error(struct session *session, const struct braid_error *err)

@@ -18,6 +18,10 @@ void reply_send(struct session *session, struct reply *reply);
 
 /* The lines of text as one reply. Empty ones are left out. */
 void reply_text(struct session *session, int code, const char *text);
+/* The same as it would go on the wire in clear, for the caller to free. NULL without memory. */
+char *reply_format(int code, const char *text);
+/* A 421 for a connection that has no session. It never waits. */
+void reply_turn_away(int fd, const char *text);
 void reply_error(struct session *session, const struct braid_error *err);
 /* "cannot ACTION" for a negative rc, else "250 OK." */
 void reply_errno(struct session *session, int rc, const char *action);

@@ -12,22 +12,51 @@ struct server {
 	union braid_address dials_from;		     /* the same, unless it is a NAT's */
 	union braid_address offers[BRAID_PATHS_MAX]; /* of -paths */
 	size_t offer_count;
-	mode_t file_mode; /* for new files */
+	union braid_address metrics; /* of -metrics-address, or zeroed */
+	size_t waiting_max;	     /* the setting, or what the limit on descriptors leaves */
+	mode_t file_mode;	     /* for new files */
 	bool started_as_root;
-	char *greeting, *login_message; /* lines; the second may be NULL */
+	char *greeting;	     /* the whole reply, as it is sent */
+	char *login_message; /* lines, or NULL */
 };
 
 /* setup.c: checks the options, and makes the rest from them. Dispose of it even if this fails. */
 int server_prepare(struct server *server, struct braid_error *err);
 void server_dispose(struct server *server);
-/* Returns false, having told the peer, unless the settings let it connect. */
-bool server_admits(const struct server *server, int fd, const union braid_address *peer);
+/* Names the settings that have no effect, in the log or else on standard error. */
+void server_tell_warnings(struct server *server, bool logged);
+/* Why the settings do not let a peer connect, or NULL. */
+const char *server_objection(const struct server *server, const union braid_address *peer);
 
-/* Accepts connections until SIGTERM or SIGINT, and forks for each. It starts no thread, and parses
- * nothing that a peer sends. Logins that are under way outlive it. */
-int listener_run(const struct server *server, struct braid_error *err);
+/* reload.c: what the settings are read in, and can change. */
+struct surroundings {
+	char **variables, *directory;
+};
 
-/* Serves one connection, in its own process. */
+struct invocation {
+	int argc;
+	char **argv;
+	struct surroundings surroundings;
+};
+
+/* Dispose of them even if this fails. */
+int surroundings_save(struct surroundings *saved, struct braid_error *err);
+void surroundings_dispose(struct surroundings *saved);
+/* Loads and prepares a second server, and opens its logs. After an error the process is as it was.
+ * Dispose of it either way. */
+int server_load_again(struct server *fresh, const struct invocation *invocation,
+		      struct braid_error *err);
+
+/* background.c: writes the pidfile, and detaches if that is wanted. Whoever started the server
+ * finds the file written, and the port open, when its command returns. */
+int background_enter(const struct options *options, struct braid_error *err);
+
+/* Accepts connections and forks for each, until SIGTERM or SIGINT, and then waits for transfers to
+ * finish. SIGHUP replaces *server. It starts no thread, and reads nothing that a peer sends. */
+int listener_run(struct server *server, const struct invocation *invocation,
+		 struct braid_error *err);
+
+/* Serves one connection that has been greeted, in its own process. */
 __attribute__((noreturn)) void session_run(const struct server *server, int fd,
 					   const union braid_address *local,
-					   const union braid_address *peer);
+					   const union braid_address *peer, uint64_t accepted_ms);

@@ -5,8 +5,10 @@
 
 #include "commands.h"
 #include "engine/inherit.h"
+#include "exchange.h"
 #include "log.h"
 #include "privilege.h"
+#include "seat.h"
 #include "util.h"
 #include "wire/ftp.h"
 
@@ -100,6 +102,7 @@ static void run_request(uv_work_t *work)
 
 static void after_request(uv_work_t *work, int status)
 {
+	seat_set_idle(true);
 	finish_request(work->data);
 	serve(work->data);
 }
@@ -115,6 +118,7 @@ static void start_request(struct session *session)
 		if (request->command->flags & COMMAND_STORAGE) {
 			session->checksum.stop = session_abandoned(session);
 			set_deadline(session, session->hung_up ? GRACE_SECONDS : 0);
+			seat_set_idle(false);
 			uv_queue_work(&session->loop, &session->work, run_request, after_request);
 			return;
 		}
@@ -144,6 +148,7 @@ static void on_timer(uv_timer_t *timer)
 		_exit(0);
 	}
 	reply_marker_if_due(session);
+	exchange_show_progress(session);
 	serve(session);
 }
 
@@ -197,14 +202,11 @@ static void linger(struct session *session)
 		;
 }
 
-static int start(struct session *session)
+static int start(struct session *session, uint64_t accepted_ms)
 {
 	const struct options *options = &session->server->options;
 
 	/* The client prepares its handshake while the files are read. */
-	reply_text(session, 220, session->server->greeting);
-	if (session->hung_up)
-		return 0;
 	login_init(&session->login);
 	int rc = options->ssh ? 0 : privilege_confine(options->allow_root);
 
@@ -216,6 +218,8 @@ static int start(struct session *session)
 		return rc;
 	uv_timer_init(&session->loop, &session->timer);
 	set_deadline(session, options->control_preauth_timeout);
+	if (options->control_preauth_timeout > 0)
+		session->deadline_ms -= braid_now_ms() - accepted_ms;
 	serve(session);
 	uv_run(&session->loop, UV_RUN_DEFAULT);
 	uv_poll_stop(&session->poll);
@@ -227,7 +231,7 @@ static int start(struct session *session)
 }
 
 void session_run(const struct server *server, int fd, const union braid_address *local,
-		 const union braid_address *peer)
+		 const union braid_address *peer, uint64_t accepted_ms)
 {
 	static struct session session = { .reply_lock = PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP };
 
@@ -242,7 +246,7 @@ void session_run(const struct server *server, int fd, const union braid_address 
 	data_init(&session.data, &server->options);
 	/* Clients mark the Telnet codes before ABOR as urgent. */
 	setsockopt(fd, SOL_SOCKET, SO_OOBINLINE, &(int){ 1 }, sizeof(int));
-	int rc = start(&session);
+	int rc = start(&session, accepted_ms);
 
 	if (rc < 0) {
 		log_line(LEVEL_ERROR, "cannot serve %s: %s", session.peer_text, strerror(-rc));

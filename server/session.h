@@ -27,6 +27,7 @@ struct session {
 	char peer_text[BRAID_ADDRESS_TEXT];
 	struct login login;
 	bool wraps_replies, quitting;
+	unsigned commands_before_login;
 
 	uv_loop_t loop;
 	uv_poll_t poll;
@@ -39,7 +40,9 @@ struct session {
 	struct request *running;
 
 	/* Shared: */
-	pthread_mutex_t reply_lock; /* recursive; over the socket, the GSI context and marker */
+	pthread_mutex_t
+		reply_lock; /* recursive; over the socket, the GSI context, marker and moved */
+	const _Atomic uint64_t *moved; /* by the transfer that is under way, or NULL */
 	struct marker {
 		int code; /* 112 or 113; 0 for none */
 		const _Atomic uint64_t *bytes;

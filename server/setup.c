@@ -6,6 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/param.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include "commands.h"
@@ -152,6 +153,42 @@ static int find_addresses(struct server *server, struct braid_error *err)
 	return options->mptcp ? braid_net_check_multipath(err) : 0;
 }
 
+/* A port alone is on loopback, since the metrics ask for no login. */
+static int find_metrics_address(struct server *server, struct braid_error *err)
+{
+	const char *text = server->options.metrics_address,
+		   *colon = text ? strrchr(text, ':') : NULL;
+	char host[NI_MAXHOST] = "127.0.0.1";
+	uint64_t port;
+
+	if (!text)
+		return 0;
+	if (!braid_parse_number(colon ? colon + 1 : text, UINT16_MAX, &port))
+		return refuse(err, "metrics_address is %s, and not PORT or HOST:PORT", text);
+	int bracketed = colon && *text == '[' && colon[-1] == ']';
+
+	if (colon)
+		snprintf(host, sizeof(host), "%.*s", (int)(colon - text) - 2 * bracketed,
+			 text + bracketed);
+	return MIN(braid_net_resolve(*host ? host : "::", (uint16_t)port, &server->metrics, 1, err),
+		   0);
+}
+
+/* Connections that wait must leave the listener descriptors for those that have a process. */
+static int settle_limits(struct server *server, struct braid_error *err)
+{
+	const struct options *options = &server->options;
+	struct rlimit files = { 0 };
+
+	if (options->preauth_processes_max < 1 || options->preauth_waiting_max < 1)
+		return refuse(err, "preauth_processes_max and preauth_waiting_max take 1 or more");
+	getrlimit(RLIMIT_NOFILE, &files);
+	files.rlim_cur = files.rlim_max;
+	setrlimit(RLIMIT_NOFILE, &files);
+	server->waiting_max = MIN((size_t)options->preauth_waiting_max, files.rlim_max / 2);
+	return 0;
+}
+
 /* Sets *message to a file's text, or else to a copy of text, or else to NULL. */
 static int load_message(char **message, const char *path, const char *text, struct braid_error *err)
 {
@@ -177,18 +214,18 @@ static int compose_messages(struct server *server, struct braid_error *err)
 {
 	const struct options *options = &server->options;
 	const char *tag = options->version_tag;
-	char *banner = NULL, usual[256] = "braid";
+	char *banner = NULL, *lines, usual[256] = "braid";
 	int rc = load_message(&banner, options->banner_file, options->banner, err);
 
 	if (!options->banner_terse && (!banner || options->banner_append))
 		snprintf(usual, sizeof(usual),
 			 "GridFTP Server (braid " BRAID_VERSION "%s%s) ready.", tag ? ", " : "",
 			 tag ? tag : "");
-	if (rc == 0 && asprintf(&server->greeting, "%s\n%s",
-				banner && !options->banner_terse ? banner : "", usual) < 0) {
-		server->greeting = NULL;
+	if (asprintf(&lines, "%s\n%s", banner && !options->banner_terse ? banner : "", usual) < 0)
+		lines = NULL;
+	if (rc == 0 && (!lines || !(server->greeting = reply_format(220, lines))))
 		rc = braid_no_memory(err);
-	}
+	free(lines);
 	free(banner);
 	return rc < 0 ? rc
 		      : load_message(&server->login_message, options->login_msg_file,
@@ -213,13 +250,18 @@ int server_prepare(struct server *server, struct braid_error *err)
 	if (rc == 0)
 		rc = find_addresses(server, err);
 	if (rc == 0)
+		rc = find_metrics_address(server, err);
+	if (rc == 0)
+		rc = settle_limits(server, err);
+	if (rc == 0)
 		rc = compose_messages(server, err);
 	if (rc == 0 && options->chdir && directory && chdir(directory) < 0)
 		rc = refuse(err, "cannot change to the directory %s: %m", directory);
 	if (rc == 0)
 		rc = braid_tls_context_new(&server->tls, err);
-	/* braid/1 has no commands to disable, and would be a way around those that are. */
-	if (rc == 0 && command_disables_storage(options))
+	/* braid/1 has no commands to disable, and would be a way around those that are. Without a
+	 * listener, its further streams could not join. */
+	if (rc == 0 && (command_disables_storage(options) || options->inetd || options->ssh))
 		braid_tls_decline_braid(server->tls);
 	return rc < 0 ? rc : check_credentials(server, err);
 }
@@ -232,6 +274,15 @@ void server_dispose(struct server *server)
 	options_dispose(&server->options);
 }
 
+void server_tell_warnings(struct server *server, bool logged)
+{
+	for (char *rest = server->options.warnings, *line; (line = strsep(&rest, "\n")) && *line;)
+		if (logged)
+			log_line(LEVEL_WARN, "%s", line);
+		else
+			fprintf(stderr, "braid-server: warning: %s\n", line);
+}
+
 static bool is_listed(const char *list, const char *address)
 {
 	char start[BRAID_ADDRESS_TEXT];
@@ -242,22 +293,16 @@ static bool is_listed(const char *list, const char *address)
 	return false;
 }
 
-bool server_admits(const struct server *server, int fd, const union braid_address *peer)
+const char *server_objection(const struct server *server, const union braid_address *peer)
 {
 	const struct options *options = &server->options;
-	char address[BRAID_ADDRESS_TEXT], line[512];
-	const char *text = NULL;
+	char address[BRAID_ADDRESS_TEXT];
 
 	braid_address_format_host(peer, address);
 	if ((options->allow_from && !is_listed(options->allow_from, address)) ||
 	    is_listed(options->deny_from, address))
-		text = "Connections from your address are not allowed.";
-	else if (options->connections_disabled || options->connections_max == 0)
-		text = options->offline_msg ? options->offline_msg : "The server is offline.";
-	if (!text)
-		return true;
-	snprintf(line, sizeof(line), "421 %.*s\r\n", (int)MIN(strcspn(text, "\r\n"), 500), text);
-	braid_net_send(fd, line, strlen(line), 0);
-	log_line(LEVEL_WARN, "turned %s away: %s", address, text);
-	return false;
+		return "Connections from your address are not allowed.";
+	if (options->connections_disabled || options->connections_max == 0)
+		return options->offline_msg ? options->offline_msg : "The server is offline.";
+	return NULL;
 }

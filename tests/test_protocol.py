@@ -105,7 +105,7 @@ def test_each_file_is_logged(braid, site, tmp_path):
             braid("cp", sample(tmp_path / "source", size), server.url(tmp_path / f"f{size}"))
             braid("cp", server.url(tmp_path / f"f{size}"), tmp_path / "back")
             for verb in ("STOR", "RETR"):
-                server.await_log(rf"TRANSFER {verb} \S+/f{size} by .*: complete, {size} bytes")
+                server.await_log(rf'TRANSFER .*"{verb}","result":"ok".*"bytes":{size},.*/f{size}"')
         assert "WARN" not in server.log
         with braid.start("cp", "-", server.url(tmp_path / "cut"), stdin=subprocess.PIPE) as job:
             job.stdin.write(bytes(20 * MIB))

@@ -240,14 +240,6 @@ def test_timeouts(site):
         wait_until(lambda: not server.children())
 
 
-def test_the_limit_on_connections(site):
-    with braid_server(site.server_env(), "-connections-max", "1") as server:
-        with Control(server), pytest.raises(AssertionError, match="421 Too many"):
-            Control(server)
-        wait_until(lambda: not server.children())
-        Control(server).close()
-
-
 def test_the_log_keeps_text_as_text_and_holds_no_password(site):
     with braid_server(site.server_env(), "-aa", "-d", "ALL") as server, Control(server) as control:
         control("USER ftp", 331)

@@ -16,6 +16,8 @@ uint64_t braid_pace_allowance(struct braid_pace *pace)
 
 void braid_pace_spend(struct braid_pace *pace, uint64_t bytes)
 {
+	if (pace)
+		pace->spent += bytes;
 	if (!pace || !pace->rate)
 		return;
 	uint64_t due = pace->due_us, earliest = braid_now_us() - BURST_US;

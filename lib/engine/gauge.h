@@ -9,6 +9,7 @@
 struct braid_pace {
 	_Atomic uint64_t rate; /* bytes a second */
 	_Atomic uint64_t due_us;
+	_Atomic uint64_t spent; /* bytes so far, limited or not */
 };
 
 /* How much may move now: nothing, a small part of a second's worth, or any amount. Both take NULL.

@@ -5,7 +5,6 @@
 #include <poll.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/un.h>
 #include <unistd.h>
 
 #include "kernel/host.h"
@@ -292,68 +291,37 @@ static void parcel_init(struct parcel *parcel, const void *bytes, size_t len)
 				   .bytes = { (void *)bytes, len } };
 }
 
-static int handover_socket(const char *name, int (*attach)(int, const struct sockaddr *, socklen_t))
+int braid_net_hand_over(int door, int fd, const void *bytes, size_t len)
 {
-	struct sockaddr_un address = { .sun_family = AF_UNIX };
-	int fd = socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0);
-
-	if (fd < 0)
-		return braid_errno();
-	snprintf(address.sun_path + 1, sizeof(address.sun_path) - 1, "braid/%s", name);
-	return attach(fd, (struct sockaddr *)&address, sizeof(address)) < 0 ? abandon(fd) : fd;
-}
-
-static int bind_to(int fd, const struct sockaddr *address, socklen_t len)
-{
-	return bind(fd, address, len);
-}
-
-static int connect_to(int fd, const struct sockaddr *address, socklen_t len)
-{
-	setsockopt(fd, SOL_SOCKET, SO_SNDTIMEO, &(struct timeval){ .tv_sec = 10 },
-		   sizeof(struct timeval));
-	return connect(fd, address, len);
-}
-
-int braid_net_listen_for_handovers(const char *name)
-{
-	return handover_socket(name, bind_to);
-}
-
-int braid_net_hand_over(const char *name, int fd, const void *early, size_t len)
-{
-	int taker = handover_socket(name, connect_to);
 	struct parcel parcel;
 
-	if (taker < 0)
-		return taker;
-	parcel_init(&parcel, early, len);
+	parcel_init(&parcel, bytes, len);
 	struct cmsghdr *header = (struct cmsghdr *)parcel.control;
 
 	*header = (struct cmsghdr){ CMSG_LEN(sizeof(fd)), SOL_SOCKET, SCM_RIGHTS };
 	memcpy(CMSG_DATA(header), &fd, sizeof(fd));
-	return sendmsg(taker, &parcel.message, MSG_NOSIGNAL) < 0 ? abandon(taker) : close(taker);
+	if (fd < 0)
+		parcel.message.msg_controllen = 0;
+	return sendmsg(door, &parcel.message, MSG_DONTWAIT | MSG_NOSIGNAL) < 0 ? braid_errno() : 0;
 }
 
-int braid_net_take_over(int listener, void *early, size_t size, size_t *len)
+int braid_net_take_over(int door, void *bytes, size_t size, size_t *len)
 {
 	struct parcel parcel;
-	int fd, protocol = 0;
+	int fd;
 
-	parcel_init(&parcel, early, size);
-	ssize_t got = recvmsg(listener, &parcel.message, MSG_DONTWAIT | MSG_CMSG_CLOEXEC);
-	const struct cmsghdr *header = got < 0 ? NULL : CMSG_FIRSTHDR(&parcel.message);
+	parcel_init(&parcel, bytes, size);
+	ssize_t got = recvmsg(door, &parcel.message, MSG_DONTWAIT | MSG_CMSG_CLOEXEC);
 
-	if (!header || header->cmsg_type != SCM_RIGHTS || header->cmsg_len != CMSG_LEN(sizeof(fd)))
-		return -EAGAIN;
-	memcpy(&fd, CMSG_DATA(header), sizeof(fd));
+	if (got < 0)
+		return braid_errno();
+	const struct cmsghdr *header = CMSG_FIRSTHDR(&parcel.message);
+
 	*len = (size_t)got;
-	/* Any local user can send a descriptor, and one that is no socket could block a worker. */
-	getsockopt(fd, SOL_SOCKET, SO_PROTOCOL, &protocol, &(socklen_t){ sizeof(protocol) });
-	if (protocol == IPPROTO_TCP || protocol == IPPROTO_MPTCP)
-		return fd;
-	close(fd);
-	return -EAGAIN;
+	if (!header || header->cmsg_type != SCM_RIGHTS || header->cmsg_len != CMSG_LEN(sizeof(fd)))
+		return -ENOMSG;
+	memcpy(&fd, CMSG_DATA(header), sizeof(fd));
+	return fd;
 }
 
 int braid_net_send(int fd, const void *data, size_t len, int timeout_ms)

@@ -56,11 +56,11 @@ int braid_net_pending_error(int fd);
 int braid_net_local_address(int fd, union braid_address *address);
 int braid_net_remote_address(int fd, union braid_address *address);
 
-/* A connection can be passed to another process, with the bytes that were read from it already. The
- * taker listens under a name, which is not in the file system. */
-int braid_net_listen_for_handovers(const char *name);
-int braid_net_hand_over(const char *name, int fd, const void *early, size_t len);
-int braid_net_take_over(int listener, void *early, size_t size, size_t *len);
+/* A descriptor can be passed over a Unix datagram socket, with some bytes: those that were read
+ * from a connection already. Neither call waits. With fd -1 only the bytes go, and taking them
+ * gives -ENOMSG. */
+int braid_net_hand_over(int door, int fd, const void *bytes, size_t len);
+int braid_net_take_over(int door, void *bytes, size_t size, size_t *len);
 
 /* Writes all of data, waiting up to timeout_ms each time that the socket is full. */
 int braid_net_send(int fd, const void *data, size_t len, int timeout_ms);

@@ -71,7 +71,13 @@ struct host {
 	int (*expand)(void *arg, const char *text, char path[PATH_MAX], struct braid_error *err);
 	/* For each file that is sent or stored; may be NULL. Any thread calls it. */
 	void (*log)(void *arg, bool sent, const struct outcome *outcome);
+	/* As a copy begins, with its first path here, and as its bytes move. Both may be NULL. */
+	void (*began)(void *arg, bool receives, const char *path);
+	void (*moved)(void *arg, uint64_t bytes);
 };
+
+/* At the server, calls the host's moved. */
+void peer_tell_progress(const struct peer *peer);
 
 /* How many cores the streams can keep busy. */
 unsigned peer_cores(struct peer *peer);

@@ -58,6 +58,15 @@ static int expand(const struct host *host, const char **path, int rc, struct bra
 	return rc == 0 && !*path ? braid_no_memory(err) : rc;
 }
 
+void peer_tell_progress(const struct peer *peer)
+{
+	const struct context *context = peer->context;
+
+	if (peer->host->moved)
+		peer->host->moved(peer->host->arg, peer->receives ? context->counts[COUNT_BYTES]
+								  : context->pace.spent);
+}
+
 static int carry_out(struct server_end *end, bool receives, struct braid_error *err)
 {
 	struct order *order = &end->context.order;
@@ -78,9 +87,13 @@ static int carry_out(struct server_end *end, bool receives, struct braid_error *
 	peer->receives = receives;
 	peer->started_load = braid_load_now();
 	peer->started_us = braid_now_us();
+	if (rc == 0 && peer->host->began)
+		peer->host->began(peer->host->arg, receives,
+				  receives ? order->target : order->roots->path);
 	if (rc == 0)
 		rc = receives ? peer_receive(peer, local, err)
 			      : peer_send(peer, local, next_selected, end, err);
+	peer_tell_progress(peer);
 	endpoint_close(local);
 	if (receives)
 		free((char *)order->target);

@@ -232,6 +232,7 @@ static void tick(struct peer *peer)
 	braid_mux_tend(peer->link);
 	peer_survey(peer, false);
 	if (peer->host && peer->started_us) {
+		peer_tell_progress(peer);
 		braid_codec_begin(&message, MESSAGE_NEWS);
 		news_code(&message, peer);
 		peer_say(peer, &message, &err);
