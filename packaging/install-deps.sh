@@ -22,7 +22,7 @@ test)
 		iproute2 nftables rsync openssh-client openssh-server libfaketime python3-matplotlib
 		gfal2-util-scripts gfal2-plugin-gridftp gfal2-plugin-file nordugrid-arc-client
 		nordugrid-arc-plugins-gridftp libjglobus-gridftp-java
-		libclang-rt-dev libjglobus-gss-java default-jdk-headless ethtool procps qemu-system-x86 cpio kmod xz-utils"
+		libclang-rt-dev python3-prometheus-client libjglobus-gss-java default-jdk-headless ethtool procps qemu-system-x86 cpio kmod xz-utils"
 	;;
 bench)
 	packages="$globus rsync openssh-client openssh-server xrootd-client xrootd-server time iproute2

@@ -56,20 +56,16 @@ void lobby_dismiss(struct roster *roster, struct visitor *visitor, const char *t
 	}
 }
 
-/* Of those that have been in a stage for so long, the oldest from the address that has the most
- * connections. It must have more than best, which may be NULL and is returned otherwise. */
-static struct visitor *most_crowded(const struct roster *roster, enum stage stage, uint64_t age_ms,
+/* The oldest in a stage from the address that has the most connections. It must have more than
+ * best, which may be NULL and is returned otherwise. */
+static struct visitor *most_crowded(const struct roster *roster, enum stage stage,
 				    struct visitor *best)
 {
-	uint64_t now_ms = braid_now_ms();
 	struct visitor *one;
 
-	TAILQ_FOREACH (one, &roster->stages[stage], entry) {
-		if (one->since_ms + age_ms > now_ms)
-			break;
+	TAILQ_FOREACH (one, &roster->stages[stage], entry)
 		if (!best || roster->crowds[one->crowd] > roster->crowds[best->crowd])
 			best = one;
-	}
 	return best;
 }
 
@@ -84,8 +80,8 @@ static bool displace(struct roster *roster, struct visitor *visitor)
 
 static bool displace_waiting(struct roster *roster)
 {
-	return displace(roster, most_crowded(roster, STAGE_QUEUED, 0,
-					     most_crowded(roster, STAGE_SILENT, 0, NULL)));
+	return displace(roster, most_crowded(roster, STAGE_QUEUED,
+					     most_crowded(roster, STAGE_SILENT, NULL)));
 }
 
 static const char *objection(struct roster *roster, const struct server *server,
@@ -153,11 +149,13 @@ struct visitor *lobby_next(struct roster *roster, const struct options *options)
 		return running < MIN(EAGER, most / 2)
 			       ? TAILQ_LAST(&roster->stages[STAGE_SILENT], visitors)
 			       : NULL;
-	return running < most || displace(roster,
-					  most_crowded(roster, STAGE_LOGGING_IN,
-						       pressed ? SHORT_GRACE_MS : GRACE_MS, NULL))
-		       ? best
-		       : NULL;
+	if (running < most)
+		return best;
+	one = most_crowded(roster, STAGE_LOGGING_IN, NULL);
+	bool yields =
+		one && braid_now_ms() - one->since_ms >= (pressed ? SHORT_GRACE_MS : GRACE_MS);
+
+	return yields && displace(roster, one) ? best : NULL;
 }
 
 void lobby_expire(struct roster *roster, const struct options *options)

@@ -50,6 +50,7 @@ struct peer {
 	bool receives;
 	uint64_t started_us; /* of the copy, or 0 */
 	struct braid_load started_load;
+	uint64_t told_ms, told_sum; /* of the last NEWS */
 
 	bool surveys; /* this end sends, and the user wants a trace */
 	uint64_t ticked_ms;

@@ -5,7 +5,11 @@
 #include "store/dir.h"
 #include "util.h"
 
-enum { WHOLE = 1000, WELCOME_SECONDS = 600 }; /* ssh may be asking for a password */
+enum {
+	QUIET_MS = 2000,
+	WHOLE = 1000,
+	WELCOME_SECONDS = 600
+}; /* ssh may be asking for a password */
 
 struct strain strain_since(struct braid_load load, uint64_t started_us, unsigned cores)
 {
@@ -221,6 +225,20 @@ void peer_survey(struct peer *peer, bool last)
 		braid_link_survey(peer->link, last, peer->context->trace, peer->context);
 }
 
+/* A login that waits for a pipe should not keep both ends awake. */
+static bool has_news(struct peer *peer)
+{
+	uint64_t sum = peer->context->total_known + peer->context->losses;
+
+	for (enum count i = 0; i < COUNTS; i++)
+		sum += peer->context->counts[i];
+	if (peer->receives && sum == peer->told_sum && peer->ticked_ms - peer->told_ms < QUIET_MS)
+		return false;
+	peer->told_sum = sum;
+	peer->told_ms = peer->ticked_ms;
+	return true;
+}
+
 static void tick(struct peer *peer)
 {
 	struct braid_codec message = { 0 };
@@ -231,7 +249,7 @@ static void tick(struct peer *peer)
 		braid_mux_abort(peer->link, &err);
 	braid_mux_tend(peer->link);
 	peer_survey(peer, false);
-	if (peer->host && peer->started_us) {
+	if (peer->host && peer->started_us && has_news(peer)) {
 		peer_tell_progress(peer);
 		braid_codec_begin(&message, MESSAGE_NEWS);
 		news_code(&message, peer);
