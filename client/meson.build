@@ -36,6 +36,7 @@ client = declare_dependency(
       'ssh.c',
       'trace.c',
     ),
+    allocator_source,
     dependencies: [core, dependency('jansson')],
   ),
 )

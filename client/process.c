@@ -5,10 +5,16 @@
 #include <signal.h>
 #include <unistd.h>
 
+#include "allocator.h"
+#include "engine/engine.h"
+#include "report.h"
 #include "store/file.h"
 
 bool process_prepare(void)
 {
+	struct braid_error err;
+
+	braid_allocator_guard(report_no_memory);
 	/* A file that took the place of a closed standard stream would get what is meant for that.
 	 */
 	for (int fd = 0; fd <= STDERR_FILENO; fd++)
@@ -17,5 +23,8 @@ bool process_prepare(void)
 	setlocale(LC_CTYPE, ""); /* only that: servers' error texts are matched in English */
 	signal(SIGXFSZ, SIG_IGN);
 	braid_file_raise_limit();
-	return true;
+	if (braid_file_error(&err, braid_engine_prepare(), "start") == 0)
+		return true;
+	report_error("", NULL, &err);
+	return false;
 }

@@ -9,6 +9,8 @@
 #include "wire/text.h"
 #include "wire/url.h"
 
+#define MEMORY_REMEDY "free some memory there and run it again"
+
 static struct {
 	pthread_mutex_t lock;
 	FILE *events;
@@ -45,6 +47,8 @@ static const char *remedy_for(const struct braid_error *err)
 		{ EEXIST, "remove it or choose another name" },
 		{ EISDIR, "a directory has that name" },
 		{ EIO, "check the storage" },
+		{ ENOMEM, MEMORY_REMEDY },
+		{ EMFILE, "raise the limit on open files there (ulimit -Hn) and run it again" },
 	};
 
 	if (err->remedy)
@@ -87,6 +91,12 @@ void report_status(const char *line)
 	pthread_mutex_unlock(&state.lock);
 }
 
+void report_no_memory(void)
+{
+	fprintf(stderr, "%s: cannot go on: %s; " MEMORY_REMEDY "\n", program_invocation_short_name,
+		strerror(ENOMEM));
+}
+
 /* Prints the pieces, up to a NULL, as one line. */
 static void say(enum braid_fault fault, const char *const *pieces)
 {
@@ -100,7 +110,10 @@ static void say(enum braid_fault fault, const char *const *pieces)
 		fclose(out);
 	pthread_mutex_lock(&state.lock);
 	clear_status();
-	fprintf(stderr, "%s: %s\n", program_invocation_short_name, line ? line : "out of memory");
+	if (line)
+		fprintf(stderr, "%s: %s\n", program_invocation_short_name, line);
+	else
+		report_no_memory();
 	state.errors += fault != BRAID_FAULT_NONE;
 	if (!state.first_fault)
 		state.first_fault = fault;

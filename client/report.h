@@ -35,3 +35,5 @@ void report_status(const char *line);
 unsigned report_error_count(void);
 /* Flushes standard output, and returns the exit status. */
 int report_finish(void);
+/* Says so, without allocating or taking a lock of ours. */
+void report_no_memory(void);

@@ -123,6 +123,9 @@ core = declare_dependency(
   ),
 )
 
+# Kept out of the core, since a library must not bring a malloc.
+allocator_source = files('allocator.c')
+
 # The installed libraries. Each exports only what its map lists. The scheduler needs only libc.
 install_headers(
   'engine/bundle/bundle.h',

@@ -10,3 +10,7 @@ struct braid_engine *braid_engine_new(void);
 void braid_engine_free(struct braid_engine *engine);
 
 unsigned braid_engine_cores(const struct braid_engine *engine);
+
+/* libuv aborts if it lacks descriptors for a process's first loop. A program that calls this while
+ * it has one thread gets an error instead. */
+int braid_engine_prepare(void);

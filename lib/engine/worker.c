@@ -8,7 +8,7 @@
 
 #include "error.h"
 
-enum { WORKERS_MAX = 32, PIPE_BYTES = 1 << 20 };
+enum { WORKERS_MAX = 32, PIPE_BYTES = 1 << 20, LOOP_FDS = 6 };
 
 struct braid_engine {
 	pthread_mutex_t lock;
@@ -110,6 +110,22 @@ static int add_worker(struct braid_engine *engine)
 	fcntl(worker->pipe[0], F_SETPIPE_SZ, PIPE_BYTES); /* a smaller pipe is only slower */
 	engine->workers[engine->started++] = worker;
 	return 0;
+}
+
+int braid_engine_prepare(void)
+{
+	int fds[LOOP_FDS], count = 0;
+	uv_loop_t loop;
+
+	while (count < LOOP_FDS && (fds[count] = dup(STDERR_FILENO)) >= 0)
+		count++;
+	int rc = count < LOOP_FDS ? braid_errno() : 0;
+
+	while (count > 0)
+		close(fds[--count]);
+	if (rc == 0 && (rc = uv_loop_init(&loop)) == 0)
+		uv_loop_close(&loop);
+	return rc;
 }
 
 struct braid_engine *braid_engine_new(void)
