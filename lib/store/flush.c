@@ -12,6 +12,13 @@ static void note_error(struct braid_flush *flush)
 		flush->error = braid_errno();
 }
 
+/* A network file system may report a failed write only here. */
+static void release(struct braid_flush *flush, int fd)
+{
+	if (close(fd) < 0)
+		note_error(flush);
+}
+
 /* Makes one slot stand for the whole device, and frees the others that are on it. */
 static bool widen(struct braid_flush *flush, dev_t device)
 {
@@ -22,7 +29,7 @@ static bool widen(struct braid_flush *flush, dev_t device)
 		struct braid_flush_slot slot = flush->slots[i];
 
 		if (slot.device == device && found) {
-			close(slot.fd);
+			release(flush, slot.fd);
 			continue;
 		}
 		if (slot.device == device)
@@ -88,7 +95,7 @@ int braid_flush_run(struct braid_flush *flush)
 		if ((slot->whole_device ? syncfs(slot->fd) : fsync(slot->fd)) < 0 &&
 		    errno != EINVAL)
 			note_error(flush);
-		close(slot->fd);
+		release(flush, slot->fd);
 	}
 	int rc = flush->error;
 

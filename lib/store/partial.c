@@ -77,17 +77,27 @@ static bool is_stale(const struct stat *st)
 static int lock(int dir_fd, const char *hidden, int flags, struct stat *st)
 {
 	int fd = openat(dir_fd, hidden, flags | OPEN_FLAGS, 0600);
-	struct stat named;
+	struct stat named = { 0 };
 
 	if (fd < 0)
 		return braid_errno();
 	/* Some cluster file systems have no locks. The name is looked at again because it may have
 	 * been published or replaced between the open and the lock. */
-	if ((flock(fd, LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK) && fstat(fd, st) == 0 &&
-	    fstatat(dir_fd, hidden, &named, AT_SYMLINK_NOFOLLOW) == 0 && named.st_ino == st->st_ino)
+	int rc = flock(fd, LOCK_EX | LOCK_NB) < 0 && errno == EWOULDBLOCK ? -EBUSY : 0;
+
+	if (rc == 0 &&
+	    (fstat(fd, st) < 0 || fstatat(dir_fd, hidden, &named, AT_SYMLINK_NOFOLLOW) < 0))
+		rc = errno == ENOENT || errno == ESTALE ? -EBUSY : braid_errno();
+	if (rc == 0 && named.st_ino == st->st_ino)
 		return fd;
 	close(fd);
-	return -EBUSY;
+	return rc < 0 ? rc : -EBUSY;
+}
+
+/* Whether lock failed for a passing reason, and not for what the file is. */
+static bool is_mishap(int rc)
+{
+	return rc == -EBUSY || rc == -EMFILE || rc == -ENFILE || rc == -ENOMEM || rc == -EIO;
 }
 
 static int remove_unused(int dir_fd, const char *hidden)
@@ -95,7 +105,7 @@ static int remove_unused(int dir_fd, const char *hidden)
 	struct stat st;
 	int fd = lock(dir_fd, hidden, O_RDWR, &st);
 
-	if (fd == -EBUSY || fd == -ENOENT)
+	if (fd == -ENOENT || is_mishap(fd))
 		return fd;
 	int rc = remove_both(dir_fd, hidden);
 
@@ -173,7 +183,7 @@ int braid_partial_resume(struct braid_partial *partial, struct braid_dir *dir, c
 	*journal = (struct braid_journal){ 0 };
 	if (fd == 0)
 		fd = lock(dir->fd, partial->hidden, O_RDWR, &st);
-	if (fd == -ENOENT || fd == -EBUSY)
+	if (fd == -ENOENT || is_mishap(fd))
 		return opened(partial, dir, fd, &st, err);
 	if (fd < 0 || !S_ISREG(st.st_mode) || st.st_uid != geteuid() || st.st_nlink != 1 ||
 	    is_stale(&st)) {
@@ -200,11 +210,11 @@ int braid_partial_checkpoint(struct braid_partial *partial, const struct braid_j
 
 int braid_partial_publish(struct braid_partial *partial, mode_t mode)
 {
-	int dir_fd = partial->dir->fd;
+	int dir_fd = partial->dir->fd, twin = fcntl(partial->fd, F_DUPFD_CLOEXEC, 0);
 
 	/* A network file system may report a failed write only at a close; closing a duplicate asks
 	 * for that report and keeps the lock. File systems without modes refuse the chmod. */
-	if (close(dup(partial->fd)) < 0 ||
+	if (twin < 0 || close(twin) < 0 ||
 	    (fchmod(partial->fd, mode) < 0 && errno != EPERM && errno != ENOTSUP))
 		return braid_errno();
 	if (partial->journalled)
@@ -222,13 +232,15 @@ void braid_partial_discard(struct braid_partial *partial)
 	braid_partial_close(partial);
 }
 
-void braid_partial_close(struct braid_partial *partial)
+int braid_partial_close(struct braid_partial *partial)
 {
 	if (!partial->dir)
-		return;
-	close(partial->fd);
+		return 0;
+	int rc = braid_checked(close(partial->fd));
+
 	braid_dir_release(partial->dir);
 	partial->dir = NULL;
+	return rc;
 }
 
 static int open_parent(struct braid_dir **dir, const char *path)

@@ -49,7 +49,7 @@ int braid_partial_publish(struct braid_partial *partial, mode_t mode);
 /* Removes an unpublished partial file and its journal, and closes it. */
 void braid_partial_discard(struct braid_partial *partial);
 /* Lets go of the file, leaving on disk whatever is there. Takes a closed partial too. */
-void braid_partial_close(struct braid_partial *partial);
+int braid_partial_close(struct braid_partial *partial);
 
 /* Sets *held to what the partial file of a path has on record. -ENOENT if there is none. */
 int braid_partial_held(const char *path, struct braid_ranges *held, struct braid_error *err);

@@ -68,17 +68,22 @@ int braid_spool_append(struct braid_spool *spool, const void *record, size_t len
 		memcpy(mempcpy(mempcpy(at, &mark, sizeof(mark)), record, len), &mark, sizeof(mark));
 		spool->size += len + 2 * sizeof(mark);
 	}
+	if (rc == -ENOMEM)
+		return braid_no_memory(err);
 	return braid_advise(err,
 			    braid_file_error(err, rc, "keep the list of names in a temporary file"),
 			    "set TMPDIR to a directory with room");
 }
 
-static bool read_at(struct braid_spool *spool, void *data, size_t len, uint64_t position)
+static int read_at(struct braid_spool *spool, void *data, size_t len, uint64_t position)
 {
-	if (position < spool->written)
-		return pread(spool->fd, data, len, (off_t)position) == (ssize_t)len;
-	memcpy(data, spool->tail + (position - spool->written), len);
-	return true;
+	if (position >= spool->written) {
+		memcpy(data, spool->tail + (position - spool->written), len);
+		return 0;
+	}
+	ssize_t got = pread(spool->fd, data, len, (off_t)position);
+
+	return got < 0 ? braid_errno() : got == (ssize_t)len ? 0 : -EIO;
 }
 
 static int take(struct braid_spool *spool, uint64_t *position, bool forward, void **record,
@@ -88,17 +93,18 @@ static int take(struct braid_spool *spool, uint64_t *position, bool forward, voi
 
 	if (*position == (forward ? spool->size : 0))
 		return 0;
-	*record = read_at(spool, &len, sizeof(len), *position - (forward ? 0 : sizeof(len)))
-			  ? malloc(len)
-			  : NULL;
+	int rc = read_at(spool, &len, sizeof(len), *position - (forward ? 0 : sizeof(len)));
 	uint64_t whole = len + 2 * sizeof(len), start = forward ? *position : *position - whole;
 
-	if (*record && read_at(spool, *record, len, start + sizeof(len))) {
+	*record = rc == 0 ? malloc(len) : NULL;
+	if (rc == 0)
+		rc = *record ? read_at(spool, *record, len, start + sizeof(len)) : -ENOMEM;
+	if (rc == 0) {
 		*position = forward ? start + whole : start;
 		return (int)len;
 	}
 	free(*record);
-	return braid_file_error(err, -EIO, "read back the list of names");
+	return braid_file_error(err, rc, "read back the list of names");
 }
 
 int braid_spool_next(struct braid_spool *spool, uint64_t *position, void **record,

@@ -356,9 +356,11 @@ int transfer_store(struct transfer *transfer, const struct upload_terms *terms)
 	} else {
 		set_aside(&upload);
 	}
-	if (in_place && upload.fd >= 0 && close(upload.fd) < 0 && rc == 0)
-		rc = file_error(&upload, braid_errno(), "close the file");
-	braid_partial_close(&upload.partial);
+	int closed = in_place && upload.fd >= 0 ? braid_checked(close(upload.fd))
+						: braid_partial_close(&upload.partial);
+
+	if (rc == 0)
+		rc = file_error(&upload, closed, "close the file");
 	braid_dir_release(upload.dir);
 	braid_ranges_dispose(&upload.reported);
 	transfer->channel.arg = NULL;

@@ -250,6 +250,8 @@ static int publish(struct local *local, struct item *item, int rc, struct braid_
 		*last_dir = braid_dir_hold(staged->partial.dir);
 		braid_flush_add_dir(&local->pending, (*last_dir)->fd, ".");
 	}
+	if (rc == 0)
+		rc = braid_file_error(err, braid_partial_close(&staged->partial), "close the file");
 	braid_partial_discard(&staged->partial);
 	free(staged);
 	return rc;
