@@ -159,6 +159,14 @@ int braid_link_error(struct braid_link *link, struct braid_error *err)
 	return -err->code;
 }
 
+int braid_link_refusal(struct braid_link *link, struct braid_error *err)
+{
+	pthread_mutex_lock(&link->lock);
+	*err = link->refusal;
+	pthread_mutex_unlock(&link->lock);
+	return -err->code;
+}
+
 unsigned braid_link_streams(struct braid_link *link, union braid_address *remote)
 {
 	const struct braid_stream *stream;

@@ -75,6 +75,9 @@ bool braid_link_reusable(struct braid_link *link, const struct braid_link_config
 /* The error that has ended the link, or 0. */
 int braid_link_error(struct braid_link *link, struct braid_error *err);
 
+/* Why the last stream that had not proved itself was dropped, or 0. */
+int braid_link_refusal(struct braid_link *link, struct braid_error *err);
+
 /* How many streams it has, and the far end of one of them. */
 unsigned braid_link_streams(struct braid_link *link, union braid_address *remote);
 /* Starts a channel, after the last one is done. Its errors come from braid_link_wait. */

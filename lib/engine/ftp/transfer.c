@@ -102,8 +102,14 @@ int transfer_check_wanted(struct transfer *transfer)
 {
 	if (!transfer->host->abandoned(transfer))
 		return 0;
+	struct braid_error refusal = { 0 };
+
+	/* That is often why the client gave up, and nobody else knows the cause. */
+	if (transfer->port->link)
+		braid_link_refusal(transfer->port->link, &refusal);
 	return braid_fail(&transfer->err, BRAID_FAULT_NETWORK, ECANCELED,
-			  "the operation was aborted");
+			  "the operation was aborted%s%s",
+			  refusal.fault ? ", after a connection was refused: " : "", refusal.text);
 }
 
 static int follow(struct transfer *transfer, bool reused)
