@@ -35,11 +35,12 @@ def assert_untouched(old):
     assert os.listdir(old.parent) == ["old"]
 
 
-def test_a_missing_source(braid, either, old):
-    error = braid.fails(FILES, "cp", either.url("/nonexistent"), old)
+def test_a_missing_source(braid, either, old, tmp_path):
+    missing = tmp_path / "nonexistent"
+    error = braid.fails(FILES, "cp", either.url(missing), old)
     assert re.search("/nonexistent: source: .*No such file or directory.*; check the path", error)
-    braid.fails(FILES, "cp", "-r", either.url("/nonexistent"), f"{old.parent}/new/")
-    assert "/nonexistent: source:" in braid.fails(FILES, "cp", "/nonexistent", either.url(old))
+    braid.fails(FILES, "cp", "-r", either.url(missing), f"{old.parent}/new/")
+    assert "/nonexistent: source:" in braid.fails(FILES, "cp", missing, either.url(old))
     assert "/no/where: target:" in braid.fails(FILES, "cp", old, either.url("/no/where"))
     assert_untouched(old)
 
