@@ -119,7 +119,7 @@ static void site_held(globus_gfs_operation_t op, const char *path)
 	char text[BRAID_FTP_RANGES_TEXT], reply[sizeof(text) + 8];
 	struct braid_ranges held;
 	struct braid_error err;
-	int rc = braid_partial_held(path, &held, &err);
+	int rc = braid_partial_held(NULL, path, &held, &err);
 
 	snprintf(reply, sizeof(reply), "213 %s\r\n",
 		 braid_ftp_format_ranges(text, held.items, held.count));
@@ -135,7 +135,7 @@ static bool removes_with_partials(const globus_gfs_command_info_t *info)
 
 	if (info->command == GLOBUS_GFS_CMD_RMD)
 		return braid_remove_dir(AT_FDCWD, info->pathname) == 0;
-	return info->command == GLOBUS_GFS_CMD_DELE && braid_partial_remove(info->pathname) &&
+	return info->command == GLOBUS_GFS_CMD_DELE && braid_partial_remove(NULL, info->pathname) &&
 	       lstat(info->pathname, &st) < 0;
 }
 

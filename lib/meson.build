@@ -106,6 +106,7 @@ core = declare_dependency(
       'store/flush.c',
       'store/journal.c',
       'store/partial.c',
+      'store/reach.c',
       'store/scan.c',
       'store/spool.c',
       'store/xattrs.c',

@@ -130,6 +130,7 @@ int exchange_begin(struct exchange *exchange, struct session *session, const cha
 
 	*exchange = (struct exchange){ .transfer = { .host = &host,
 						     .port = &data->port,
+						     .fence = &session->login.fence,
 						     .config = link_config(
 							     session, !(need & BRAID_MAY_WRITE)),
 						     .ascii = data->ascii,

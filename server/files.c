@@ -8,6 +8,7 @@
 #include "path.h"
 #include "store/file.h"
 #include "store/partial.h"
+#include "store/reach.h"
 #include "store/scan.h"
 #include "util.h"
 #include "wire/ftp.h"
@@ -16,6 +17,55 @@
 #define UNKNOWN_ALGORITHM "Operation not supported with that algorithm; FEAT lists the known ones."
 
 enum { CHANGE = BRAID_MAY_WRITE | BRAID_THROUGH };
+
+static const struct braid_fence *fence_of(const struct session *session)
+{
+	return &session->login.fence;
+}
+
+/* Opens a path's directory, and does one thing to its last name. */
+static int at_name(struct session *session, const char *path, unsigned need,
+		   int (*act)(int dir_fd, const char *name, const void *arg), const void *arg)
+{
+	struct braid_spot spot;
+	int rc = braid_reach_spot(fence_of(session), path, need, &spot);
+
+	if (rc == 0)
+		rc = act(spot.dir->fd, spot.name, arg);
+	braid_dir_release(spot.dir);
+	return rc;
+}
+
+static int set_times(int dir_fd, const char *name, const void *times)
+{
+	return braid_checked(utimensat(dir_fd, name, times, AT_SYMLINK_NOFOLLOW));
+}
+
+static int set_group(int dir_fd, const char *name, const void *gid)
+{
+	return braid_checked(
+		fchownat(dir_fd, name, (uid_t)-1, *(const gid_t *)gid, AT_SYMLINK_NOFOLLOW));
+}
+
+static int make_dir(int dir_fd, const char *name, const void *unused)
+{
+	return braid_checked(mkdirat(dir_fd, name, ACCESSPERMS));
+}
+
+static int remove_dir(int dir_fd, const char *name, const void *unused)
+{
+	return braid_remove_dir(dir_fd, name);
+}
+
+static int remove_file(int dir_fd, const char *name, const void *unused)
+{
+	return braid_checked(unlinkat(dir_fd, name, 0));
+}
+
+static int make_link(int dir_fd, const char *name, const void *text)
+{
+	return braid_checked(symlinkat(text, dir_fd, name));
+}
 
 static void changed(struct session *session, const char *path, int rc, const char *action)
 {
@@ -50,16 +100,20 @@ void command_cwd(struct session *session, const char *arg)
 
 	if (!path_from_arg(session, arg, BRAID_THROUGH, path))
 		return;
+	int fd = braid_reach_open(fence_of(session), path, BRAID_THROUGH, O_PATH | O_DIRECTORY);
 	/* Where links are trusted, the fence may not know the directory by its real name. */
-	char *real = chdir(path) < 0			 ? NULL
-		     : session->login.fence.trusts_links ? strdup(path)
-							 : getcwd(NULL, 0);
+	char *real = fd < 0 || fchdir(fd) < 0	       ? NULL
+		     : fence_of(session)->trusts_links ? strdup(path)
+						       : getcwd(NULL, 0);
+	int rc = fd < 0 ? fd : real ? 0 : braid_errno();
 
 	if (real) {
 		free(session->cwd);
 		session->cwd = real;
 	}
-	reply_errno(session, real ? 0 : braid_errno(), "enter the directory");
+	if (fd >= 0)
+		close(fd);
+	reply_errno(session, rc, "enter the directory");
 }
 
 void command_cdup(struct session *session, const char *arg)
@@ -74,7 +128,7 @@ static bool examine(struct session *session, const char *arg, struct stat *st)
 
 	if (!path_from_arg(session, arg, BRAID_THROUGH, path))
 		return false;
-	int rc = braid_checked(stat(path, st));
+	int rc = braid_reach_stat(fence_of(session), path, BRAID_THROUGH, st);
 
 	if (rc < 0)
 		reply_errno(session, rc, "examine the path");
@@ -114,7 +168,7 @@ void command_mfmt(struct session *session, const char *arg)
 	if (!braid_ftp_scan_time(&arg, &times[1]) || !then_path(&arg))
 		reply_line(session, 501, "Give the time as YYYYMMDDHHMMSS, and then the path.");
 	else if (path_from_arg(session, arg, CHANGE, path))
-		changed(session, path, braid_checked(utimensat(AT_FDCWD, path, times, 0)),
+		changed(session, path, at_name(session, path, CHANGE, set_times, times),
 			"set the time");
 }
 
@@ -126,7 +180,8 @@ void command_chmod(struct session *session, const char *arg)
 	if (!braid_scan_number(&arg, 8, ALLPERMS, &mode) || !then_path(&arg))
 		reply_line(session, 501, "Give the mode in octal, and then the path.");
 	else if (path_from_arg(session, arg, CHANGE, path))
-		changed(session, path, braid_checked(chmod(path, (mode_t)mode)), "set the mode");
+		changed(session, path, braid_reach_chmod(fence_of(session), path, (mode_t)mode),
+			"set the mode");
 }
 
 void command_chgrp(struct session *session, const char *arg)
@@ -142,7 +197,8 @@ void command_chgrp(struct session *session, const char *arg)
 	if ((!group && !braid_parse_number(name, UINT32_MAX - 1, &gid)) || !then_path(&arg))
 		reply_line(session, 501, "Give a known group, and then the path.");
 	else if (path_from_arg(session, arg, CHANGE, path))
-		changed(session, path, braid_checked(chown(path, (uid_t)-1, (gid_t)gid)),
+		changed(session, path,
+			at_name(session, path, CHANGE, set_group, &(gid_t){ (gid_t)gid }),
 			"set the group");
 }
 
@@ -153,11 +209,12 @@ static int sum_file(struct session *session, const char *path, enum braid_algori
 	struct stat st;
 
 	if (last->valid && algorithm == BRAID_CRC64 && start == 0 && len == INT64_MAX &&
-	    stat(path, &st) == 0 && braid_file_same(&st, &last->file)) {
+	    braid_reach_stat(fence_of(session), path, BRAID_THROUGH, &st) == 0 &&
+	    braid_file_same(&st, &last->file)) {
 		braid_checksum_format_crc64(last->crc64, text);
 		return 0;
 	}
-	int fd = braid_file_open(AT_FDCWD, path, 0, &st);
+	int fd = braid_reach_file(fence_of(session), path, BRAID_MAY_READ, &st);
 
 	if (fd < 0)
 		return braid_file_error(err, fd, "open the file");
@@ -220,8 +277,10 @@ void command_mkd(struct session *session, const char *arg)
 
 	if (!path_from_arg(session, arg, BRAID_MAY_WRITE, path))
 		return;
-	if (mkdir(path, ACCESSPERMS) < 0) {
-		reply_errno(session, braid_errno(), "make the directory");
+	int rc = at_name(session, path, BRAID_MAY_WRITE, make_dir, NULL);
+
+	if (rc < 0) {
+		reply_errno(session, rc, "make the directory");
 		return;
 	}
 	path_changed(session, path);
@@ -233,7 +292,8 @@ void command_rmd(struct session *session, const char *arg)
 	char path[PATH_MAX];
 
 	if (path_from_arg(session, arg, BRAID_MAY_WRITE, path))
-		changed(session, path, braid_remove_dir(AT_FDCWD, path), "remove the directory");
+		changed(session, path, at_name(session, path, BRAID_MAY_WRITE, remove_dir, NULL),
+			"remove the directory");
 }
 
 /* The name's partial file goes with it; a client that gives up has no other way to remove it. */
@@ -243,11 +303,11 @@ void command_dele(struct session *session, const char *arg)
 
 	if (!path_from_arg(session, arg, BRAID_MAY_WRITE, path))
 		return;
-	int rc = braid_checked(unlink(path));
+	int rc = at_name(session, path, BRAID_MAY_WRITE, remove_file, NULL);
 
 	if (rc == 0)
 		path_changed(session, path);
-	if ((rc == 0 || rc == -ENOENT) && braid_partial_remove(path))
+	if ((rc == 0 || rc == -ENOENT) && braid_partial_remove(fence_of(session), path))
 		rc = 0;
 	reply_errno(session, rc, "remove the file");
 }
@@ -261,7 +321,7 @@ void command_held(struct session *session, const char *arg)
 
 	if (!path_from_arg(session, arg, CHANGE, path))
 		return;
-	if (braid_partial_held(path, &held, &err) < 0)
+	if (braid_partial_held(fence_of(session), path, &held, &err) < 0)
 		reply_error(session, &err);
 	else
 		reply_line(session, 213, "%s",
@@ -293,19 +353,12 @@ void command_rnfr(struct session *session, const char *arg)
 	forget(&session->rename_from);
 	if (!path_from_arg(session, arg, BRAID_MAY_WRITE, path))
 		return;
-	if (lstat(path, &st) < 0)
-		reply_errno(session, braid_errno(), "examine the path");
+	int rc = braid_reach_stat(fence_of(session), path, BRAID_MAY_WRITE, &st);
+
+	if (rc < 0)
+		reply_errno(session, rc, "examine the path");
 	else
 		keep_first_half(session, &session->rename_from, path, "RNTO");
-}
-
-static int rename_to(struct session *session, const char *path)
-{
-	if (braid_fence_check_rename(&session->login.fence, session->rename_from, path) < 0)
-		return -EACCES;
-	if (session->staged && braid_file_is_special(AT_FDCWD, path))
-		return -EEXIST;
-	return braid_checked(rename(session->rename_from, path));
 }
 
 void command_rnto(struct session *session, const char *arg)
@@ -315,7 +368,10 @@ void command_rnto(struct session *session, const char *arg)
 	if (!session->rename_from)
 		reply_line(session, 503, "Send RNFR first.");
 	else if (path_from_arg(session, arg, BRAID_MAY_WRITE, path))
-		changed(session, path, rename_to(session, path), "rename");
+		changed(session, path,
+			braid_reach_rename(fence_of(session), session->rename_from, path,
+					   session->staged),
+			"rename");
 	forget(&session->rename_from);
 }
 
@@ -334,9 +390,10 @@ void command_symlinkto(struct session *session, const char *arg)
 		reply_line(session, 503, "Send SITE SYMLINKFROM first.");
 	else if (path_from_arg(session, arg, BRAID_MAY_WRITE, path))
 		changed(session, path,
-			braid_fence_check_link(&session->login.fence, path) < 0
+			braid_fence_check_link(fence_of(session), path) < 0
 				? -EACCES
-				: braid_checked(symlink(session->link_text, path)),
+				: at_name(session, path, BRAID_MAY_WRITE, make_link,
+					  session->link_text),
 			"make the link");
 	forget(&session->link_text);
 }

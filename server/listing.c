@@ -1,4 +1,5 @@
 /* LIST, NLST, MLSD, MLSR, MLSC, MLST and STAT. */
+#include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -8,6 +9,7 @@
 #include "path.h"
 #include "reply.h"
 #include "store/entry.h"
+#include "store/reach.h"
 #include "store/scan.h"
 #include "store/spool.h"
 
@@ -21,8 +23,9 @@ struct listing {
 	enum style style;
 	const char *indent, *line_end;
 	const char *path;
-	struct braid_scan scan; /* closed when a single file is listed */
-	struct braid_describer describer;
+	struct braid_scan scan;		  /* closed when a single file is listed */
+	char real[PATH_MAX];		  /* of that directory, as the fence located it */
+	struct braid_describer describer; /* which has the fence */
 	struct braid_entry first;
 	bool first_due;
 
@@ -55,7 +58,8 @@ static int put_scanned(struct listing *listing, FILE *out, struct braid_error *e
 
 	snprintf(path, sizeof(path), "%s/%s%s", listing->path, listing->below, scan->name);
 	if (rc == -ENOENT ||
-	    braid_fence_check(&listing->session->login.fence, path, BRAID_THROUGH) < 0)
+	    !braid_fence_shows(listing->describer.fence, listing->real, scan->name) ||
+	    braid_fence_check(listing->describer.fence, path, BRAID_THROUGH) < 0)
 		return 0;
 	/* Leaving out a name that cannot be examined would let a copy pass for whole. */
 	if (rc < 0)
@@ -68,6 +72,19 @@ static int put_scanned(struct listing *listing, FILE *out, struct braid_error *e
 		       ? braid_spool_append(&listing->waiting, entry.name, strlen(entry.name) + 1,
 					    err)
 		       : 0;
+}
+
+static int open_scan(struct listing *listing, const char *path)
+{
+	const struct braid_fence *fence = listing->describer.fence;
+	int rc = braid_fence_locate(fence, path, BRAID_THROUGH, listing->real);
+	int fd = rc < 0 ? rc : braid_reach_open_located(fence, listing->real, O_PATH | O_DIRECTORY);
+
+	if (fd < 0)
+		return fd;
+	rc = braid_scan_open(&listing->scan, fd, ".", true);
+	close(fd);
+	return rc;
 }
 
 /* Closes the scan, and opens that of the next directory, if one waits. */
@@ -83,7 +100,7 @@ static int descend(struct listing *listing, struct braid_error *err)
 	snprintf(listing->below, PATH_MAX, "%s/", (char *)name);
 	free(name);
 	rc = snprintf(path, sizeof(path), "%s/%s", listing->path, listing->below) < PATH_MAX
-		     ? braid_scan_open(&listing->scan, AT_FDCWD, path, true)
+		     ? open_scan(listing, path)
 		     : -ENAMETOOLONG;
 	return braid_file_error(err, rc, "read a directory below it");
 }
@@ -112,11 +129,12 @@ static ssize_t fill(void *arg, void *data, size_t size, struct braid_error *err)
 
 static int open_listing(struct listing *listing, struct braid_error *err)
 {
+	listing->describer.fence = &listing->session->login.fence;
 	int rc = braid_describe_path(&listing->describer, &listing->first, listing->path);
 	bool directory = rc == 0 && S_ISDIR(listing->first.mode);
 
 	if (directory)
-		rc = braid_scan_open(&listing->scan, AT_FDCWD, listing->path, true);
+		rc = open_scan(listing, listing->path);
 	listing->first.name = directory ? "." : basename(listing->path);
 	listing->first.self_or_parent = directory;
 	listing->first_due = !directory || listing->style == FACTS;
@@ -203,7 +221,7 @@ void command_mlsd(struct session *session, const char *arg)
 
 static void show(struct session *session, const char *arg, int code, enum style style)
 {
-	struct braid_describer describer = { 0 };
+	struct braid_describer describer = { .fence = &session->login.fence };
 	char path[PATH_MAX];
 	struct braid_entry entry;
 	struct reply reply;

@@ -6,7 +6,8 @@
  * working directory. It is still to be checked against the login's fence. */
 int path_expand(const struct session *session, const char *arg, char path[PATH_MAX],
 		struct braid_error *err);
-/* Does both. Every command that names a file comes through here. */
+/* Does both. Every command that names a file comes through here, which gives the reason for a
+ * refusal, and then uses it through store/reach.h, which enforces it. */
 int path_resolve(const struct session *session, const char *arg, unsigned need, char path[PATH_MAX],
 		 struct braid_error *err);
 /* The same, but returns false after replying. */

@@ -1,11 +1,17 @@
 """What a login may reach: restrict_paths, chroot_path and disabled commands."""
 
+import collections
+import contextlib
+import hashlib
 import os
+import re
+import subprocess
+import sys
 
 import pytest
 
 from harness.files import snapshot
-from harness.ftp import Control
+from harness.ftp import Control, read_all
 from harness.programs import FILES
 from harness.servers import braid_server, dsi_server
 
@@ -161,3 +167,77 @@ def test_a_disabled_command_has_no_other_way(braid, site, top):
     with braid_server(site.server_env(), "-disable-command-list", "DELE,RMD") as server:
         assert "disabled" in braid.fails(FILES, "rm", server.url(top / "open/f"))
         assert braid("cp", server.url(top / "open/f"), "-").stdout == b"open/f"
+
+
+@contextlib.contextmanager
+def swapping(first, second):
+    """Two names trade places as fast as they can, as a user with a shell could have them do."""
+    script = (
+        "import ctypes, sys; swap = ctypes.CDLL(None).renameat2; a, b = map(str.encode, sys.argv[1:])\n"
+        "print(flush=True)\n"
+        "while swap(-100, a, -100, b, 2) == 0: pass"
+    )
+    command = [sys.executable, "-c", script, first, second]
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as swapper:
+        try:
+            swapper.stdout.readline()
+            yield
+        finally:
+            swapper.kill()
+
+
+@pytest.fixture
+def racy(site, top, tmp_path):
+    """open/d is now a directory, and now a link to the secrets. The server is held up after each
+    look at a link, so that most checks are out of date when they end."""
+    (top / "open/d").mkdir()
+    (top / "open/d/f").write_text("harmless")
+    (top / "secret/only-here").mkdir()
+    (top / "secret/f").write_text("secret" * 1000)
+    os.setxattr(top / "secret/f", "user.secret", b"1")
+    before = snapshot(top / "secret", exact=True)
+    delay = ["--seccomp-bpf", "-etrace=readlink", "-einject=readlink:delay_exit=50"]
+    slow = ["strace", "-fqq", "-o/dev/null", *delay]
+    with (
+        braid_server(site.server_env(), "-aa", *rules(top), prefix=slow) as server,
+        swapping(top / "open/d", top / "open/to-dir"),
+    ):
+        yield server
+    assert snapshot(top / "secret", exact=True) == before
+
+
+def test_ftp_cannot_race_a_link_past_the_rules(racy, top):
+    d, codes, seen = top / "open/d", collections.Counter(), b""
+    commands = ["SIZE {}/f", "MLST {}/only-here", "MLSC {}", "CKSM MD5 0 -1 {}/f", "MKD {}/new"]
+    commands += ["RMD {}/only-here", "SITE CHMOD 0666 {}/f", "MFMT 20010101000000 {}/f"]
+    commands += ["SITE SYMLINKFROM x", "SITE SYMLINKTO {}/l", "RNFR {}/f", "RNTO {}/g", "DELE {}/f"]
+    with Control(racy) as control:
+        control.anonymous()
+        for _ in range(25):
+            with control.connect() as data:
+                control.send(f"RETR {d}/f")
+                seen += read_all(data) if control.outcome().startswith("226") else b""
+            codes[control.put(f"STOR {d}/f", b"harmless")[:3]] += 1
+            for command in commands:
+                control.send(command.format(d))
+                reply = control.reply()
+                seen += reply.replace(str(top), "").encode() if reply[0] == "2" else b""
+    digest = hashlib.md5(b"secret" * 1000).hexdigest().encode()
+    assert not re.search(b"secretsecret|only-here|213 6000|ize=6000|" + digest, seen)
+    assert codes["550"] > 0
+
+
+def test_braid_cannot_race_a_link_past_the_rules(braid, racy, top, old, tmp_path):
+    file, hidden = (racy.url(top / "open/d" / name) for name in ("f", "only-here"))
+    sums = braid("sum", "--algorithm=MD5", *[file] * 150, status=FILES).stdout
+    assert set(re.findall(rb"\b[0-9a-f]{32}\b", sums)) == {
+        hashlib.md5(b"harmless").hexdigest().encode()
+    }
+    assert braid("stat", *[hidden] * 150, status=FILES).stdout == b""
+    assert b"only-here" not in braid("ls", *[racy.url(top / "open/d")] * 100, status=None).stdout
+    braid("rm", "-r", *[hidden] * 100, status=FILES)
+    braid("mkdir", *[racy.url(top / f"open/d/new{n}") for n in range(100)], status=None)
+    for number in range(3):
+        braid("cp", "-rX", racy.url(f"{top}/open/d/"), tmp_path / str(number), status=None)
+        braid("cp", old, file, status=None)
+        assert "secretsecret" not in str(snapshot(tmp_path / str(number)))

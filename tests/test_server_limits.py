@@ -105,7 +105,7 @@ def test_running_out_of_descriptors_displaces_strangers(braid, site):
 @pytest.mark.once
 @pytest.mark.needs_root("read another process's memory")
 def test_five_hundred_clients_beside_as_many_strangers(braid, site, tmp_path):
-    """Each upload is held open until all have logged in. Of the settings only metrics are changed."""
+    """Each upload is held open until all have logged in. Only metrics are not as by default."""
     data = sample(tmp_path / "source", 300_000).read_bytes()
     with braid_server(site.server_env(), *METRICS) as server, contextlib.ExitStack() as stack:
         braid("stat", server.url("/"))

@@ -30,7 +30,8 @@ if listener.type == socket.SOCK_STREAM:
     listener.listen()
 print("bound to", listener.getsockname()[1], flush=True)
 os.set_inheritable(os.dup2(listener.detach(), 3), True)
-os.execve(sys.argv[2], sys.argv[2:], os.environ | {"LISTEN_FDS": "1", "LISTEN_PID": str(os.getpid())})
+os.environ |= {"LISTEN_FDS": "1", "LISTEN_PID": str(os.getpid())}
+os.execv(sys.argv[2], sys.argv[2:])
 """
 
 

@@ -16,10 +16,10 @@
 
 enum { DIR_FLAGS = O_PATH | O_DIRECTORY | O_CLOEXEC };
 
-static int adopt(struct braid_dir **dir, int fd)
+int braid_dir_adopt(struct braid_dir **dir, int fd)
 {
 	if (fd < 0)
-		return braid_errno();
+		return fd;
 	*dir = malloc(sizeof(**dir));
 	if (!*dir) {
 		close(fd);
@@ -27,6 +27,11 @@ static int adopt(struct braid_dir **dir, int fd)
 	}
 	**dir = (struct braid_dir){ .fd = fd, .references = 1 };
 	return 0;
+}
+
+static int adopt(struct braid_dir **dir, int result)
+{
+	return braid_dir_adopt(dir, result < 0 ? braid_errno() : result);
 }
 
 int braid_dir_open(struct braid_dir **dir, const char *path)

@@ -11,6 +11,8 @@ struct braid_dir {
 	atomic_uint references;
 };
 
+/* Takes a descriptor, or passes on an error in its place. */
+int braid_dir_adopt(struct braid_dir **dir, int fd);
 /* Opens a path that the user named, following links. */
 int braid_dir_open(struct braid_dir **dir, const char *path);
 /* Opens a relative path that must stay beneath root and cross no link (-EXDEV, -ELOOP). */

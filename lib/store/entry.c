@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include "store/file.h"
+#include "store/reach.h"
 
 enum { RECORD_ROOM = 16384 };
 
@@ -79,22 +80,34 @@ int braid_describe(struct braid_describer *describer, struct braid_entry *entry,
 void braid_describe_through(struct braid_describer *describer, struct braid_entry *entry,
 			    const char *path)
 {
+	const struct braid_fence *fence = describer->fence;
 	struct stat st;
 
-	if (!entry->link || stat(path, &st) < 0)
+	if (!entry->link || braid_reach_stat(fence, path, BRAID_THROUGH, &st) < 0)
 		return;
 	braid_describe(describer, entry, AT_FDCWD, entry->name, &st);
 	entry->link = describer->link;
-	entry->resolved = realpath(path, describer->resolved); /* a pipe has no path */
+	if (!braid_fence_judges_links(fence))
+		entry->resolved = realpath(path, describer->resolved); /* a pipe has no path */
+	else if (braid_fence_locate(fence, path, BRAID_THROUGH, describer->resolved) == 0)
+		entry->resolved = describer->resolved;
 }
 
 int braid_describe_path(struct braid_describer *describer, struct braid_entry *entry,
 			const char *path)
 {
+	int fd = braid_reach_open(describer->fence, path, BRAID_MAY_SEE, O_PATH);
 	struct stat st;
-	int rc = lstat(path, &st) < 0 ? braid_errno()
-				      : braid_describe(describer, entry, AT_FDCWD, path, &st);
 
+	/* A link may lie outside the fence, and lead in. */
+	if (fd == -EACCES)
+		fd = braid_reach_open(describer->fence, path, BRAID_THROUGH, O_PATH);
+	if (fd < 0)
+		return fd;
+	int rc = fstat(fd, &st) < 0 ? braid_errno() : braid_describe(describer, entry, fd, "", &st);
+
+	close(fd);
+	entry->name = path;
 	if (rc == 0)
 		braid_describe_through(describer, entry, path);
 	return rc;

@@ -2,11 +2,13 @@
 #pragma once
 #include <limits.h>
 
+#include "store/fence.h"
 #include "wire/facts.h"
 
 /* Holds an entry's strings until the next call, and spares most look-ups of names. Zero it first.
  */
 struct braid_describer {
+	const struct braid_fence *fence; /* for the calls that take a path, or NULL */
 	bool brief; /* leave out owner, group and access, which cost system calls */
 	struct braid_known_id {
 		unsigned id;

@@ -249,13 +249,40 @@ static bool locate(const struct braid_fence *fence, const char *path, unsigned n
 	return found && !denied;
 }
 
+bool braid_fence_judges_links(const struct braid_fence *fence)
+{
+	return !is_open(fence) && !fence->trusts_links;
+}
+
+int braid_fence_locate(const struct braid_fence *fence, const char *path, unsigned need,
+		       char real[PATH_MAX])
+{
+	struct stat st;
+
+	if (is_open(fence))
+		return snprintf(real, PATH_MAX, "%s", path) < PATH_MAX ? 0 : -ENAMETOOLONG;
+	if (!locate(fence, path, need, real) || !allows(fence, real, need))
+		return -EACCES;
+	/* The slash that asked for a directory is gone. */
+	return !*basename(path) && stat(real, &st) == 0 && !S_ISDIR(st.st_mode) ? -ENOTDIR : 0;
+}
+
 int braid_fence_check(const struct braid_fence *fence, const char *path, unsigned need)
 {
 	char real[PATH_MAX];
 
-	return is_open(fence) || (locate(fence, path, need, real) && allows(fence, real, need))
-		       ? 0
-		       : -EACCES;
+	return is_open(fence) || braid_fence_locate(fence, path, need, real) != -EACCES ? 0
+											: -EACCES;
+}
+
+bool braid_fence_shows(const struct braid_fence *fence, const char *real, const char *name)
+{
+	char path[PATH_MAX + NAME_MAX + 1];
+
+	if (is_open(fence))
+		return true;
+	snprintf(path, sizeof(path), "%s/%s", real[1] ? real : "", name);
+	return allows(fence, path, BRAID_MAY_SEE);
 }
 
 /* Whether a rule that lacks some of those rights could match below a directory. */
@@ -274,24 +301,18 @@ static bool has_stricter_below(const struct braid_fence *fence, const char *path
 	return false;
 }
 
-int braid_fence_check_rename(const struct braid_fence *fence, const char *from, const char *to)
+int braid_fence_check_rename(const struct braid_fence *fence, const char *old, const char *new,
+			     mode_t type)
 {
-	char old[PATH_MAX], new[PATH_MAX];
-	struct stat st;
-
 	if (is_open(fence))
 		return 0;
-	if (!locate(fence, from, BRAID_MAY_WRITE, old) ||
-	    !locate(fence, to, BRAID_MAY_WRITE, new) || !allows(fence, new, BRAID_MAY_WRITE))
-		return -EACCES;
 	unsigned rights = rule_for(fence, new)->rights;
-	bool seen = lstat(old, &st) == 0, directory = seen && S_ISDIR(st.st_mode);
 
 	/* A relative link leads elsewhere once it is moved. */
-	if (!allows(fence, old, rights) || (seen && S_ISLNK(st.st_mode) && fence->trusts_links))
+	if (!allows(fence, old, rights) || (S_ISLNK(type) && fence->trusts_links))
 		return -EACCES;
-	return directory && (has_stricter_below(fence, old, rights) ||
-			     has_stricter_below(fence, new, rights))
+	return S_ISDIR(type) && (has_stricter_below(fence, old, rights) ||
+				 has_stricter_below(fence, new, rights))
 		       ? -EACCES
 		       : 0;
 }

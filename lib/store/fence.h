@@ -4,6 +4,7 @@
 #include <limits.h>
 #include <stdbool.h>
 #include <stddef.h>
+#include <sys/types.h>
 
 #include "error.h"
 
@@ -45,7 +46,16 @@ void braid_fence_dispose(struct braid_fence *fence);
 void braid_fence_tidy(const struct braid_fence *fence, char *path);
 /* They return 0 or -EACCES. */
 int braid_fence_check(const struct braid_fence *fence, const char *path, unsigned need);
-/* A rename must not bring anything under a milder rule, nor into a place of a stricter one. */
-int braid_fence_check_rename(const struct braid_fence *fence, const char *from, const char *to);
+/* The same, and gives the path that was judged, to be used as store/reach.h does. */
+int braid_fence_locate(const struct braid_fence *fence, const char *path, unsigned need,
+		       char real[PATH_MAX]);
+/* Whether that path has no links, and must be used without following any. */
+bool braid_fence_judges_links(const struct braid_fence *fence);
+/* Whether a listing of a located directory may hold that name. */
+bool braid_fence_shows(const struct braid_fence *fence, const char *real, const char *name);
+/* A rename must not bring anything under a milder rule, nor into a place of a stricter one. Both
+ * paths were located for writing, and type is that of what moves. */
+int braid_fence_check_rename(const struct braid_fence *fence, const char *old, const char *new,
+			     mode_t type);
 /* Where links are trusted, making one would be a way out. */
 int braid_fence_check_link(const struct braid_fence *fence, const char *path);

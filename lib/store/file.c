@@ -37,8 +37,13 @@ int braid_file_open(int dir_fd, const char *name, int flags, struct stat *st)
 {
 	int fd = openat(dir_fd, name, O_RDONLY | O_NONBLOCK | O_NOCTTY | O_CLOEXEC | flags);
 
+	return braid_file_adopt(fd < 0 ? braid_errno() : fd, st);
+}
+
+int braid_file_adopt(int fd, struct stat *st)
+{
 	if (fd < 0)
-		return braid_errno();
+		return fd;
 	int rc = fstat(fd, st) < 0 || fcntl(fd, F_SETFL, 0) < 0 ? braid_errno() : 0;
 
 	if (rc == 0 && !S_ISDIR(st->st_mode))

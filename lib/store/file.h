@@ -18,6 +18,8 @@ mode_t braid_file_mode(mode_t mode);
 /* Opens a file to be sent, never waiting on a FIFO, and fills *st. Returns the descriptor, which
  * blocks as usual; a directory gives -EISDIR. flags may hold O_NOFOLLOW. */
 int braid_file_open(int dir_fd, const char *name, int flags, struct stat *st);
+/* The same for one that was opened with O_NONBLOCK. It passes on an error in the place of fd. */
+int braid_file_adopt(int fd, struct stat *st);
 
 /* Whether a name is that of a device, a pipe or a socket, which no upload may replace. */
 bool braid_file_is_special(int dir_fd, const char *name);

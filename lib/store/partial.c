@@ -9,6 +9,7 @@
 #include <unistd.h>
 
 #include "store/checksum.h"
+#include "store/reach.h"
 #include "wire/text.h"
 
 #define PREFIX ".braid-"
@@ -243,38 +244,35 @@ int braid_partial_close(struct braid_partial *partial)
 	return rc;
 }
 
-static int open_parent(struct braid_dir **dir, const char *path)
-{
-	char parent[PATH_MAX];
-
-	snprintf(parent, sizeof(parent), "%s", path);
-	return braid_dir_open(dir, braid_path_parent(parent));
-}
-
-int braid_partial_held(const char *path, struct braid_ranges *held, struct braid_error *err)
+int braid_partial_held(const struct braid_fence *fence, const char *path, struct braid_ranges *held,
+		       struct braid_error *err)
 {
 	struct braid_partial partial = { 0 };
 	struct braid_journal journal = { 0 };
-	struct braid_dir *dir = NULL;
-	int rc = braid_file_error(err, open_parent(&dir, path), "open its directory");
+	struct braid_spot spot;
+	int rc = braid_file_error(
+		err, braid_reach_spot(fence, path, BRAID_MAY_WRITE | BRAID_THROUGH, &spot),
+		"open its directory");
 
 	if (rc == 0)
-		rc = braid_partial_resume(&partial, dir, basename(path), &journal, err);
+		rc = braid_partial_resume(&partial, spot.dir, spot.name, &journal, err);
 	braid_partial_close(&partial);
-	braid_dir_release(dir);
+	braid_dir_release(spot.dir);
 	*held = journal.held;
 	return rc;
 }
 
-bool braid_partial_remove(const char *path)
+bool braid_partial_remove(const struct braid_fence *fence, const char *path)
 {
 	char hidden[BRAID_HIDDEN_SIZE];
-	struct braid_dir *dir = NULL;
+	struct braid_spot spot;
 
-	braid_hidden_name(hidden, basename(path), DATA_SUFFIX);
-	bool removed = open_parent(&dir, path) == 0 && remove_unused(dir->fd, hidden) == 0;
+	if (braid_reach_spot(fence, path, BRAID_MAY_WRITE, &spot) < 0)
+		return false;
+	braid_hidden_name(hidden, spot.name, DATA_SUFFIX);
+	bool removed = remove_unused(spot.dir->fd, hidden) == 0;
 
-	braid_dir_release(dir);
+	braid_dir_release(spot.dir);
 	return removed;
 }
 

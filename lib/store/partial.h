@@ -5,6 +5,7 @@
 
 #include "error.h"
 #include "store/dir.h"
+#include "store/fence.h"
 #include "store/journal.h"
 
 /* ".braid-", 32 hex digits, a suffix of up to 7 bytes and a NUL. */
@@ -52,9 +53,10 @@ void braid_partial_discard(struct braid_partial *partial);
 int braid_partial_close(struct braid_partial *partial);
 
 /* Sets *held to what the partial file of a path has on record. -ENOENT if there is none. */
-int braid_partial_held(const char *path, struct braid_ranges *held, struct braid_error *err);
+int braid_partial_held(const struct braid_fence *fence, const char *path, struct braid_ranges *held,
+		       struct braid_error *err);
 /* Removes the partial file of a path, unless it is in use. Returns whether there was one. */
-bool braid_partial_remove(const char *path);
+bool braid_partial_remove(const struct braid_fence *fence, const char *path);
 /* Given a name found in a directory, removes it if it is a partial file of ours and not in use, or
  * a stale upload. Returns whether it did. */
 bool braid_partial_expire(int dir_fd, const char *hidden, bool only_stale);

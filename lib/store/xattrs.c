@@ -1,9 +1,13 @@
 #include "store/xattrs.h"
 
+#include <fcntl.h>
 #include <linux/limits.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/xattr.h>
+#include <unistd.h>
+
+#include "store/reach.h"
 
 /* The least name after last, or NULL. */
 static const char *next_name(const char *names, size_t len, const char *last)
@@ -16,20 +20,22 @@ static const char *next_name(const char *names, size_t len, const char *last)
 	return next;
 }
 
-int braid_xattrs_read(const char *path, struct braid_codec *memory, struct braid_blob *blob)
+/* From the descriptor, unless that is -1. */
+static int read_all(int fd, const char *path, struct braid_codec *memory, struct braid_blob *blob)
 {
 	char names[XATTR_LIST_MAX];
 	uint8_t value[XATTR_SIZE_MAX];
-	ssize_t len = llistxattr(path, names, sizeof(names));
+	ssize_t len = fd < 0 ? llistxattr(path, names, sizeof(names))
+			     : flistxattr(fd, names, sizeof(names));
 
-	*blob = (struct braid_blob){ 0 };
 	if (len <= 0)
 		return len == 0 || errno == ENOTSUP ? 0 : braid_errno();
 	braid_codec_begin(memory, 0);
 	size_t start = memory->len;
 
 	for (const char *name = ""; (name = next_name(names, (size_t)len, name));) {
-		ssize_t size = lgetxattr(path, name, value, sizeof(value));
+		ssize_t size = fd < 0 ? lgetxattr(path, name, value, sizeof(value))
+				      : fgetxattr(fd, name, value, sizeof(value));
 
 		if (size < 0)
 			return braid_errno();
@@ -40,6 +46,25 @@ int braid_xattrs_read(const char *path, struct braid_codec *memory, struct braid
 		return -E2BIG;
 	*blob = (struct braid_blob){ memory->bytes + start, memory->len - start };
 	return 0;
+}
+
+/* Opening a file may recall it from tape, so that is done only where a path will not do. */
+int braid_xattrs_read(const struct braid_fence *fence, const char *path, struct braid_codec *memory,
+		      struct braid_blob *blob)
+{
+	*blob = (struct braid_blob){ 0 };
+	if (!braid_fence_judges_links(fence))
+		return braid_fence_check(fence, path, BRAID_MAY_READ) < 0
+			       ? -EACCES
+			       : read_all(-1, path, memory, blob);
+	int fd = braid_reach_open(fence, path, BRAID_MAY_READ, O_RDONLY | O_NONBLOCK | O_NOCTTY);
+
+	if (fd < 0)
+		return fd;
+	int rc = read_all(fd, path, memory, blob);
+
+	close(fd);
+	return rc;
 }
 
 int braid_xattrs_write(int fd, struct braid_blob blob, bool with_privileges)

@@ -5,6 +5,7 @@
 
 #include "engine/ftp/transfer.h"
 #include "store/file.h"
+#include "store/reach.h"
 #include "wire/ftp.h"
 
 struct download {
@@ -90,7 +91,8 @@ int transfer_send(struct transfer *transfer, uint64_t start, uint64_t len)
 {
 	struct download download = { .transfer = transfer };
 
-	download.fd = braid_file_open(AT_FDCWD, transfer->path, 0, &download.st);
+	download.fd =
+		braid_reach_file(transfer->fence, transfer->path, BRAID_MAY_READ, &download.st);
 	if (download.fd < 0)
 		return braid_file_error(&transfer->err, download.fd, "open the file");
 	int rc = send_file(&download, start, len);

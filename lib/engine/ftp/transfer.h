@@ -6,6 +6,7 @@
 
 #include "engine/link.h"
 #include "store/checksum.h"
+#include "store/fence.h"
 #include "store/flush.h"
 
 /* A login's data address, and the streams that are kept there between transfers. */
@@ -53,6 +54,7 @@ struct transfer {
 	const struct transfer_host *host;
 	struct data_port *port;
 	struct braid_link_config config; /* all but what the port has */
+	const struct braid_fence *fence; /* or NULL */
 	char path[PATH_MAX];
 	bool ascii, wants_digest;
 	struct braid_ranges restart;  /* from REST: what the receiver has, in the wire's offsets */

@@ -7,6 +7,7 @@
 #include "engine/ftp/transfer.h"
 #include "store/file.h"
 #include "store/partial.h"
+#include "store/reach.h"
 #include "util.h"
 #include "wire/ftp.h"
 
@@ -108,7 +109,8 @@ static int open_in_place(struct upload *upload, const char *name)
 
 	if (S_ISREG(upload->old.st_mode) && implied > (uint64_t)upload->old.st_size)
 		return refuse_restart(upload);
-	upload->fd = openat(upload->dir->fd, name, O_WRONLY | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
+	upload->fd = openat(upload->dir->fd, name,
+			    O_WRONLY | O_NOFOLLOW | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
 	return upload->fd < 0 ? file_error(upload, braid_errno(), "open the file") : 0;
 }
 
@@ -133,21 +135,24 @@ static int open_target(struct upload *upload, const char *name, enum upload_aim 
 }
 
 /* Looks at what has the name now. A rename would replace even a file that is not writable. */
-static int examine(struct upload *upload, char *path, const char **name)
+static int examine(struct upload *upload, struct braid_spot *spot)
 {
-	const char *parent;
+	const struct transfer *transfer = upload->transfer;
 
-	*name = braid_path_split(path, &parent);
-	int rc = **name ? braid_dir_open(&upload->dir, parent) : -EISDIR;
+	if (!*basename(transfer->path))
+		return -EISDIR;
+	int rc = braid_reach_spot(transfer->fence, transfer->path, BRAID_MAY_WRITE | BRAID_THROUGH,
+				  spot);
 
 	if (rc < 0)
 		return rc;
-	upload->exists = fstatat(upload->dir->fd, *name, &upload->old, 0) == 0;
+	upload->dir = spot->dir;
+	upload->exists = fstatat(spot->dir->fd, spot->name, &upload->old, AT_SYMLINK_NOFOLLOW) == 0;
 	if (!upload->exists)
 		return errno == ENOENT ? 0 : braid_errno();
 	if (S_ISDIR(upload->old.st_mode))
 		return -EISDIR;
-	return faccessat(upload->dir->fd, *name, W_OK, AT_EACCESS) < 0 ? braid_errno() : 0;
+	return faccessat(spot->dir->fd, spot->name, W_OK, AT_EACCESS) < 0 ? braid_errno() : 0;
 }
 
 /* Sets the channel's base, and its ranges to what the command implies is here already. */
@@ -202,9 +207,8 @@ static int prepare(struct upload *upload)
 	uint64_t offset = upload->terms->offset, announced = upload->terms->announced_size;
 	enum upload_aim aim = upload->terms->aim;
 	struct transfer *transfer = upload->transfer;
-	char *path = braid_path_follow(transfer->path);
-	const char *name = NULL;
-	int rc = path ? examine(upload, path, &name) : braid_errno();
+	struct braid_spot spot;
+	int rc = examine(upload, &spot);
 
 	if (rc == 0 && aim == UPLOAD_APPEND && upload->exists && S_ISREG(upload->old.st_mode))
 		offset = (uint64_t)upload->old.st_size;
@@ -212,8 +216,8 @@ static int prepare(struct upload *upload)
 		rc = place(upload, offset);
 	/* ALLO counts what is about to be sent, from the offset on. */
 	upload->size = announced ? offset + announced : 0;
-	rc = rc < 0 ? file_error(upload, rc, "create the file") : open_target(upload, name, aim);
-	free(path);
+	rc = rc < 0 ? file_error(upload, rc, "create the file")
+		    : open_target(upload, spot.name, aim);
 	uint64_t held = braid_ranges_end(&transfer->channel.ranges);
 
 	if (rc == 0 && upload->partial.dir && upload->size > held)
@@ -247,8 +251,9 @@ static int check_sum(struct upload *upload)
 
 	if (!*terms->sum)
 		return 0;
-	int fd = upload->partial.dir ? upload->fd
-				     : braid_file_open(AT_FDCWD, transfer->path, 0, &st);
+	int fd = upload->partial.dir
+			 ? upload->fd
+			 : braid_reach_file(transfer->fence, transfer->path, BRAID_MAY_WRITE, &st);
 	int rc = fd < 0 ? fd : braid_checksum_file(fd, terms->algorithm, 0, INT64_MAX, NULL, ours);
 
 	if (fd >= 0 && fd != upload->fd)

@@ -9,6 +9,7 @@
 #include "engine/channel.h"
 #include "store/crc64.h"
 #include "store/file.h"
+#include "store/reach.h"
 #include "store/scan.h"
 #include "store/xattrs.h"
 #include "util.h"
@@ -16,9 +17,9 @@
 /* As a target, it leaves the number to the source. */
 enum { SOURCE_LANES = 8, LANES = 64 };
 
-int local_check(const struct local *local, const char *path, unsigned need)
+static const struct braid_fence *fence_of(const struct local *local)
 {
-	return braid_fence_check(local->endpoint.context->fence, path, need);
+	return local->endpoint.context->fence;
 }
 
 static int open_beneath(struct place place, struct braid_dir **dir)
@@ -38,31 +39,66 @@ static int open_beneath(struct place place, struct braid_dir **dir)
 	return rc;
 }
 
-int local_open_dir(const struct local *local, struct place place, unsigned need,
-		   struct braid_dir **dir)
+/* Opens a place that has been located as real. What came from a listing must cross no link either
+ * way, so it is opened as it is written even where that descriptor will not be used. */
+static int open_located(const struct local *local, struct place place, const char *real,
+			struct braid_dir **dir)
 {
-	int rc = local_check(local, place.path, need | (place_is_named(place) ? BRAID_THROUGH : 0));
+	int rc = open_beneath(place, dir);
 
-	return rc < 0 ? rc : open_beneath(place, dir);
+	if (rc < 0 || !braid_fence_judges_links(fence_of(local)))
+		return rc;
+	braid_dir_release(*dir);
+	*dir = NULL;
+	return braid_dir_adopt(
+		dir, braid_reach_open_located(fence_of(local), real, O_PATH | O_DIRECTORY));
+}
+
+int local_open_dir(const struct local *local, struct place place, unsigned need,
+		   struct braid_dir **dir, char real[PATH_MAX])
+{
+	int rc = braid_fence_locate(fence_of(local), place.path,
+				    need | (place_is_named(place) ? BRAID_THROUGH : 0), real);
+
+	return rc < 0 ? rc : open_located(local, place, real, dir);
+}
+
+/* Sets kept to the start of a path. Returns whether it was that already. */
+static bool keep(char kept[PATH_MAX], const char *path, size_t len)
+{
+	if (strlen(kept) == len && memcmp(kept, path, len) == 0)
+		return true;
+	*(char *)mempcpy(kept, path, len) = '\0';
+	return false;
 }
 
 int local_locate(struct local *local, struct place place, unsigned need, const char **name)
 {
 	size_t len = braid_path_dir_length(place.path), trusted = MIN(len, place.trusted);
+	bool same = local->dir && local->dir_trusted == trusted;
+	char real[PATH_MAX];
+	int rc = len < PATH_MAX ? 0 : -ENAMETOOLONG;
 
 	*name = place.path[len] ? place.path + len : ".";
-	if (local_check(local, place.path, need) < 0)
-		return -EACCES;
-	if (local->dir && local->dir_trusted == trusted && strlen(local->dir_path) == len &&
-	    memcmp(local->dir_path, place.path, len) == 0)
+	if (rc == 0 && fence_of(local))
+		rc = braid_fence_locate(fence_of(local), place.path, need, real);
+	if (rc < 0)
+		return rc;
+	if (braid_fence_judges_links(fence_of(local))) {
+		size_t real_len = braid_path_dir_length(real);
+
+		snprintf(local->real_name, sizeof(local->real_name), "%s",
+			 real[real_len] ? real + real_len : ".");
+		*name = local->real_name;
+		same &= keep(local->real_dir, real, real_len);
+	}
+	if (keep(local->dir_path, place.path, len) && same)
 		return 0;
 	braid_dir_release(local->dir);
 	local->dir = NULL;
 	local->dir_trusted = trusted;
-	if (snprintf(local->dir_path, PATH_MAX, "%.*s", (int)len, place.path) >= PATH_MAX)
-		return -ENAMETOOLONG;
-	return open_beneath((struct place){ .path = local->dir_path, .trusted = trusted },
-			    &local->dir);
+	return open_located(local, (struct place){ .path = local->dir_path, .trusted = trusted },
+			    local->real_dir, &local->dir);
 }
 
 static bool follows(const struct local *local)
@@ -75,7 +111,7 @@ int local_locate_source(struct local *local, struct place place, const char **na
 	bool through = place_is_named(place) || follows(local);
 	int rc = local_locate(local, place, BRAID_MAY_READ | (through ? BRAID_THROUGH : 0), name);
 
-	return rc < 0 ? rc : through ? 0 : O_NOFOLLOW;
+	return rc < 0 ? rc : through && !braid_fence_judges_links(fence_of(local)) ? 0 : O_NOFOLLOW;
 }
 
 /* Describes a name in a directory, of which st shows the name itself. */
@@ -83,9 +119,11 @@ static int describe(struct local *local, struct braid_entry *entry, int dir_fd, 
 		    const struct stat *st, const char *path)
 {
 	struct stat target;
-	bool through = follows(local) && S_ISLNK(st->st_mode) &&
-		       local_check(local, path, BRAID_THROUGH) == 0 &&
-		       fstatat(dir_fd, name, &target, 0) == 0 && S_ISREG(target.st_mode);
+	bool through =
+		follows(local) && S_ISLNK(st->st_mode) &&
+		(fence_of(local) ? braid_reach_stat(fence_of(local), path, BRAID_THROUGH, &target)
+				 : fstatat(dir_fd, name, &target, 0)) == 0 &&
+		S_ISREG(target.st_mode);
 
 	return braid_describe(&local->describer, entry, dir_fd, name, through ? &target : st);
 }
@@ -110,10 +148,8 @@ static int add_xattrs(struct local *local, const char *path, struct braid_entry 
 	if (!local->endpoint.context->order.xattrs ||
 	    (!S_ISREG(entry->mode) && !S_ISDIR(entry->mode)))
 		return 0;
-	int rc = local_check(local, path, BRAID_MAY_READ);
+	int rc = braid_xattrs_read(fence_of(local), path, &local->xattrs, &entry->xattrs);
 
-	if (rc == 0)
-		rc = braid_xattrs_read(path, &local->xattrs, &entry->xattrs);
 	/* What we may not read is reported when its content is wanted. */
 	if (rc == -EACCES)
 		context_lose(local->endpoint.context, LOSS_XATTRS);
@@ -129,7 +165,7 @@ static int stat_local(struct endpoint *self, const char *path, struct braid_entr
 		*entry = (struct braid_entry){ .name = path, .mode = S_IFIFO };
 		return 0;
 	}
-	int rc = local_check(local, path, BRAID_THROUGH);
+	int rc = braid_fence_check(fence_of(local), path, BRAID_THROUGH);
 
 	if (rc == 0)
 		rc = braid_describe_path(&local->describer, entry, path);
@@ -162,7 +198,7 @@ static int look_local(struct endpoint *self, struct place place, struct braid_en
 
 /* Returns as braid_scan_next does, or 2 with a problem instead of an entry. */
 static int scan_next(struct local *local, struct braid_scan *scan, const char *directory,
-		     struct braid_entry *entry, struct braid_error *problem)
+		     const char *real, struct braid_entry *entry, struct braid_error *problem)
 {
 	const struct context *context = local->endpoint.context;
 	char path[PATH_MAX + NAME_MAX + 1] = "";
@@ -171,7 +207,8 @@ static int scan_next(struct local *local, struct braid_scan *scan, const char *d
 	braid_storage_enter();
 	while ((more = braid_scan_next(scan)) > 0 && (context->fence || context->order.xattrs)) {
 		snprintf(path, sizeof(path), "%s/%s", directory, scan->name);
-		if (local_check(local, path, BRAID_MAY_SEE) == 0)
+		if (braid_fence_shows(context->fence, real, scan->name) &&
+		    braid_fence_check(context->fence, path, BRAID_MAY_SEE) == 0)
 			break;
 	}
 	int rc = more > 0 ? scan->error : 0;
@@ -195,12 +232,15 @@ static int list_local(struct endpoint *self, struct place place, visit_fn *visit
 	struct braid_dir *dir = NULL;
 	struct braid_error problem = { 0 };
 	struct braid_entry entry;
-	int rc = local_open_dir((struct local *)self, place, BRAID_MAY_SEE, &dir), visited = 0;
+	char real[PATH_MAX];
+	int rc = local_open_dir((struct local *)self, place, BRAID_MAY_SEE, &dir, real),
+	    visited = 0;
 
 	if (rc == 0)
 		rc = braid_scan_open(&scan, dir->fd, ".", false);
 	while (rc >= 0 && visited == 0 &&
-	       (rc = scan_next((struct local *)self, &scan, place.path, &entry, &problem)) > 0) {
+	       (rc = scan_next((struct local *)self, &scan, place.path, real, &entry, &problem)) >
+		       0) {
 		/* At a target, a name may be gone because this job has just renamed it. */
 		if (rc == 1 || self->side != BRAID_SIDE_TARGET || problem.code != ENOENT)
 			visited = visit(arg, rc == 1 ? &entry : NULL, &problem, err);
@@ -240,9 +280,8 @@ static int remove_local(struct endpoint *self, struct place place, bool director
 static int rename_local(struct endpoint *self, const char *from, const char *to,
 			struct braid_error *err)
 {
-	int rc = braid_fence_check_rename(self->context->fence, from, to);
-
-	return braid_file_error(err, rc < 0 ? rc : braid_checked(rename(from, to)), "rename it");
+	return braid_file_error(err, braid_reach_rename(self->context->fence, from, to, false),
+				"rename it");
 }
 
 /* CRC-64 can step over holes without reading them. */
@@ -313,6 +352,7 @@ struct endpoint *local_new(struct context *context, enum braid_side side, bool s
 				   .sums = BRAID_ALL_ALGORITHMS,
 				   .lanes = side == BRAID_SIDE_SOURCE ? SOURCE_LANES : LANES };
 	local->standard = standard;
+	local->describer.fence = context->fence;
 	local->describer.brief = side != BRAID_SIDE_UNKNOWN && !context->order.owners;
 	return &local->endpoint;
 }

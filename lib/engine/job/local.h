@@ -37,15 +37,15 @@ struct local {
 	struct braid_dir *dir;
 	char dir_path[PATH_MAX];
 	size_t dir_trusted;
+	char real_dir[PATH_MAX], real_name[PATH_MAX]; /* as a fence located it */
 };
 
-/* Every path passes the fence in one of these three. need is as for braid_fence_check. */
-int local_check(const struct local *local, const char *path, unsigned need);
+/* Every path passes the fence in one of these two, or in store/reach.h. need is as there. */
 /* Opens the directory that holds a place, as local->dir, and points *name at its last name. */
 int local_locate(struct local *local, struct place place, unsigned need, const char **name);
-/* Opens a place that is a directory, for the caller to release. */
+/* Opens a place that is a directory, for the caller to release. real is as the fence located it. */
 int local_open_dir(const struct local *local, struct place place, unsigned need,
-		   struct braid_dir **dir);
+		   struct braid_dir **dir, char real[PATH_MAX]);
 /* Locates a file that is to be read. Returns the flags to open it with, or an error. */
 int local_locate_source(struct local *local, struct place place, const char **name);
 

@@ -35,7 +35,8 @@ static int take_over(struct braid_dir *dir, mode_t mode)
 static int take_over_at(const struct local *local, struct place place, mode_t mode)
 {
 	struct braid_dir *dir = NULL;
-	int rc = local_open_dir(local, place, BRAID_MAY_WRITE, &dir);
+	char real[PATH_MAX];
+	int rc = local_open_dir(local, place, BRAID_MAY_WRITE, &dir, real);
 
 	if (rc == 0)
 		rc = take_over(dir, mode);
@@ -107,8 +108,9 @@ static int open_existing(struct local *local, const struct item *item)
 	const int flags = O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_NOCTTY | O_CLOEXEC;
 	struct braid_dir *dir = NULL;
 	const char *name = ".";
+	char real[PATH_MAX];
 	int rc = S_ISDIR(item->mode)
-			 ? local_open_dir(local, item_target(item), BRAID_MAY_WRITE, &dir)
+			 ? local_open_dir(local, item_target(item), BRAID_MAY_WRITE, &dir, real)
 			 : local_locate(local, item_target(item), BRAID_MAY_WRITE, &name);
 	int fd = rc < 0 ? -1 : openat((dir ? dir : local->dir)->fd, name, flags);
 

@@ -7,6 +7,7 @@
 
 #include "engine/job/local.h"
 #include "store/file.h"
+#include "store/reach.h"
 #include "util.h"
 
 #define COPY_SIZE (256 * BRAID_KIB)
@@ -18,16 +19,16 @@ static int open_source(struct local *local, const struct item *item, struct stat
 	struct place place = item_source(item);
 	const char *name;
 
-	/* A pipe that the user named is read like standard input, once it has a writer. */
-	if (local->standard || !S_ISREG(item->mode)) {
-		if (local_check(local, place.path, BRAID_MAY_READ | BRAID_THROUGH) < 0)
-			return -EACCES;
-		int fd = local->standard
-				 ? dup(STDIN_FILENO)
-				 : open(place.path, O_RDONLY | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
+	if (local->standard) {
+		int fd = dup(STDIN_FILENO);
 
 		return fd < 0 ? braid_errno() : fd;
 	}
+	/* A pipe that the user named is read like standard input, once it has a writer. */
+	if (!S_ISREG(item->mode))
+		return braid_reach_open(local->endpoint.context->fence, place.path,
+					BRAID_MAY_READ | BRAID_THROUGH,
+					O_RDONLY | O_NONBLOCK | O_NOCTTY);
 	int flags = local_locate_source(local, place, &name);
 
 	return flags < 0 ? flags : braid_file_open(local->dir->fd, name, flags, st);

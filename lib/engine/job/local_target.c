@@ -7,6 +7,7 @@
 #include "engine/job/local.h"
 #include "store/file.h"
 #include "store/partial.h"
+#include "store/reach.h"
 #include "util.h"
 
 enum { CHECKPOINT_MS = 500 };
@@ -83,16 +84,13 @@ static int write_in_place(struct local *local, struct landing *landing, struct e
 	const char *path = item_target(landing->item).path;
 	bool is_part = landing->item->is_part;
 	struct stat st;
-
-	if (local_check(local, path, BRAID_MAY_WRITE | BRAID_THROUGH) < 0)
-		return braid_file_error(err, -EACCES, "open it");
-	int fd = local->standard
-			 ? dup(STDOUT_FILENO)
-			 : open(path, O_WRONLY | O_NOCTTY | O_CLOEXEC | (is_part ? O_CREAT : 0),
-				DEFFILEMODE);
+	int fd = local->standard ? dup(STDOUT_FILENO)
+				 : braid_reach_open(local->endpoint.context->fence, path,
+						    BRAID_MAY_WRITE | BRAID_THROUGH,
+						    O_WRONLY | O_NOCTTY | (is_part ? O_CREAT : 0));
 
 	if (fd < 0)
-		return braid_file_error(err, braid_errno(), "open it");
+		return braid_file_error(err, local->standard ? braid_errno() : fd, "open it");
 	/* Opening /dev/stdout anew starts at 0, even if the shell was told to append. */
 	if (!local->standard && fstat(fd, &st) == 0 && S_ISREG(st.st_mode))
 		lseek(fd, (off_t)local->endpoint.context->order.part.start,
