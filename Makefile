@@ -21,7 +21,7 @@ deps-%:
 
 build-%:
 	@meson $(if $(wildcard build/$*/build.ninja),configure,setup) build/$* $(setup_$*) >/dev/null
-	@ninja -C build/$*
+	@ninja -C build/$* $(TARGETS)
 
 demo: all
 	@packaging/demo.sh build/release

@@ -6,6 +6,7 @@
 
 #include "commands.h"
 #include "exchange.h"
+#include "log.h"
 #include "path.h"
 #include "reply.h"
 #include "store/entry.h"
@@ -62,8 +63,10 @@ static int put_scanned(struct listing *listing, FILE *out, struct braid_error *e
 	    braid_fence_check(listing->describer.fence, path, BRAID_THROUGH) < 0)
 		return 0;
 	/* Leaving out a name that cannot be examined would let a copy pass for whole. */
-	if (rc < 0)
+	if (rc < 0) {
+		log_line(LEVEL_WARN, "cannot examine %s: %s", path, strerror(-rc));
 		braid_describe(&listing->describer, &entry, -1, scan->name, &(struct stat){ 0 });
+	}
 	if (!listing->recursive)
 		braid_describe_through(&listing->describer, &entry, path);
 	entry.name = path + strlen(listing->path) + 1;

@@ -111,6 +111,16 @@ int log_open(const struct options *options, struct braid_error *err)
 	return 0;
 }
 
+void log_no_memory(void)
+{
+	static const char text[] = "ERROR Cannot allocate memory\n";
+
+	if (*books == SYSLOG)
+		syslog(LOG_ERR, "%s", text);
+	else
+		braid_file_write(*books, text, strlen(text), -1);
+}
+
 static int priority_of(enum log_level level)
 {
 	return level == LEVEL_ERROR  ? LOG_ERR
@@ -147,7 +157,7 @@ bool log_begin(struct log_entry *entry, enum log_book book, enum log_level level
 void log_end(struct log_entry *entry)
 {
 	fputc('\n', entry->out);
-	bool whole = fclose(entry->out) == 0;
+	bool whole = fclose(entry->out) == 0 && entry->text;
 
 	if (whole && books[entry->book] == SYSLOG)
 		syslog(priority_of(entry->level), "%s", entry->text);

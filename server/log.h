@@ -23,6 +23,9 @@ int log_open(const struct options *options, struct braid_error *err);
 /* What a peer put into the text is escaped. */
 __attribute__((format(printf, 2, 3))) void log_line(enum log_level level, const char *format, ...);
 
+/* Says so, without needing any. */
+void log_no_memory(void);
+
 enum log_book {
 	BOOK_GENERAL,
 	BOOK_GLOBUS, /* -Z */

@@ -83,7 +83,6 @@ int main(int argc, char **argv)
 	privilege_wipe_on_free();
 	signal(SIGPIPE, SIG_IGN);
 	signal(SIGXFSZ, SIG_IGN);
-	setenv("UV_THREADPOOL_SIZE", "1", 1); /* a login runs one command at a time */
 	int rc = surroundings_save(&invocation.surroundings, &err);
 
 	if (rc == 0)

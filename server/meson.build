@@ -29,6 +29,7 @@ executable(
     'setup.c',
     'sockets.c',
   ),
+  allocator_source,
   dependencies: [core, dependency('jansson'), dependency('libcap'), dependency('libseccomp'), dependency('libsystemd')],
   install: true,
   install_dir: get_option('sbindir'),

@@ -7,6 +7,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "log.h"
 #include "util.h"
 
 void roster_init(struct roster *roster)
@@ -64,8 +65,10 @@ struct visitor *roster_add(struct roster *roster, int fd, const union braid_addr
 	size_t len;
 	const uint8_t *host = braid_address_host(peer, &len);
 
-	if (!visitor)
+	if (!visitor) {
+		log_no_memory();
 		return NULL;
+	}
 	/* One IPv6 host may have a whole /64. */
 	*visitor = (struct visitor){ .peer = *peer,
 				     .fd = fd,

@@ -3,8 +3,10 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "allocator.h"
 #include "commands.h"
 #include "engine/inherit.h"
+#include "engine/worker.h"
 #include "exchange.h"
 #include "log.h"
 #include "privilege.h"
@@ -93,18 +95,45 @@ static void finish_request(struct session *session)
 		set_deadline(session, session->server->options.control_idle_timeout);
 }
 
-static void run_request(uv_work_t *work)
+static void *run_requests(void *arg)
 {
-	struct session *session = work->data;
+	struct session *session = arg;
 
-	session->running->command->run(session, session->running->arg);
+	while (true) {
+		if (sem_wait(&session->request_due) < 0)
+			continue;
+		session->running->command->run(session, session->running->arg);
+		sem_post(&session->request_done);
+		uv_async_send(&session->wakeup);
+	}
+	return NULL;
 }
 
-static void after_request(uv_work_t *work, int status)
+static void after_request(uv_async_t *wakeup)
 {
+	struct session *session = wakeup->data;
+
+	if (sem_trywait(&session->request_done) < 0)
+		return;
 	seat_set_idle(true);
-	finish_request(work->data);
-	serve(work->data);
+	finish_request(session);
+	serve(session);
+}
+
+/* The thread is our own, since libuv aborts if it cannot start one for its pool. */
+static bool hand_over(struct session *session)
+{
+	int rc = session->thread ? 0 : braid_thread_start(&session->thread, run_requests, session);
+
+	if (rc < 0) {
+		log_line(LEVEL_ERROR, "cannot serve %s: %s", session->peer_text, strerror(-rc));
+		reply_line(session, 421, "The server cannot start a thread: %s.", strerror(-rc));
+		session->quitting = true;
+		return false;
+	}
+	seat_set_idle(false);
+	sem_post(&session->request_due);
+	return true;
 }
 
 static void start_request(struct session *session)
@@ -118,11 +147,11 @@ static void start_request(struct session *session)
 		if (request->command->flags & COMMAND_STORAGE) {
 			session->checksum.stop = session_abandoned(session);
 			set_deadline(session, session->hung_up ? GRACE_SECONDS : 0);
-			seat_set_idle(false);
-			uv_queue_work(&session->loop, &session->work, run_request, after_request);
-			return;
+			if (hand_over(session))
+				return;
+		} else {
+			request->command->run(session, request->arg);
 		}
-		run_request(&session->work);
 	}
 	finish_request(session);
 }
@@ -206,12 +235,15 @@ static int start(struct session *session, uint64_t accepted_ms)
 {
 	const struct options *options = &session->server->options;
 
+	braid_allocator_guard(log_no_memory);
 	/* The client prepares its handshake while the files are read. */
 	login_init(&session->login);
 	int rc = options->ssh ? 0 : privilege_confine(options->allow_root);
 
 	if (rc == 0)
 		rc = uv_loop_init(&session->loop);
+	if (rc == 0)
+		rc = uv_async_init(&session->loop, &session->wakeup, after_request);
 	if (rc == 0)
 		rc = uv_poll_init(&session->loop, &session->poll, session->fd);
 	if (rc < 0)
@@ -240,7 +272,9 @@ void session_run(const struct server *server, int fd, const union braid_address 
 	session.local = *local;
 	session.peer = *peer;
 	session.facts = BRAID_FACTS_ALL;
-	session.poll.data = session.timer.data = session.work.data = &session;
+	session.poll.data = session.timer.data = session.wakeup.data = &session;
+	sem_init(&session.request_due, 0, 0);
+	sem_init(&session.request_done, 0, 0);
 	braid_address_format(peer, session.peer_text);
 	STAILQ_INIT(&session.queue);
 	data_init(&session.data, &server->options);

@@ -32,7 +32,9 @@ struct session {
 	uv_loop_t loop;
 	uv_poll_t poll;
 	uv_timer_t timer;
-	uv_work_t work;
+	pthread_t thread; /* for commands that may touch storage; 0 until there is one */
+	sem_t request_due, request_done;
+	uv_async_t wakeup;
 	uint64_t deadline_ms;
 	struct braid_lines input;
 	STAILQ_HEAD(, request) queue;

@@ -115,7 +115,7 @@ static uint64_t buffer_limit(const char *name)
 	const char *last = strrchr(braid_net_setting(name, text, sizeof(text)), ' ');
 	uint64_t limit = 0;
 
-	if (last++)
+	if (last && braid_scan_word(&last, " "))
 		braid_scan_number(&last, 10, INT64_MAX, &limit);
 	return limit;
 }

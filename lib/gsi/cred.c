@@ -55,6 +55,10 @@ static int open_file(BIO **bio, const char *path, bool secret, struct braid_erro
 		got = read(fd, chunk, sizeof(chunk));
 		if (got > 0)
 			BIO_write(*bio, chunk, (int)got);
+		if (got < 0) {
+			rc = refuse(err, EIO, "cannot read %s: %m", path);
+			BIO_free(*bio);
+		}
 		OPENSSL_cleanse(chunk, sizeof(chunk));
 	}
 	close(fd);

@@ -135,7 +135,9 @@ int local_adjust(struct endpoint *self, const struct item *item, struct braid_er
 	bool changes = S_ISDIR(item->mode) || item->change != CHANGE_NONE;
 	int allowed = changes ? local_set_attributes(self, item, fd, err) : 0, rc = allowed;
 
-	if (allowed > 0 && item->has_permissions && fstat(fd, &st) == 0) {
+	if (allowed > 0 && item->has_permissions && fstat(fd, &st) < 0) {
+		rc = braid_file_error(err, braid_errno(), "examine it");
+	} else if (allowed > 0 && item->has_permissions) {
 		/* A set-group-id bit that a directory inherited is the target's own policy. */
 		mode_t mode = (endpoint_mode_for(self, item) & (mode_t)allowed) |
 			      (S_ISDIR(st.st_mode) ? st.st_mode & S_ISGID : 0);
