@@ -276,7 +276,7 @@ def test_each_transfer_is_a_line_of_json(braid, site, tmp_path, protocol):
     with braid_server(site.server_env(), "-aa", "-log-json", log := tmp_path / "log") as server:
         for name in names:
             source = sample(tmp_path / os.fsdecode(name), MIB)
-            braid("cp", server.url(source), tmp_path / "copy")
+            braid("cp", server.url(source), f"{source}.copy")
         with Control(server) as control:
             control.anonymous()("SITE TASKID job-7")
             control("ALLO 10")
