@@ -9,6 +9,7 @@ sched_sources = files(
   'sched/reorder.c',
   'sched/sched.c',
 )
+cm_sources = files('cm/split.c')
 
 core_dependencies = [
   dependency('libisal'),
@@ -26,6 +27,7 @@ core = declare_dependency(
   link_with: static_library(
     'braid-core',
     sched_sources,
+    cm_sources,
     files(
       'engine/channel.c',
       'engine/congestion.c',
