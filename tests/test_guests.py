@@ -16,6 +16,12 @@ SCRIPT = """
 cp -r site /run
 on r tc qdisc add dev to-a root netem delay 50ms
 braid-net load
+mount -t bpf bpf /sys/fs/bpf
+for name in braid_settings braid_flows braid_rcp braid_vrtt; do
+    bpftool map create /sys/fs/bpf/$name type array key 4 value 24 entries 1 name $name
+done
+braid-net load --cap 2gbit
+bpftool -j map lookup pinned /sys/fs/bpf/braid_settings key 0 0 0 0 >namesake
 on r braid-net router to-b --rate 5mbit
 on b env $server braid-server -c /dev/null -allow-root -allow-disabled-login -p 2811 2>server.log &
 await_port 2811
@@ -76,6 +82,11 @@ def test_a_control_carries_a_copy(work, control, name):
 def test_the_router_runs(work):
     router = json.loads((work / "router").read_text())["device to-b"]
     assert 0 < router["rate_bps"] < router["link_bps"] == 5_000_000
+
+
+def test_other_maps_of_the_same_names_are_left_alone(work):
+    assert set(json.loads((work / "namesake").read_text())["value"]) == {"0x00"}
+    assert json.loads((work / "router").read_text())["controls"]["cap_bps"] == 2 * 10**9
 
 
 def test_the_disciplines_mark_drop_and_thin(work):

@@ -5,7 +5,7 @@ libbpf = dependency('libbpf', version: '>=1.1', required: get_option('kernel'), 
 # Each BPF object becomes a header, so braid-net needs no file beside it.
 multiarch = run_command(meson.get_compiler('c').cmd_array(), '-print-multiarch', check: false)
 skeletons = []
-foreach name : ['controls', 'router', 'shim']
+foreach name : ['activation', 'controls', 'router', 'shim']
   object = custom_target(
     input: 'bpf' / name + '.bpf.c',
     output: name + '.bpf.o',
@@ -36,6 +36,7 @@ foreach name : ['q_afcd', 'q_fall']
     'qdisc/tc_plugin.c',
     name_prefix: '',
     include_directories: '..',
+    link_args: f'-Wl,-soname,@name@.so', # or the two would have one build id
     install: true,
     install_dir: tc_directory,
   )

@@ -22,6 +22,11 @@ bool controls_are_loaded(void)
 	return is_loaded(BRAID_VRTT) && is_loaded(BRAID_RCP);
 }
 
+static int find_settings(void)
+{
+	return objects_map_of_controls("braid_settings", sizeof(struct braid_host_settings));
+}
+
 static int write_settings(int map, const struct request *request, struct braid_error *err)
 {
 	struct braid_host_settings settings = { 0 };
@@ -41,9 +46,9 @@ static int write_settings(int map, const struct request *request, struct braid_e
 			       "store the settings");
 }
 
-int controls_configure(const struct request *request, struct braid_error *err)
+static int configure(const struct request *request, struct braid_error *err)
 {
-	int map = braid_net_error(err, objects_find_map("braid_settings"), "find the settings");
+	int map = braid_net_error(err, find_settings(), "find the settings");
 	int rc = map < 0 ? map : write_settings(map, request, err);
 
 	if (map >= 0)
@@ -66,7 +71,7 @@ static int enrol(struct bpf_map *control, struct braid_error *err)
 int controls_load(const struct request *request, struct braid_error *err)
 {
 	if (controls_are_loaded())
-		return controls_configure(request, err);
+		return configure(request, err);
 	if (objects_check_kernel(BPF_PROG_TYPE_STRUCT_OPS, err) < 0 || controls_unload(err) < 0)
 		return -err->code;
 	struct controls *object = controls__open_and_load();
@@ -92,7 +97,7 @@ int controls_unload(struct braid_error *err)
 	for (size_t i = 0; rc == 0 && i < BRAID_COUNT(names); i++) {
 		if (!is_loaded(names[i]))
 			continue;
-		int map = objects_find_map(names[i]);
+		int map = objects_find_control(names[i]);
 
 		rc = map < 0 ? map : bpf_map_delete_elem(map, &(__u32){ 0 });
 		if (map >= 0)
@@ -105,7 +110,7 @@ json_t *controls_status(void)
 {
 	struct braid_host_settings settings = { 0 };
 	json_t *status = json_pack("{s:b}", "loaded", controls_are_loaded());
-	int map = controls_are_loaded() ? objects_find_map("braid_settings") : -ENOENT;
+	int map = controls_are_loaded() ? find_settings() : -ENOENT;
 
 	if (map < 0)
 		return status;

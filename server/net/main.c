@@ -19,6 +19,7 @@ static const char help[] =
 	"  unload\n"
 	"        undo all that the other verbs have done\n"
 	"  status [--json]\n"
+	"        show what is in place, with its statistics\n"
 	"  shim [--cap RATE] [--cgroup DIRECTORY] | shim --off\n"
 	"        attach RCP's shim to one cgroup (the root), or cap its senders (10gbit)\n"
 	"  router DEVICE --rate RATE [--buffer MILLISECONDS] | router DEVICE --off\n"

@@ -1,4 +1,4 @@
-executable(
+braid_net = executable(
   'braid-net',
   files('controls.c', 'main.c', 'objects.c', 'queues.c', 'router.c', 'shim.c', 'tc.c', 'tuning.c'),
   c_args: '-DBRAID_TC_DIRECTORY="@0@"'.format(get_option('prefix') / tc_directory),

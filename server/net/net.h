@@ -23,16 +23,21 @@ typedef int verb_fn(const struct request *request, struct braid_error *err);
 #define net_lacks(err, what)                                                                       \
 	braid_fail(err, BRAID_FAULT_NETWORK, ENOTSUP, "the kernel lacks %s", what)
 
-/* objects.c: the BPF objects in the kernel. Nothing is pinned; they are found by name. */
+/* objects.c: the BPF objects in the kernel. Nothing is pinned. A name alone proves nothing, since
+ * some kernels let any user make a map or a socket filter. So a map is reached through a program
+ * that only an administrator can load, or is itself of such a type. */
 int objects_check_kernel(int program_type, struct braid_error *err);
-/* Returns a descriptor of the newest map of that name, or -ENOENT. */
-int objects_find_map(const char *name);
-/* Returns one for the first map of that program, if it has that name, or -ENOENT. */
-int objects_map_of(uint32_t program_id, const char *program_name);
+bool objects_is_program(uint32_t id, const char *name);
+/* These return a descriptor, or -ENOENT. A map's values must have the size that is given. */
+int objects_map_of(uint32_t program_id, const char *name, size_t value_size);
+/* For a map that the loaded congestion controls use. */
+int objects_map_of_controls(const char *name, size_t value_size);
+/* For the map that registers a congestion control. */
+int objects_find_control(const char *name);
 
 /* controls.c */
 bool controls_are_loaded(void);
-verb_fn controls_load, controls_configure;
+verb_fn controls_load;
 int controls_unload(struct braid_error *err);
 json_t *controls_status(void);
 

@@ -5,6 +5,8 @@
 
 #include "net.h"
 
+enum { MAPS_MAX = 8 }; /* of one of our programs */
+
 int objects_check_kernel(int program_type, struct braid_error *err)
 {
 	__u32 id;
@@ -22,17 +24,83 @@ int objects_check_kernel(int program_type, struct braid_error *err)
 				      : "congestion controls in BPF (CONFIG_BPF_JIT)");
 }
 
-/* An older one may linger, for sockets that were open when it was unloaded. */
-int objects_find_map(const char *name)
+/* Leaves *info as it was if there is no such program. */
+static void describe_program(__u32 id, struct bpf_prog_info *info)
+{
+	int fd = bpf_prog_get_fd_by_id(id);
+
+	if (fd < 0)
+		return;
+	bpf_obj_get_info_by_fd(fd, info, &(__u32){ sizeof(*info) });
+	close(fd);
+}
+
+bool objects_is_program(uint32_t id, const char *name)
+{
+	struct bpf_prog_info info = { 0 };
+
+	describe_program(id, &info);
+	return strcmp(info.name, name) == 0;
+}
+
+/* Returns a descriptor if the map has that name, or else -ENOENT. */
+static int open_map(__u32 id, const char *name, struct bpf_map_info *info)
+{
+	int fd = bpf_map_get_fd_by_id(id);
+
+	*info = (struct bpf_map_info){ 0 };
+	if (fd < 0)
+		return -ENOENT;
+	if (bpf_obj_get_info_by_fd(fd, info, &(__u32){ sizeof(*info) }) == 0 &&
+	    strcmp(info->name, name) == 0)
+		return fd;
+	close(fd);
+	return -ENOENT;
+}
+
+int objects_map_of(uint32_t program_id, const char *name, size_t value_size)
+{
+	__u32 ids[MAPS_MAX] = { 0 };
+	struct bpf_prog_info program = { .nr_map_ids = MAPS_MAX, .map_ids = (uintptr_t)ids };
+	struct bpf_map_info map;
+
+	describe_program(program_id, &program);
+	for (size_t i = 0; i < MAPS_MAX && ids[i]; i++) {
+		int fd = open_map(ids[i], name, &map);
+
+		if (fd >= 0 && map.value_size == value_size)
+			return fd;
+		if (fd >= 0)
+			close(fd);
+	}
+	return -ENOENT;
+}
+
+/* Older controls may linger, for sockets that were open when they were unloaded. So this and the
+ * next take the newest. */
+int objects_map_of_controls(const char *name, size_t value_size)
+{
+	__u32 newest = 0;
+
+	for (__u32 id = 0; bpf_prog_get_next_id(id, &id) == 0;) {
+		struct bpf_prog_info info = { 0 };
+
+		describe_program(id, &info);
+		if (info.type == BPF_PROG_TYPE_STRUCT_OPS && strcmp(info.name, "rcp_start") == 0)
+			newest = id;
+	}
+	return objects_map_of(newest, name, value_size);
+}
+
+int objects_find_control(const char *name)
 {
 	int found = -ENOENT;
 
 	for (__u32 id = 0; bpf_map_get_next_id(id, &id) == 0;) {
-		struct bpf_map_info info = { 0 };
-		int fd = bpf_map_get_fd_by_id(id), spare = fd;
+		struct bpf_map_info info;
+		int fd = open_map(id, name, &info), spare = fd;
 
-		if (bpf_obj_get_info_by_fd(fd, &info, &(__u32){ sizeof(info) }) == 0 &&
-		    strcmp(info.name, name) == 0) {
+		if (fd >= 0 && info.type == BPF_MAP_TYPE_STRUCT_OPS) {
 			spare = found;
 			found = fd;
 		}
@@ -40,19 +108,4 @@ int objects_find_map(const char *name)
 			close(spare);
 	}
 	return found;
-}
-
-int objects_map_of(uint32_t program_id, const char *program_name)
-{
-	__u32 map_id = 0;
-	struct bpf_prog_info info = { .nr_map_ids = 1, .map_ids = (uintptr_t)&map_id };
-	int fd = bpf_prog_get_fd_by_id(program_id);
-
-	if (fd < 0)
-		return -ENOENT;
-	int rc = bpf_obj_get_info_by_fd(fd, &info, &(__u32){ sizeof(info) });
-
-	close(fd);
-	return rc == 0 && strcmp(info.name, program_name) == 0 ? bpf_map_get_fd_by_id(map_id)
-							       : -ENOENT;
 }

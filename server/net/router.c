@@ -24,7 +24,9 @@ static int find_state(const char *device)
 	int rc = bpf_tc_query(&hook, &filter);
 
 	libbpf_set_print(printer);
-	return rc < 0 ? rc : objects_map_of(filter.prog_id, "braid_route");
+	return rc < 0 ? rc
+		      : objects_map_of(filter.prog_id, "braid_router",
+				       sizeof(struct braid_router_state));
 }
 
 int router_attach(const char *device, uint64_t capacity, struct braid_error *err)
