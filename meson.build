@@ -21,7 +21,8 @@ add_project_arguments(
   '-fstack-clash-protection',
   language: 'c',
 )
-if get_option('optimization') != '0' and get_option('b_sanitize') == 'none'
+# With 'plain', a distribution chooses.
+if get_option('optimization') not in ['0', 'plain'] and get_option('b_sanitize') == 'none'
   add_project_arguments('-D_FORTIFY_SOURCE=2', language: 'c')
 endif
 add_project_link_arguments('-Wl,-z,relro,-z,now', language: 'c')
@@ -36,4 +37,22 @@ foreach name : ['gridftp-server', 'gridftp-server-control', 'xio', 'gssapi-gsi',
   globus += dependency('globus-' + name, include_type: 'system', required: get_option('dsi'), disabler: true)
 endforeach
 subdir('dsi')
-subdir('tests')
+
+# Each has a man page and completion, and those for root have a unit.
+programs = {
+  'braid': meson.project_build_root() / 'client/braid',
+  'braid-url-copy': meson.project_build_root() / 'client/braid-url-copy',
+  'braid-plot': meson.project_source_root() / 'client/plot.py',
+  'braid-server': meson.project_build_root() / 'server/braid-server',
+}
+if not is_disabler(braid_net)
+  programs += { 'braid-net': braid_net.full_path() }
+endif
+for_root = ['braid-server', 'braid-net']
+doc_directory = get_option('datadir') / 'doc/braid'
+subdir('conf')
+subdir('docs')
+
+if get_option('tests')
+  subdir('tests')
+endif
