@@ -1,6 +1,6 @@
 #!/bin/sh
 # Installs the Debian packages that a group needs and the machine lacks.
-#   install-deps.sh [--check] build|test|bench|lint
+#   install-deps.sh [--check] build|deb|rpm|test|bench|lint
 set -eu
 
 check=false
@@ -10,6 +10,8 @@ if [ "$1" = --check ]; then
 fi
 
 globus='globus-gridftp-server-progs globus-gass-copy-progs python3 python3-cryptography openssl'
+deb='build-essential debhelper dh-dkms'
+rpm='rpm'
 case $1 in
 build)
 	packages='gcc libc6-dev meson ninja-build pkgconf libcap-dev libisal-dev libjansson-dev
@@ -17,8 +19,11 @@ build)
 		libuv1-dev libglobus-gridftp-server-dev clang libbpf-dev bpftool'
 	[ "$(uname -m)" != x86_64 ] || packages="$packages libipsec-mb-dev"
 	;;
+deb) packages=$deb ;;
+rpm) packages=$rpm ;;
 test)
-	packages="$globus globus-proxy-utils python3-pytest python3-pytest-xdist curl strace iperf3
+	packages="$deb $rpm lintian debootstrap eatmydata e2fsprogs git man-db zsh
+		$globus globus-proxy-utils python3-pytest python3-pytest-xdist curl strace iperf3
 		iproute2 nftables rsync openssh-client openssh-server libfaketime python3-matplotlib
 		gfal2-util-scripts gfal2-plugin-gridftp gfal2-plugin-file nordugrid-arc-client
 		nordugrid-arc-plugins-gridftp libjglobus-gridftp-java
