@@ -1,6 +1,7 @@
 #include "engine/inherit.h"
 
 #include <fcntl.h>
+#include <semaphore.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
@@ -12,13 +13,13 @@
 /* sshd may give a command two pipes, and a stream needs one socket. */
 static struct relay {
 	int from, to;
-	pthread_t thread;
+	sem_t ended;
 	bool runs;
 } inward, outward;
 
 static void *relay(void *arg)
 {
-	const struct relay *way = arg;
+	struct relay *way = arg;
 	char bytes[64 * BRAID_KIB];
 	ssize_t got;
 
@@ -26,14 +27,23 @@ static void *relay(void *arg)
 	       braid_file_write(way->to, bytes, (size_t)got, -1) == 0)
 		;
 	shutdown(way->to, SHUT_WR);
+	sem_post(&way->ended);
 	return NULL;
 }
 
 static int start_relay(struct relay *way, int from, int to)
 {
-	*way = (struct relay){ .from = from, .to = to };
-	int rc = from < 0 || to < 0 ? braid_errno() : braid_thread_start(&way->thread, relay, way);
+	pthread_t thread;
 
+	if (from < 0 || to < 0)
+		return braid_errno();
+	*way = (struct relay){ .from = from, .to = to };
+	sem_init(&way->ended, 0, 0);
+	int rc = braid_thread_start(&thread, relay, way);
+
+	/* Its end is the peer's to decide, so there may be no time to join it. */
+	if (rc == 0)
+		pthread_detach(thread);
 	way->runs = rc == 0;
 	return rc;
 }
@@ -72,7 +82,7 @@ int braid_inherit_connection(void)
 void braid_inherit_finish(int fd)
 {
 	if (outward.runs && shutdown(fd, SHUT_WR) == 0)
-		pthread_join(outward.thread, NULL);
+		sem_wait(&outward.ended);
 }
 
 bool braid_inherit_ssh_ends(union braid_address *local, union braid_address *remote)
