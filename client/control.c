@@ -32,6 +32,22 @@ static int broken(struct control *control, int rc, const char *cause, struct bra
 			  cause ? "" : strerror(-rc));
 }
 
+/* A server that turns us away closes at once, so a write may fail before its reason is read. */
+static int unheard(struct control *control, int rc, struct braid_error *err)
+{
+	char *line, cause[600];
+
+	if (!control->secure)
+		braid_net_read_lines(control->fd, &control->wire);
+	while (!control->secure && braid_lines_next(&control->wire, &line) >= 0) {
+		if (strncmp(line, "421 ", 4) == 0) {
+			snprintf(cause, sizeof(cause), "the server says: %s (421)", line + 4);
+			return broken(control, -ECONNABORTED, cause, err);
+		}
+	}
+	return broken(control, rc, NULL, err);
+}
+
 static int flush(struct control *control)
 {
 	size_t len = control->unsent_len;
@@ -61,7 +77,7 @@ int control_release(struct control *control, int rc, struct braid_error *err)
 	int flushed = flush(control);
 
 	control->holds = false;
-	return flushed < 0 ? broken(control, flushed, NULL, err) : rc;
+	return flushed < 0 ? unheard(control, flushed, err) : rc;
 }
 
 /* Frees line. */
@@ -79,7 +95,7 @@ static int send_line(struct control *control, char *line, struct braid_error *er
 
 	free(line);
 	control->owed++;
-	return rc < 0 ? broken(control, rc, NULL, err) : 0;
+	return rc < 0 ? unheard(control, rc, err) : 0;
 }
 
 static void trace(const struct control *control, const char *what, const char *line)

@@ -6,6 +6,7 @@ import random
 import re
 import signal
 import socket
+import struct
 import subprocess
 import threading
 import time
@@ -52,6 +53,19 @@ def test_a_server_that_is_down(braid, old):
         assert "source: cannot connect to 127.0.0.1" in braid.fails(NETWORK, "cp", url, old)
         assert "target: cannot connect" in braid.fails(NETWORK, "cp", "-r", old.parent, url)
     assert_untouched(old)
+
+
+def test_a_server_that_turns_us_away_and_resets(braid, old):
+    def turn_away():
+        with listener.accept()[0] as connection:
+            connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+            connection.recv(1)
+            connection.sendall(b"220 Hello.\r\n421 No room\r\n")
+
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        threading.Thread(target=turn_away).start()
+        url = f"gsiftp://127.0.0.1:{listener.getsockname()[1]}/f"
+        assert "the server says: No room (421)" in braid.fails(NETWORK, "cp", url, old)
 
 
 def test_an_expired_proxy(braid, ours, site, old, tmp_path):
