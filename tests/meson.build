@@ -22,3 +22,5 @@ executable(
 executable('wire', 'testbed/wire.c', dependencies: dependency('threads'))
 executable('channels', 'bench/channels.c', include_directories: '../lib', link_with: libbraid_bundle)
 executable('decisions', 'bench/decisions.c', include_directories: '../lib', link_with: libbraid)
+shared_module('inject', 'faults/inject.c', name_prefix: '', override_options: ['b_sanitize=none'])
+shared_module('race', 'faults/race.c', name_prefix: '', dependencies: dependency('threads'))
