@@ -1,5 +1,7 @@
 /* The paths of a braid/1 link, at the end that dials: how many streams each has, and trying again
  * on one that has failed. */
+#include <string.h>
+
 #include "engine/mux_state.h"
 
 #define BULK BRAID_MIB
@@ -8,6 +10,7 @@ enum {
 	JOIN_PAUSE_MS = 200, /* doubles with each failure in a row */
 	DOUBLINGS = 8,
 	DOUBLINGS_IF_KNOWN = 3, /* for a path that has worked, and so may well return */
+	STRAYS_MAX = 64,	/* in a row, before the pauses begin */
 };
 
 void braid_mux_add_path(struct braid_link *link, const struct braid_path *path, bool has_first)
@@ -29,6 +32,14 @@ void braid_mux_add_path(struct braid_link *link, const struct braid_path *path, 
 	pthread_mutex_unlock(&link->lock);
 }
 
+/* A load balancer gave the last stream to a node that does not have the login. The next may well
+ * reach the right one. */
+static bool has_strayed(const struct braid_route *route)
+{
+	return route->refusal.code == EACCES && strstr(route->refusal.text, ": 550 ") &&
+	       route->failed_joins < STRAYS_MAX;
+}
+
 void braid_route_refuse(struct braid_route *route, const struct braid_error *err)
 {
 	unsigned doublings =
@@ -37,7 +48,8 @@ void braid_route_refuse(struct braid_route *route, const struct braid_error *err
 	route->refusal = *err;
 	if (braid_now_ms() < route->next_dial_ms)
 		return;
-	route->next_dial_ms = braid_now_ms() + ((uint64_t)JOIN_PAUSE_MS << doublings);
+	if (!has_strayed(route))
+		route->next_dial_ms = braid_now_ms() + ((uint64_t)JOIN_PAUSE_MS << doublings);
 	route->failed_joins++;
 }
 
@@ -110,7 +122,7 @@ static struct lack lack_of(struct braid_link *link, struct braid_route *route)
 		open += !stream->duplex.reserve && stream->open;
 	}
 	/* Until one has joined, one is enough to find out whether any can. */
-	if (route->failed_joins)
+	if (route->failed_joins && !has_strayed(route))
 		wanted = braid_now_ms() < route->next_dial_ms ? 0 : MIN(wanted, open + 1);
 	return (struct lack){ wanted - MIN(wanted, all),
 			      link->config.protection == BRAID_PROTECT_IDENTITY &&
