@@ -6,6 +6,7 @@
 #include "engine/job/intake.h"
 #include "paths.h"
 #include "report.h"
+#include "shard.h"
 #include "site.h"
 #include "util.h"
 
@@ -13,6 +14,7 @@ enum {
 	FIRST_PAUSE_MS = 250,
 	LAST_PAUSE_MS = 15000,
 	STEP_MS = 50,
+	LOCKOUTS_MAX = 2,
 	/* In thousandths of the time: */
 	STORAGE_BOUND = 500,
 	CPU_BOUND = 600,
@@ -24,7 +26,8 @@ struct attempt {
 	struct site source, target;
 	struct site *remote; /* one of those, or NULL */
 	bool reached;
-	time_t began; /* by the target's clock */
+	bool must_close; /* it was the last shard to end */
+	time_t began;	 /* by the target's clock */
 };
 
 /* What a job has used so far. */
@@ -99,7 +102,10 @@ static int try_once(struct copy *copy, struct attempt *attempt, struct braid_err
 		rc = remote && remote->peer.link ? peer_copy(&remote->peer, local->endpoint,
 							     name_list_next, &copy->selection, err)
 						 : run_here(copy, attempt, err);
-		copy->progress.limit = judge_limit(copy, attempt, before);
+		if (!client->context.order.shard.closes)
+			copy->progress.limit = judge_limit(copy, attempt, before);
+		attempt->must_close = rc == -LEDGER_CLOSE && client->context.order.shard.count;
+		rc = attempt->must_close ? 0 : rc;
 	}
 	if (remote) {
 		attempt->reached = site_was_reached(remote);
@@ -172,28 +178,84 @@ static void give_up(struct copy *copy, bool began, struct braid_error *err)
 		report_error(copy->source->origin, order->roots[i].path, err);
 }
 
-bool copy_run_job(struct copy *copy)
+static bool run_attempts(struct copy *copy, struct attempt *attempt)
 {
 	struct context *context = &copy->client.context;
 	uint64_t unchanged = context->counts[COUNT_UNCHANGED];
 	struct outage outage = { 0 };
-	struct attempt attempt;
 	struct braid_error err;
 	int rc;
 
-	context->order.began = 0;
 	do {
 		/* Each attempt finds for itself what is left to do. */
 		context->counts[COUNT_BYTES_TOTAL] = context->counts[COUNT_BYTES];
 		context->counts[COUNT_FILES_TOTAL] = context->counts[COUNT_FILES];
 		context->counts[COUNT_UNCHANGED] = unchanged;
 		context->total_known = false;
-		attempt = (struct attempt){ 0 };
-		rc = try_once(copy, &attempt, &err);
-	} while (rc < 0 && wait_out(copy, &outage, &attempt, &err));
+		*attempt = (struct attempt){ 0 };
+		rc = try_once(copy, attempt, &err);
+	} while (rc < 0 && wait_out(copy, &outage, attempt, &err));
 	if (rc < 0)
-		give_up(copy, attempt.reached || outage.pause_ms, &err);
+		give_up(copy, attempt->reached || outage.pause_ms, &err);
 	return rc == 0 && !context->cancelled;
+}
+
+bool copy_run_job(struct copy *copy)
+{
+	struct attempt attempt;
+
+	copy->client.context.order.began = 0;
+	return run_attempts(copy, &attempt);
+}
+
+/* A process runs one copy at a time. */
+static atomic_bool locked_out;
+
+static void tell_unless_locked_out(struct context *context, const struct outcome *outcome)
+{
+	if (outcome->err && outcome->err->code == EACCES &&
+	    outcome->err->side == BRAID_SIDE_TARGET && !outcome->cut_off)
+		locked_out = true;
+	else
+		copy_tell(context, outcome);
+}
+
+/* A shard that started while another was ending may find directories made read-only behind it.
+ * Another pass opens them again. Returns whether the closing pass is due. */
+static bool run_pass(struct copy *copy)
+{
+	struct context *context = &copy->client.context;
+	uint64_t unchanged = context->counts[COUNT_UNCHANGED];
+	struct attempt attempt;
+	unsigned lockouts = 0;
+	bool ran;
+
+	context->order.began = 0;
+	do {
+		locked_out = false;
+		context->counts[COUNT_UNCHANGED] = unchanged;
+		context->tell = lockouts++ < LOCKOUTS_MAX ? tell_unless_locked_out : copy_tell;
+		ran = run_attempts(copy, &attempt);
+		if (!context->order.began)
+			context->order.began = attempt.began + 1;
+	} while (ran && locked_out);
+	return ran && attempt.must_close;
+}
+
+static void run_shard(struct copy *copy)
+{
+	struct context *context = &copy->client.context;
+	struct shard *shard = &context->order.shard;
+
+	shard->tag = shard_tag(copy);
+	shard->closes = false;
+	if (!run_pass(copy))
+		return;
+	uint64_t unchanged = context->counts[COUNT_UNCHANGED];
+
+	shard->closes = true;
+	run_pass(copy);
+	context->counts[COUNT_UNCHANGED] = unchanged;
 }
 
 void copy_run(struct copy *copy)
@@ -216,7 +278,10 @@ void copy_run(struct copy *copy)
 		     url++)
 			order->roots[order->root_count++] =
 				(struct root){ .path = url->path, .name = copy_own_name(url) };
-		copy_run_job(copy);
+		if (order->shard.count)
+			run_shard(copy);
+		else
+			copy_run_job(copy);
 	}
 	free(order->roots);
 }

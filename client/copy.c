@@ -12,6 +12,7 @@
 #include "copy.h"
 #include "operands.h"
 #include "report.h"
+#include "shard.h"
 #include "util.h"
 
 enum { CLEAN_UP_MS = 5000 }; /* for partial files to be put away after a signal */
@@ -131,11 +132,14 @@ static void copy_or_sync(const struct options *options, bool sync)
 {
 	struct copy whole = { .urls = operands_parse(options), .count = (size_t)options->count },
 		    *copy = &whole;
+	struct shard shard = { 0 };
 
 	client_init(&copy->client, options);
 	copy->client.context.order.sync = sync;
-	if (copy->urls && copy_prepare(copy))
+	if (copy->urls && shard_find(copy, &shard) && copy_prepare(copy)) {
+		copy->client.context.order.shard = shard;
 		start(copy);
+	}
 	if (copy->failures)
 		fclose(copy->failures);
 	braid_spool_dispose(&copy->selection.names);

@@ -9,7 +9,7 @@
 /* Every command takes these, so that a script can pass the same flags to all. */
 #define REMOTE " clear no-verify subject allow-other-host protocol rsh json quiet "
 #define COPY                                                                                       \
-	" dry-run exclude include files-from failures owners xattrs set-id bwlimit retry "         \
+	" dry-run exclude include files-from failures shard owners xattrs set-id bwlimit retry "   \
 	"parallel policy congestion weight path mptcp stripe relay ordered trace verbose" REMOTE
 
 static const struct command {

@@ -32,6 +32,7 @@ client = declare_dependency(
       'progress.c',
       'report.c',
       'script.c',
+      'shard.c',
       'site.c',
       'ssh.c',
       'trace.c',

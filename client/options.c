@@ -50,6 +50,8 @@ static const struct flag {
 	{ "files-from", 0, TEXT, AT(files_from), "FILE", "take only these names below the source" },
 	{ "failures", 0, TEXT, AT(failures), "FILE",
 	  "write the names that failed, for --files-from" },
+	{ "shard", 0, TEXT, AT(shard), "K/N",
+	  "copy only part K, from 0, of N; 'auto' takes Slurm's or MPI's rank" },
 	{ "owners", 0, SWITCH, AT(owners), "", "keep owners and groups" },
 	{ "xattrs", 'X', SWITCH, AT(xattrs), "", "keep extended attributes, ACLs among them" },
 	{ "set-id", 0, SWITCH, AT(set_id), "", "keep set-id bits and file capabilities" },

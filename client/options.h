@@ -26,7 +26,7 @@ struct options {
 	uint64_t rate, retry_seconds;
 	struct rule *rules; /* which the caller frees */
 	size_t rule_count;
-	const char *subject, *algorithm, *shell, *files_from, *failures, *trace;
+	const char *subject, *algorithm, *shell, *files_from, *failures, *trace, *shard;
 	/* braid-url-copy: */
 	struct side_options {
 		const char *cred, *subject;

@@ -26,7 +26,7 @@ test)
 		$globus globus-proxy-utils python3-pytest python3-pytest-xdist curl strace iperf3
 		iproute2 nftables rsync openssh-client openssh-server libfaketime python3-matplotlib
 		gfal2-util-scripts gfal2-plugin-gridftp gfal2-plugin-file nordugrid-arc-client
-		nordugrid-arc-plugins-gridftp libjglobus-gridftp-java
+		nordugrid-arc-plugins-gridftp libjglobus-gridftp-java haproxy munge slurmctld slurmd slurm-client
 		libclang-rt-dev python3-prometheus-client libjglobus-gss-java default-jdk-headless ethtool procps qemu-system-x86 cpio kmod xz-utils"
 	;;
 bench)

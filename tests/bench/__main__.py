@@ -16,10 +16,11 @@ from .papers import PAPERS
 from .peers import Servers
 from .queues import queues
 from .rows import FAR, NEAR
+from .shards import shards
 
 MEMORY_LIMIT_MIB = 128
 EXPERIMENTS = {
-    experiment.__name__: experiment for experiment in (outage, *PAPERS, *CONTROLS, queues)
+    experiment.__name__: experiment for experiment in (outage, *PAPERS, *CONTROLS, queues, shards)
 }
 
 

@@ -40,7 +40,7 @@ def entry(mode, size=0, link=""):
 
 
 def finding(step, path, facts, *enclosed):
-    return [step, 0, path, *facts, 1, 0, 0, *(enclosed or [0])]
+    return [step, 0, path, *facts, 1, 0, 0, *(enclosed or [0]), 0]
 
 
 def directory(step, path):
@@ -165,7 +165,7 @@ class FalseClient(Peer):
         flags = [1, *[0] * 10, 1, *[0] * 6]
         patterns = [part for rule in rules for part in (0, rule)]
         choices = [0, len(rules), *patterns]
-        self.send(TALK, [ORDER, uploads, *flags, 0, 0, *choices, 1, source, "", "", target])
+        self.send(TALK, [ORDER, uploads, *flags, 0, 0, *choices, 1, source, "", "", target, 0])
 
     def finish(self):
         self.close()

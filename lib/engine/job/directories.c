@@ -20,6 +20,13 @@ static void tell_removed(void *arg, const struct item *item, const struct braid_
 	}
 }
 
+/* Every shard clears a directory's way, and another may be first. Making it shows who failed. */
+static void tell_if_removed(void *arg, const struct item *item, const struct braid_error *err)
+{
+	if (!err)
+		tell_removed(arg, item, NULL);
+}
+
 struct removal intake_removal(struct intake *intake)
 {
 	return (struct removal){ .endpoint = intake_lane(intake)->target,
@@ -35,6 +42,8 @@ bool intake_make_way(struct intake *intake, const struct item *item, const struc
 	if (!intake->job.context->order.deletes || intake->job.source_failed ||
 	    place_is_named(item_target(item)))
 		return false;
+	if (S_ISDIR(item->mode) && intake->job.context->order.shard.count)
+		removal.tell = tell_if_removed;
 	if (removal_add(&removal, item_target(item), item->root, old, &err) < 0 ||
 	    removal_run(&removal, &err) < 0)
 		lane_report(intake_lane(intake), item, err);
@@ -57,9 +66,10 @@ static int open_directory(struct intake *intake, const struct item *item, struct
 
 	if ((named ? target->ops->stat(target, item_target(item).path, &old, &ignored)
 		   : target->ops->look(target, item_target(item), &old, &ignored)) < 0)
-		return dry ? 1 : rc;
-	if (dry && S_ISDIR(old.mode) && (named || !braid_entry_is_link(&old)))
-		return 0;
+		return dry ? 1 : target->ops->begin_dir(target, item, err);
+	/* What was in the way may have gone by now, and another shard have made the directory. */
+	if (S_ISDIR(old.mode) && (named || !braid_entry_is_link(&old)))
+		return dry ? 0 : target->ops->begin_dir(target, item, err);
 	if (intake_make_way(intake, item, &old))
 		return dry ? 1 : target->ops->begin_dir(target, item, err);
 	return braid_fail(err, BRAID_FAULT_FILES, EEXIST,
@@ -89,8 +99,15 @@ int intake_enter(struct intake *intake, struct item *item, bool whole)
 	struct outcome outcome = item_outcome(item);
 
 	outcome.change = CHANGE_NEW;
-	if (made)
+	if (made && (!context->order.dry_run || intake_is_sole(intake)))
 		context->tell(context, &outcome);
+	if (place_is_named(item_target(item)) &&
+	    !intake_join(intake, item_target(item).path,
+			 !intake->borrowed && !*context->order.roots[item->root].name)) {
+		intake->plan.is_hopeless = true;
+		item_free(item);
+		return SKIP;
+	}
 	intake->fresh = made && whole;
 	intake->names.count = 0;
 	if (whole)
@@ -134,7 +151,7 @@ static int doom_if_extra(void *arg, const struct braid_entry *entry,
 static bool prunes(const struct intake *intake)
 {
 	return intake->job.context->order.deletes && intake->directory && !intake->fresh &&
-	       !intake->job.source_failed;
+	       !intake->job.source_failed && intake_is_sole(intake);
 }
 
 void intake_leave(struct intake *intake, bool listed)

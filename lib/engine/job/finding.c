@@ -54,6 +54,7 @@ void finding_code(struct braid_codec *codec, struct finding *finding, size_t roo
 		BRAID_CODE(codec, finding->sum, UINT64_MAX);
 	if (finding->enclosure == ENCLOSE_CONTENT)
 		braid_code_blob(codec, &finding->content, SMALL_MAX);
+	BRAID_CODE(codec, finding->claim, CLAIM_THEIRS);
 	if (!codec->reading)
 		return;
 	const struct braid_entry *entry = &finding->entry;

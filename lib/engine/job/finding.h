@@ -15,11 +15,15 @@ enum step { STEP_ROOT, STEP_ENTER, STEP_NAME, STEP_LEAVE, STEP_PROBLEM, STEP_END
 
 enum enclosure { ENCLOSE_NOTHING, ENCLOSE_SUM, ENCLOSE_CONTENT };
 
+/* Whether a name is for this shard to copy; see shard.h. */
+enum claim { CLAIM_OURS, CLAIM_IF_LACKING, CLAIM_IF_THERE, CLAIM_THEIRS };
+
 struct finding {
 	enum step step;
 	unsigned root;
 	const char *path; /* below the root; empty for the root itself */
 	struct braid_entry entry;
+	enum claim claim;
 	bool whole;		     /* ENTER: all of the directory's names will follow */
 	struct braid_error *problem; /* PROBLEM; reading one needs this set */
 

@@ -164,9 +164,16 @@ int intake_finish(struct intake *intake, struct braid_error *err)
 		context_lose(context, LOSS_DELETIONS);
 	else if (!job_is_over(job) && removal_run(&intake->doomed, err) < 0)
 		job_stop(job, err);
-	finish_directories(intake);
+	enum turn turn = intake_sign_off(intake);
 
+	/* A directory that is made read-only would lock out a shard that is still at work. */
+	if (turn == TURN_ALONE)
+		finish_directories(intake);
+	else
+		lane_commit(intake_lane(intake));
 	*err = job->lost;
+	if (turn == TURN_TO_CLOSE && !job_is_over(job))
+		braid_error_set(err, BRAID_FAULT_FILES, LEDGER_CLOSE, "the closing pass is due");
 	removal_dispose(&intake->doomed);
 	braid_spool_dispose(&intake->links);
 	braid_spool_dispose(&intake->entered);

@@ -128,12 +128,12 @@ static bool is_further_name(struct intake *intake, const struct item *item)
 }
 
 /* Takes the item. */
-static void consider(struct intake *intake, struct item *item)
+static void consider(struct intake *intake, struct item *item, enum duty duty)
 {
 	struct lane *lane = intake_lane(intake);
 	struct endpoint *source = lane->source;
 	struct braid_error err;
-	int rc = judge(intake, item, &err);
+	int rc = duty == DUTY_LINK ? 0 : judge(intake, item, &err);
 	bool link = S_ISLNK(item->mode), settled = item->change == CHANGE_NONE && !item->in_doubt;
 
 	if (rc == 0 && (link ? !settled : is_further_name(intake, item))) {
@@ -146,6 +146,7 @@ static void consider(struct intake *intake, struct item *item)
 		}
 		intake->job.context->counts[COUNT_UNCHANGED]++;
 	}
+	intake->passed_over |= rc < 0;
 	if (rc < 0)
 		lane_report(lane, item, err);
 	item_free(item);
@@ -166,6 +167,25 @@ static void shape_root_file(struct intake *intake, struct item *item, const stru
 	item->has_mtime = false;
 	item->uid = (uid_t)-1;
 	item->gid = (gid_t)-1;
+}
+
+/* Takes the item. */
+static void take_root_file(struct intake *intake, struct item *item, enum claim claim)
+{
+	enum duty duty = intake_duty(intake, item, claim);
+	struct braid_error err;
+
+	if (duty && intake->job.context->order.began && (item->in_place || !S_ISREG(item->mode))) {
+		braid_error_set(
+			&err, BRAID_FAULT_NETWORK, EPROTO,
+			"the connection was lost, and a pipe or a device cannot be resumed");
+		lane_report(intake_lane(intake), item, err);
+		duty = DUTY_NONE;
+	}
+	if (duty)
+		consider(intake, item, duty);
+	else
+		item_free(item);
 }
 
 static int take_root(struct intake *intake, const struct finding *finding)
@@ -195,7 +215,14 @@ static int take_root(struct intake *intake, const struct finding *finding)
 		rc = braid_no_memory(&err);
 	if (rc < 0)
 		report_finding(lane, finding, err);
-	intake->borrowed = placing.borrowed;
+	intake->passed_over |= rc < 0;
+	if (rc == 0 && !order->alone && !intake_join(intake, order->target, false)) {
+		intake->plan.is_hopeless = true;
+		return SKIP;
+	}
+	intake->borrowed =
+		placing.borrowed && !(top && order->alone && order->shard.count &&
+				      ledger_tells_of_copy(lane->target, top, &finding->entry));
 	struct item *item = rc < 0 || directory
 				    ? NULL
 				    : item_for(lane, &intake->accounts, finding, placing.path);
@@ -203,25 +230,22 @@ static int take_root(struct intake *intake, const struct finding *finding)
 	if (!item)
 		return rc == 0 && directory ? 0 : SKIP;
 	shape_root_file(intake, item, &placing);
-	if (order->began && (item->in_place || !S_ISREG(item->mode))) {
-		braid_error_set(
-			&err, BRAID_FAULT_NETWORK, EPROTO,
-			"the connection was lost, and a pipe or a device cannot be resumed");
-		lane_report(lane, item, err);
-		item_free(item);
-		return SKIP;
-	}
-	consider(intake, item);
+	take_root_file(intake, item, finding->claim);
 	return 0;
 }
 
-static void take_name(struct intake *intake, struct item *item)
+static void take_name(struct intake *intake, struct item *item, enum claim claim)
 {
 	struct lane *lane = intake_lane(intake);
+	enum duty duty = intake_duty(intake, item, claim);
 	struct braid_error err;
 
+	if (!duty) {
+		item_free(item);
+		return;
+	}
 	if (S_ISREG(item->mode) || S_ISLNK(item->mode)) {
-		consider(intake, item);
+		consider(intake, item, duty);
 		return;
 	}
 	braid_error_set(&err, BRAID_FAULT_FILES, ENOTSUP,
@@ -255,7 +279,7 @@ static int take_below(struct intake *intake, const struct finding *finding)
 	if (item && finding->step == STEP_ENTER)
 		return intake_enter(intake, item, finding->whole);
 	if (item)
-		take_name(intake, item);
+		take_name(intake, item, finding->claim);
 	return item ? 0 : SKIP;
 }
 

@@ -4,6 +4,7 @@
 #pragma once
 #include "engine/job/compare.h"
 #include "engine/job/job.h"
+#include "engine/job/ledger.h"
 #include "engine/job/plan.h"
 #include "engine/job/removal.h"
 #include "store/entry.h"
@@ -24,6 +25,11 @@ struct intake {
 
 	struct braid_spool entered, links;
 	struct removal doomed;
+
+	/* Of a shard: */
+	struct ledger ledger;
+	bool awaits_others; /* the target lacks a file of theirs */
+	bool passed_over;   /* a name failed before it came to a lane */
 };
 
 /* The endpoints stay the caller's. Call intake_finish unless this fails. */
@@ -35,7 +41,7 @@ int intake_take(void *arg, struct finding *finding);
 void intake_take_again(struct intake *intake, struct lane *lane, struct braid_accounts *accounts,
 		       const struct finding *finding);
 /* Completes the job, and disposes of the intake. Each name's failure has been told. An error is
- * that which stopped the job, and has not. */
+ * that which stopped the job, and has not; or -LEDGER_CLOSE. */
 int intake_finish(struct intake *intake, struct braid_error *err);
 
 /* Inside it: */
@@ -57,3 +63,13 @@ bool intake_skips(const struct intake *intake, const struct finding *finding);
 /* With --delete, what is of the wrong kind makes way. Returns whether that was tried. */
 bool intake_make_way(struct intake *intake, const struct item *item, const struct braid_entry *old);
 struct removal intake_removal(struct intake *intake);
+
+/* sharing.c. In a copy that has no shards, these leave everything to this job. */
+enum duty { DUTY_NONE, DUTY_LINK /* only to its other names */, DUTY_ALL };
+enum duty intake_duty(struct intake *intake, const struct item *item, enum claim claim);
+/* Whether this job does what only one may, such as deleting. */
+bool intake_is_sole(const struct intake *intake);
+/* Enters the ledger in a directory, unless it has. Returns false after reporting. */
+bool intake_join(struct intake *intake, const char *directory, bool made);
+/* Once all but the directories is done. */
+enum turn intake_sign_off(struct intake *intake);

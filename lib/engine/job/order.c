@@ -54,6 +54,11 @@ void order_code(struct braid_codec *codec, struct order *order)
 		codec->failed |= *root->name && !braid_name_is_plain(root->name);
 	}
 	braid_code_text(codec, &order->target, PATH_MAX);
+	if (BRAID_CODE(codec, order->shard.count, SHARDS_MAX)) {
+		BRAID_CODE(codec, order->shard.index, order->shard.count - 1);
+		BRAID_CODE(codec, order->shard.tag, UINT64_MAX);
+		BRAID_CODE_FLAG(codec, order->shard.closes);
+	}
 }
 
 /* As in rsync: a slash at the end means a directory, and one at the start the top of the copy.

@@ -35,6 +35,15 @@ enum renewal {
 	RENEW_ALWAYS,
 };
 
+enum { SHARDS_MAX = 4096 };
+
+/* One of several processes that share a copy. */
+struct shard {
+	unsigned index, count; /* count is 0 if the copy is not shared */
+	uint64_t tag;	       /* the same for all that run one command */
+	bool closes;	       /* this is the closing pass, and not its share */
+};
+
 /* The strings are borrowed. */
 struct order {
 	bool recursive, sync, checksum, deletes, dry_run, no_verify;
@@ -52,6 +61,7 @@ struct order {
 	struct braid_range part;
 	/* After a lost connection: when the first attempt began, by the target's clock. Else 0. */
 	time_t began;
+	struct shard shard;
 
 	struct weighting weights[ORDER_WEIGHTS_MAX];
 	size_t weight_count;

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "engine/job/shard.h"
 #include "store/dir.h"
 #include "util.h"
 
@@ -11,7 +12,8 @@ struct walk {
 	const struct order *order;
 	finding_fn *take;
 	void *arg;
-	int stopped; /* what take failed with */
+	const struct split *split; /* NULL during a survey */
+	int stopped;		   /* what take failed with */
 
 	unsigned root;
 	char real_root[PATH_MAX];   /* as the source resolves it */
@@ -25,6 +27,8 @@ struct walk {
 static bool emit(struct walk *walk, struct finding *finding)
 {
 	finding->root = walk->root;
+	if (walk->split)
+		finding->claim = split_claim(walk->split, finding);
 	int rc = walk->stopped ? walk->stopped : walk->take(walk->arg, finding);
 
 	walk->stopped = MIN(rc, 0);
@@ -284,18 +288,88 @@ static void walk_selection(struct walk *walk, names_fn *names, void *arg)
 		complain(walk, "", err);
 }
 
+static int walk_all(struct walk *walk, names_fn *names, void *arg)
+{
+	if (walk->order->selects)
+		walk_selection(walk, names, arg);
+	for (; !walk->order->selects && walk->root < walk->order->root_count && !walk->stopped;
+	     walk->root++)
+		walk_root(walk, true);
+	braid_spool_dispose(&walk->waiting);
+	braid_codec_dispose(&walk->message);
+	return walk->stopped;
+}
+
+/* A shard walks twice: first to weigh the files, and then to copy its share. */
+struct survey {
+	struct endpoint *source;
+	struct split split;
+	/* A list of names can be read only once, so it is kept. */
+	struct braid_spool names;
+	uint64_t position;
+};
+
+/* The second walk meets any problem again, and tells of it. */
+static int weigh(void *arg, struct finding *finding)
+{
+	struct survey *survey = arg;
+
+	split_weigh(&survey->split, finding);
+	return survey->source->context->cancelled || survey->source->unreachable ? -ECANCELED : 0;
+}
+
+static int next_kept(void *arg, char name[PATH_MAX], struct braid_error *err)
+{
+	struct survey *survey = arg;
+	void *record;
+	int len = braid_spool_next(&survey->names, &survey->position, &record, err);
+
+	if (len > 0) {
+		memcpy(name, record, (size_t)len);
+		free(record);
+	}
+	return MIN(len, 1);
+}
+
+static int take_survey(struct survey *survey, names_fn *names, void *arg, struct braid_error *err)
+{
+	const struct order *order = survey->split.order;
+	struct walk walk = {
+		.source = survey->source, .order = order, .take = weigh, .arg = survey
+	};
+	char name[PATH_MAX];
+	int rc = 0;
+
+	while (order->selects && rc == 0 && (rc = names(arg, name, err)) > 0)
+		rc = braid_spool_append(&survey->names, name, strlen(name) + 1, err);
+	if (rc < 0)
+		return rc;
+	walk_all(&walk, next_kept, survey);
+	split_settle(&survey->split);
+	survey->position = 0;
+	return 0;
+}
+
 int walk_run(struct endpoint *source, finding_fn *take, void *arg, names_fn *names, void *names_arg)
 {
+	const struct order *order = &source->context->order;
+	struct survey survey = { .source = source };
 	struct walk walk = {
-		.source = source, .order = &source->context->order, .take = take, .arg = arg
+		.source = source, .order = order, .take = take, .arg = arg, .split = &survey.split
 	};
+	struct braid_error err;
+	int rc = split_init(&survey.split, order, &err);
 
-	if (walk.order->selects)
-		walk_selection(&walk, names, names_arg);
-	for (; !walk.order->selects && walk.root < walk.order->root_count && !walk.stopped;
-	     walk.root++)
-		walk_root(&walk, true);
-	braid_spool_dispose(&walk.waiting);
-	braid_codec_dispose(&walk.message);
+	if (rc == 0 && split_needs_survey(order)) {
+		rc = take_survey(&survey, names, names_arg, &err);
+		names = next_kept;
+		names_arg = &survey;
+	}
+	if (rc < 0)
+		complain(&walk, "", err);
+	else
+		walk_all(&walk, names, names_arg);
+	braid_spool_dispose(&survey.names);
+	split_dispose(&survey.split);
 	return walk.stopped;
 }

@@ -180,5 +180,5 @@ int peer_receive(struct peer *peer, struct endpoint *target, struct braid_error 
 		pthread_join(listener, NULL);
 	endpoint_close(source);
 	braid_codec_dispose(&receiver.want);
-	return rc;
+	return peer->host && rc == -LEDGER_CLOSE ? 0 : rc;
 }

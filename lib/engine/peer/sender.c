@@ -107,7 +107,7 @@ static int send_found(void *arg, struct finding *finding)
 	struct sender *sender = courier->sender;
 	const struct braid_entry *entry = &finding->entry;
 
-	if (finding->step == STEP_ROOT && !S_ISDIR(entry->mode) &&
+	if (finding->step == STEP_ROOT && !S_ISDIR(entry->mode) && finding->claim == CLAIM_OURS &&
 	    (!S_ISREG(entry->mode) || entry->size >= BULK_FILE))
 		braid_mux_expect_bulk(sender->peer->link);
 	const struct order *order = &sender->peer->context->order;
@@ -116,6 +116,8 @@ static int send_found(void *arg, struct finding *finding)
 	/* With weights the listing runs ahead, to find the heavy files; light ones follow. */
 	if (enclosure == ENCLOSE_CONTENT && order->weight_count && finding->step == STEP_NAME &&
 	    order_weight(order, finding->root, finding->path) == 1)
+		enclosure = ENCLOSE_NOTHING;
+	if (finding->claim != CLAIM_OURS)
 		enclosure = ENCLOSE_NOTHING;
 	/* Only one of a file's names needs its content. */
 	return dispatch(courier, finding,
