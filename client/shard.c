@@ -98,24 +98,39 @@ static const char *read_launcher(struct rank *rank)
 					     : NULL;
 }
 
+/* A job that an array's task submits inherits these variables too, and only Slurm can tell. */
+static bool is_in_array(void)
+{
+	// NOLINTNEXTLINE(cert-env33-c): the command is a constant
+	FILE *answer = popen("exec squeue -h -j \"$SLURM_JOB_ID\" -o %F 2>/dev/null", "re");
+	char line[32] = "";
+	const char *at = line;
+	uint64_t claimed, real;
+
+	if (!answer)
+		return false;
+	bool answered = fgets(line, sizeof(line), answer);
+
+	pclose(answer);
+	return answered && braid_scan_number(&at, 10, UINT32_MAX, &real) &&
+	       read_number("SLURM_ARRAY_JOB_ID", &claimed) && real == claimed;
+}
+
+/* Under a launcher, each of an array's tasks may have a copy of its own to make. */
 static const char *read_environment(struct rank *rank)
 {
 	const char *doubt = read_launcher(rank);
 	uint64_t first, last;
-	struct rank task;
 
-	if (doubt)
+	if (doubt || rank->count)
 		return doubt;
-	if (!read_rank("SLURM_ARRAY_TASK_ID", "SLURM_ARRAY_TASK_COUNT", &task))
-		return rank->count ? NULL : "this is no task of srun, of mpirun or of a job array";
-	if (rank->count > 1)
-		return task.count > 1 ? "this is one of several tasks, and in a job array too"
-				      : NULL;
+	if (!read_rank("SLURM_ARRAY_TASK_ID", "SLURM_ARRAY_TASK_COUNT", rank))
+		return "this is no task of srun, of mpirun or of a job array";
 	if (!read_number("SLURM_ARRAY_TASK_MIN", &first) ||
-	    !read_number("SLURM_ARRAY_TASK_MAX", &last) || last - first + 1 != task.count)
+	    !read_number("SLURM_ARRAY_TASK_MAX", &last) || last - first + 1 != rank->count)
 		return "the job array's numbers have gaps";
-	*rank = (struct rank){ task.index - first, task.count };
-	return NULL;
+	rank->index -= first;
+	return is_in_array() ? NULL : "squeue does not confirm that this job is in an array";
 }
 
 static bool find_rank(const char *text, struct rank *rank)

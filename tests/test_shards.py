@@ -14,7 +14,7 @@ from harness.routes import Route, events_in
 from harness.servers import braid_server, globus_server, wait_until
 
 N = 3
-NAME_COST = 4096
+NAME_COST = 256
 LONG_AGO = 1_500_000_000
 
 
@@ -276,7 +276,7 @@ ARRAY = {f"SLURM_ARRAY_TASK_{k}": v for k, v in {"ID": 2, "MIN": 1, "MAX": 3, "C
         STEP
         | {"SLURM_PROCID": 1, "SLURM_STEP_NUM_TASKS": N}
         | {"PMIX_RANK": 1, "PMIX_NAMESPACE": "slurm.pmix.7.0"},
-        STEP | {"SLURM_STEP_NUM_TASKS": 1} | ARRAY,
+        STEP | {"SLURM_PROCID": 1, "SLURM_STEP_NUM_TASKS": N} | ARRAY | {"SLURM_ARRAY_TASK_ID": 1},
     ],
 )
 def test_auto_takes_the_innermost_rank(braid, local, source, tmp_path, variables):
@@ -292,7 +292,6 @@ def test_auto_takes_the_innermost_rank(braid, local, source, tmp_path, variables
         STEP | {"SLURM_STEP_ID": 0xFFFFFFFA},
         STEP | {"SLURM_PROCID": 2},
         STEP | {"PMIX_RANK": 1, "PMIX_NAMESPACE": "prterun-node-1@1"},
-        STEP | ARRAY,
         ARRAY | {"SLURM_ARRAY_TASK_MAX": 7},
     ],
 )

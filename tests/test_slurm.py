@@ -92,6 +92,13 @@ def test_a_job_does_not_take_the_rank_of_the_task_that_submitted_it(cluster, job
     job.assert_refused()
 
 
+def test_a_job_is_not_in_the_array_that_submitted_it(cluster, job):
+    line = shlex.join(words("sbatch", *job.batch()))
+    only_one = f'--wrap=test "$SLURM_ARRAY_TASK_ID" = 0 || {line}'
+    cluster("sbatch", "--array=0-1", "-o", "/dev/null", only_one)
+    job.assert_refused()
+
+
 def test_a_terminal_is_not_task_0_of_2(cluster, job):
     with_terminal = [sys.executable, "-c", "import pty, sys; pty.spawn(sys.argv[1:])"]
     typed = ["sh", "-c", 'test ! -t 0 || "$@"', "sh", *job.command]

@@ -21,7 +21,7 @@ from .measure import assert_same_tree, remove, verdict
 from .rows import make_tree
 
 SHARDS, MUST_REACH, ROUNDS = 4, 3.4, 3
-RATE_MBIT, RTT_MS = 50, 10
+RATE_MBIT, RTT_MS = 25, 10
 FILES, MEDIAN, SIGMA = 2000, 8192, 2.2
 OTHER_SEEDS = range(1, 21)
 
@@ -90,7 +90,7 @@ def balance(tree, count, nowhere):
 
 def show_balances(work):
     print("  The fullest shard's bytes over the mean, and the least that the largest file allows:")
-    for count in (SHARDS, 16):
+    for count in (SHARDS, 8):
         print("    /usr in {}: {:.3f} ({:.3f})".format(count, *balance("/usr", count, work / "no")))
     results = []
     for seed in OTHER_SEEDS:

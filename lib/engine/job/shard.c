@@ -10,8 +10,8 @@
 enum {
 	HEAVIES_PER_SHARD = 64,
 	HEAVIES_MIN = 4096,
-	NAME_COST = 4096, /* in bytes, so that empty files are spread too */
-	SLACK = 200,	  /* a shard keeps its own files up to this fraction above its share */
+	NAME_COST = 256, /* about what a name takes to send, so that empty files count too */
+	SLACK = 200,	 /* a shard keeps its own files up to this fraction above its share */
 };
 
 struct heavy {
