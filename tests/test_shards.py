@@ -258,6 +258,12 @@ def test_two_commands_share_a_target_that_keeps_its_own_mode(local, source, tmp_
     assert target.stat().st_mode & 0o777 == 0o700
 
 
+def test_a_target_that_stays_locked_is_reported(braid, source, tmp_path):
+    (target := tmp_path / "target").mkdir(0o555)
+    words = ["cp", "-r", f"--shard=1/{N}", source, target]
+    assert "Permission denied" in braid.using(*WITHOUT_PRIVILEGE).fails(FILES, *words)
+
+
 def test_what_cannot_be_copied_is_reported_once(local, source, tmp_path):
     os.mkfifo(source / "pipe")
     in_turn(local, source, tmp_path / "target", order=range(N - 1))

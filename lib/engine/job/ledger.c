@@ -3,7 +3,6 @@
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/param.h>
 
 #include "store/partial.h"
 #include "wire/text.h"
@@ -166,7 +165,7 @@ static int read_ledger(const struct ledger *ledger, struct reading *reading,
 	*reading = (struct reading){ .shard = shard_of(ledger) };
 	int rc = target->ops->list(target, own_place(ledger), note_entry, reading, err);
 
-	return rc == -ENOENT ? 0 : rc;
+	return rc == -ENOENT || (rc < 0 && !has(ledger, "") && !target->unreachable) ? 0 : rc;
 }
 
 /* Once the ledger has gone, a shard that is late or run again has only the likeness to go by. */
@@ -195,8 +194,6 @@ int ledger_join(struct ledger *ledger, struct endpoint *target, const char *dire
 	if (rc == 0 && shard_of(ledger)->closes)
 		return 0;
 	if (rc == 0)
-		rc = ensure(ledger, "", err);
-	if (rc == 0)
 		rc = read_ledger(ledger, &reading, err);
 	braid_spool_dispose(&reading.names);
 	/* Whoever is closing is also running, so this is what a killed shard left. */
@@ -209,6 +206,14 @@ int ledger_join(struct ledger *ledger, struct endpoint *target, const char *dire
 	if (rc < 0)
 		ledger->target = NULL;
 	return rc;
+}
+
+static int cannot_clear(struct braid_error *err)
+{
+	return braid_advise(err,
+			    braid_fail(err, BRAID_FAULT_FILES, ENOTEMPTY,
+				       "this shard's mark cannot be removed"),
+			    "shards must be allowed to remove directories in the target");
 }
 
 /* Several shards may end at one moment. To lose is to find the prize taken, or the ledger gone. */
@@ -236,6 +241,8 @@ int ledger_leave(struct ledger *ledger, bool complete, struct braid_error *err)
 	complete |= !unmark(ledger, RUNNING);
 	rc = read_ledger(ledger, &reading, err);
 	braid_spool_dispose(&reading.names);
+	if (rc == 0 && reading.we_run)
+		rc = cannot_clear(err);
 	if (rc < 0 || reading.others_run)
 		return rc < 0 ? rc : TURN_NOT_LAST;
 	if (complete || !memchr(reading.done, false, shard_of(ledger)->count))
@@ -276,5 +283,5 @@ int ledger_close(struct ledger *ledger, bool clean, struct braid_error *err)
 		if (drop(ledger, "", &ignored) == 0)
 			return 0;
 	}
-	return MIN(rc, 0);
+	return rc > 0 ? cannot_clear(err) : rc;
 }
