@@ -7,6 +7,7 @@
 #include "gridftp.h"
 #include "gsi/proxy.h"
 #include "operands.h"
+#include "probe.h"
 #include "report.h"
 #include "sched/growth.h"
 #include "site.h"
@@ -16,6 +17,7 @@
 #define FAST_PATH 10e9 /* bits a second */
 
 enum { SKEW_SECONDS = 120, SHORT_SECONDS = 3600, JOIN_MS = 5000, STEP_MS = 10 };
+enum { PROBE_STAGE_US = 50000, FEW_LOSSES = 2, TOLERABLE_LOSS = 200 /* one in so many */ };
 
 struct doctor {
 	struct client client;
@@ -80,12 +82,8 @@ static bool check_login(struct doctor *doctor)
 {
 	struct site *site = &doctor->site;
 	struct braid_error err;
-	int rc = client_choose_data_cred(&doctor->client, doctor->url, doctor->url, &err);
+	int rc = probe_log_in(site, &doctor->client, doctor->url, &err);
 
-	if (rc == 0)
-		rc = site_open(site, &doctor->client, doctor->url, BRAID_SIDE_UNKNOWN, &err);
-	if (rc == 0 && site->peer.link)
-		rc = site_explain(site, peer_await_welcome(&site->peer, &err), &err);
 	if (rc == 0)
 		finding("login", NULL, "the server speaks %s",
 			site->peer.link ? "braid/1" : "GridFTP");
@@ -229,6 +227,27 @@ static void check_sockets(struct doctor *doctor)
 	check_buffers("the server", site->peer.welcome.limits, state.rtt_us);
 }
 
+/* Copies need no UDP, so a probe that fails is no fault. */
+static void check_network(struct doctor *doctor)
+{
+	char text[PROBE_TEXT];
+	struct sounding found;
+	struct braid_error err;
+
+	if (!doctor->site.peer.link)
+		return;
+	if (probe_site(&doctor->site, PROBE_STAGE_US, &found, &err) < 0)
+		finding("network", err.remedy ? err.remedy : "try 'braid probe'",
+			"not measured: %s", err.text);
+	else
+		finding("network",
+			found.lost > FEW_LOSSES && found.lost * TOLERABLE_LOSS > found.datagrams
+				? "that much loss slows TCP; have the path checked, and meanwhile "
+				  "try --congestion=bbr"
+				: NULL,
+			"%s", probe_describe(&found, text));
+}
+
 void command_doctor(const struct options *options)
 {
 	struct braid_url *url = operands_parse(options);
@@ -244,6 +263,7 @@ void command_doctor(const struct options *options)
 			check_clock(&doctor);
 			check_path_and_ports(&doctor);
 			check_sockets(&doctor);
+			check_network(&doctor);
 		}
 		site_close(&doctor.site);
 		client_dispose(&doctor.client);

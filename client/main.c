@@ -53,9 +53,15 @@ static const struct command {
 	  "  braid sum -a sha256 results.tar gsiftp://dtn.example.org/data/results.tar\n" },
 	{ "doctor", command_doctor, 1, 1, "URL", REMOTE,
 	  "find out what keeps a copy from working well",
-	  "It checks credentials, the login, clocks, ports and socket limits, and names each "
-	  "fix.\n\n"
+	  "It checks credentials, the login, clocks, ports, socket limits and the network, and\n"
+	  "names each fix.\n\n"
 	  "  braid doctor gsiftp://dtn.example.org/data/\n" },
+	{ "probe", command_probe, 1, 1, "URL", REMOTE, "measure a path's rate, round trip and loss",
+	  "It sends UDP to braid-server, or to braid over ssh, for a few seconds. It takes no "
+	  "more\n"
+	  "of the path than one TCP connection would.\n\n"
+	  "  braid probe gsiftp://dtn.example.org/\n"
+	  "  braid probe --json me@login.example.org:\n" },
 	{ "remote", command_remote, 0, 0, "", "", "be the far end of an ssh connection",
 	  "braid runs this through ssh, always in these words, so a forced command can be:\n\n"
 	  "  braid remote\n" },

@@ -43,7 +43,7 @@ client = declare_dependency(
 )
 executable(
   'braid',
-  files('cred_files.c', 'cred_init.c', 'cred_proxy.c', 'doctor.c', 'inspect.c', 'main.c', 'manage.c', 'remote.c'),
+  files('cred_files.c', 'cred_init.c', 'cred_proxy.c', 'doctor.c', 'inspect.c', 'main.c', 'manage.c', 'probe.c', 'remote.c', 'sounding.c'),
   dependencies: client,
   install: true,
 )

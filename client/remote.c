@@ -18,6 +18,7 @@ struct remote {
 	SSL_CTX *tls;
 	uint8_t key[BRAID_TLS_SECRET];
 	int listener;
+	struct probe_ends probes;
 };
 
 static int connect_to_ssh(void)
@@ -39,7 +40,11 @@ static int admit(void *arg, const struct hello *hello, struct braid_link_config 
 	/* The address that ssh reached, or else all of this host's. */
 	if (!hello->other_paths)
 		braid_inherit_ssh_ends(&address, &client);
-	if (hello->key.len != sizeof(remote->key) || braid_port_range_from_env(&range, err) < 0 ||
+	int rc = braid_port_range_from_env(&range, err);
+
+	braid_inherit_ssh_ends(&remote->probes.local, &remote->probes.client);
+	remote->probes.ports = range;
+	if (hello->key.len != sizeof(remote->key) || rc < 0 ||
 	    braid_tls_context_new(&remote->tls, err) < 0)
 		return 0;
 	memcpy(remote->key, hello->key.bytes, sizeof(remote->key));
@@ -66,6 +71,7 @@ void command_remote(const struct options *options)
 	struct remote remote = { .listener = -1 };
 	const struct host host = { .arg = &remote,
 				   .file_mode = braid_file_mode(DEFFILEMODE),
+				   .probes = &remote.probes,
 				   .admit = admit,
 				   .expand = expand };
 	struct braid_error err;

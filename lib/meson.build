@@ -9,7 +9,7 @@ sched_sources = files(
   'sched/reorder.c',
   'sched/sched.c',
 )
-cm_sources = files('cm/split.c')
+cm_sources = files('cm/cm.c', 'cm/feedback.c', 'cm/split.c', 'cm/udp.c', 'cm/window.c')
 
 core_dependencies = [
   dependency('libisal'),
@@ -72,6 +72,7 @@ core = declare_dependency(
       'engine/peer/calls.c',
       'engine/peer/fetch.c',
       'engine/peer/lead.c',
+      'engine/peer/probe.c',
       'engine/peer/receiver.c',
       'engine/peer/request.c',
       'engine/peer/sender.c',
@@ -132,8 +133,10 @@ core = declare_dependency(
 # Kept out of the core, since a library must not bring a malloc.
 allocator_source = files('allocator.c')
 
-# The installed libraries. Each exports only what its map lists. The scheduler needs only libc.
+# The installed libraries. Each exports only what its map lists. libbraid needs only libc.
 install_headers(
+  'cm/cm.h',
+  'cm/cm_udp.h',
   'engine/bundle/bundle.h',
   'sched/growth.h',
   'sched/heap.h',
@@ -146,6 +149,7 @@ install_headers(
 libbraid = shared_library(
   'braid',
   sched_sources,
+  cm_sources,
   version: meson.project_version(),
   link_args: '-Wl,--version-script=' + meson.current_source_dir() / 'sched/exports.map',
   link_depends: 'sched/exports.map',
@@ -162,7 +166,7 @@ libbraid_bundle = shared_library(
   install: true,
 )
 pkgconfig = import('pkgconfig')
-pkgconfig.generate(libbraid, description: 'Block scheduling over parallel streams')
+pkgconfig.generate(libbraid, description: 'Block scheduling over parallel streams, and the Congestion Manager')
 pkgconfig.generate(
   name: 'braid-bundle',
   description: 'Weighted, ordered channels over parallel streams',

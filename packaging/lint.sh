@@ -38,5 +38,5 @@ sources '*/sch_*.c' | xargs -0 -P 2 -I{} clang-tidy --quiet "$in_kernel" --heade
 	{} -- "$@" -include linux/kconfig.h -include linux/compiler_types.h
 # The examples name the headers as they are installed.
 mkdir -p build/headers/braid
-cp lib/sched/*.h lib/engine/bundle/bundle.h build/headers/braid
+cp lib/sched/*.h lib/cm/cm*.h lib/engine/bundle/bundle.h build/headers/braid
 clang-tidy --quiet docs/examples/*.c -- -Ibuild/headers

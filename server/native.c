@@ -104,6 +104,8 @@ void session_serve_braid(struct session *session)
 		.policy = session->server->options.policy,
 		.congestion = session->server->options.congestion,
 		.ordered = session->server->options.ordered,
+		.probes = &(struct probe_ends){ session->local, session->peer,
+						session->server->options.port_range },
 		.admit = admit,
 		.expand = expand,
 		.log = log_outcome,

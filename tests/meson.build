@@ -7,6 +7,7 @@ executable(
     'unit/choices.c',
     'unit/laws.c',
     'unit/main.c',
+    'unit/manager.c',
     'unit/messages.c',
     'unit/policies.c',
     'unit/privilege.c',
@@ -22,5 +23,6 @@ executable(
 executable('wire', 'testbed/wire.c', dependencies: dependency('threads'))
 executable('channels', 'bench/channels.c', include_directories: '../lib', link_with: libbraid_bundle)
 executable('decisions', 'bench/decisions.c', include_directories: '../lib', link_with: libbraid)
+executable('managed', 'bench/managed.c', include_directories: '../lib', link_with: libbraid)
 shared_module('inject', 'faults/inject.c', name_prefix: '', override_options: ['b_sanitize=none'])
 shared_module('race', 'faults/race.c', name_prefix: '', dependencies: dependency('threads'))

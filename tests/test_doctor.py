@@ -17,8 +17,10 @@ def checks(result):
     return {event["topic"]: event for event in events_in(result.stdout) if "topic" in event}
 
 
-def test_a_healthy_site(braid, either, tmp_path):
+def test_a_healthy_site(braid, either, ours, protocol, tmp_path):
     found = checks(braid("doctor", "--json", either.url(tmp_path)))
+    if either is ours and protocol == "auto":
+        assert "Mbit/s, round trip " in found.pop("network")["result"]
     assert list(found) == ["credentials", "login", "clock", "path", "ports", "sockets"]
     assert "advice" not in found["ports"]
 

@@ -67,7 +67,11 @@ def check_copy(prefix, site, work):
 
 def check_libraries(prefix, work):
     env = environment(PKG_CONFIG_PATH=prefix / "lib/pkgconfig", LD_LIBRARY_PATH=prefix / "lib")
-    for example, library in (("schedule", "braid"), ("channels", "braid-bundle")):
+    for example, library in (
+        ("schedule", "braid"),
+        ("layers", "braid"),
+        ("channels", "braid-bundle"),
+    ):
         flags = shlex.split(
             run("pkg-config", "--cflags", "--libs", library, env=env).stdout.decode()
         )

@@ -37,14 +37,15 @@ static int tuned(int fd)
 	return fd;
 }
 
-static int new_socket(int family, bool multipath)
+static int new_socket(int family, int protocol)
 {
-	return socket(family, SOCK_STREAM | SOCKET_FLAGS, multipath ? IPPROTO_MPTCP : 0);
+	return socket(family, (protocol == IPPROTO_UDP ? SOCK_DGRAM : SOCK_STREAM) | SOCKET_FLAGS,
+		      protocol);
 }
 
 int braid_net_check_multipath(struct braid_error *err)
 {
-	int fd = new_socket(AF_INET, true);
+	int fd = new_socket(AF_INET, IPPROTO_MPTCP);
 
 	return braid_advise(err,
 			    braid_explain(err, BRAID_FAULT_USAGE,
@@ -131,40 +132,52 @@ int braid_net_source_for(const union braid_address *remote, union braid_address 
 	return close(fd);
 }
 
-static int listen_at(union braid_address *address, bool multipath)
+static int listen_at(union braid_address *address, int protocol)
 {
-	int fd = new_socket(address->any.sa_family, multipath);
+	bool stream = protocol != IPPROTO_UDP;
+	int fd = new_socket(address->any.sa_family, protocol);
 
 	if (fd < 0 && errno == EAFNOSUPPORT && IN6_IS_ADDR_UNSPECIFIED(&address->v6.sin6_addr)) {
 		*address = (union braid_address){ .v4 = { .sin_family = AF_INET,
 							  .sin_port = address->v6.sin6_port } };
-		fd = new_socket(AF_INET, multipath);
+		fd = new_socket(AF_INET, protocol);
 	}
 	if (fd < 0)
 		return braid_errno();
-	braid_net_tune(fd); /* RCP's shim looks for these as listening begins */
+	if (stream)
+		braid_net_tune(fd); /* RCP's shim looks for these as listening begins */
 	/* Ports in TIME_WAIT would soon use up a narrow range. */
-	set_option(fd, SOL_SOCKET, SO_REUSEADDR, 1);
+	set_option(fd, SOL_SOCKET, SO_REUSEADDR, stream);
 	if (address->any.sa_family == AF_INET6)
 		set_option(fd, IPPROTO_IPV6, IPV6_V6ONLY, 0);
-	if (bind(fd, &address->any, sizeof(*address)) < 0 || listen(fd, SOMAXCONN) < 0 ||
-	    braid_net_local_address(fd, address) < 0)
+	if (bind(fd, &address->any, sizeof(*address)) < 0 ||
+	    (stream && listen(fd, SOMAXCONN) < 0) || braid_net_local_address(fd, address) < 0)
 		return abandon(fd);
 	return fd;
 }
 
-int braid_net_listen(union braid_address *address, struct braid_port_range range, bool multipath)
+static int listen_within(union braid_address *address, struct braid_port_range range, int protocol)
 {
 	if (braid_address_port(address) != 0 || range.low == 0)
-		return listen_at(address, multipath);
+		return listen_at(address, protocol);
 	unsigned span = range.high - range.low + 1U, first = (unsigned)(braid_now_us() % span);
 	int fd = -EADDRINUSE;
 
 	for (unsigned i = 0; i < span && fd == -EADDRINUSE; i++) {
 		braid_address_set_port(address, (uint16_t)(range.low + (first + i) % span));
-		fd = listen_at(address, multipath);
+		fd = listen_at(address, protocol);
 	}
 	return fd;
+}
+
+int braid_net_listen(union braid_address *address, struct braid_port_range range, bool multipath)
+{
+	return listen_within(address, range, multipath ? IPPROTO_MPTCP : 0);
+}
+
+int braid_net_bind_udp(union braid_address *address, struct braid_port_range range)
+{
+	return listen_within(address, range, IPPROTO_UDP);
 }
 
 int braid_net_listen_for_data(union braid_address *address, struct braid_port_range range,
@@ -193,7 +206,7 @@ int braid_net_accept(int listener, union braid_address *peer)
 static int open_from(const struct braid_path *path, uint16_t port)
 {
 	union braid_address source = path->local;
-	int fd = tuned(new_socket(path->remote.any.sa_family, path->multipath));
+	int fd = tuned(new_socket(path->remote.any.sa_family, path->multipath ? IPPROTO_MPTCP : 0));
 
 	if (fd < 0)
 		return fd;

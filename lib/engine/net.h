@@ -38,6 +38,8 @@ int braid_net_listen(union braid_address *address, struct braid_port_range range
  * with multipath, since subflows may come to any. */
 int braid_net_listen_for_data(union braid_address *address, struct braid_port_range range,
 			      bool multipath);
+/* A UDP socket, bound as braid_net_listen would bind it. */
+int braid_net_bind_udp(union braid_address *address, struct braid_port_range range);
 int braid_net_accept(int listener, union braid_address *peer);
 /* Returns a socket that is bound as the path says, and not yet connected. */
 int braid_net_open(const struct braid_path *path);

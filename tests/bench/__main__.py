@@ -9,6 +9,7 @@ from harness.files import GIB, roomy_directory
 from harness.programs import BRAID, BUILD, IS_ROOT
 
 from .controls import CONTROLS
+from .manager import congestion_manager
 from .measure import judge, measure, remove
 from .million import million
 from .outage import outage
@@ -20,7 +21,8 @@ from .shards import shards
 
 MEMORY_LIMIT_MIB = 128
 EXPERIMENTS = {
-    experiment.__name__: experiment for experiment in (outage, *PAPERS, *CONTROLS, queues, shards)
+    experiment.__name__: experiment
+    for experiment in (outage, *PAPERS, *CONTROLS, congestion_manager, queues, shards)
 }
 
 

@@ -145,7 +145,7 @@ class FalseServer(Peer):
 
 
 class FalseClient(Peer):
-    def __init__(self):
+    def __init__(self, **variables):
         ours, theirs = socket.socketpair()
         with theirs:
             self.job = subprocess.Popen(
@@ -153,7 +153,7 @@ class FalseClient(Peer):
                 stdin=theirs,
                 stdout=theirs,
                 stderr=subprocess.PIPE,
-                env=environment(),
+                env=environment(**variables),
             )
         super().__init__(ours)
         while not self.input.readline().startswith(b"220"):

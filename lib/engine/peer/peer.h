@@ -2,6 +2,7 @@
  * copy. Whichever end has the source walks it, and the other runs the job, so an upload and a
  * download are the same code. docs/protocol.md has the messages. */
 #pragma once
+#include "cm/cm.h"
 #include "engine/job/walk.h"
 #include "engine/mux.h"
 
@@ -56,6 +57,12 @@ struct peer {
 	uint64_t ticked_ms;
 };
 
+/* Where a server answers probes, and whose. An address that is not known is zeroed. */
+struct probe_ends {
+	union braid_address local, client;
+	struct braid_port_range ports;
+};
+
 /* What a server's end needs of the program that it runs in. */
 struct host {
 	void *arg;
@@ -65,6 +72,7 @@ struct host {
 	struct braid_congestion congestion;
 	const struct braid_fence *fence; /* or NULL */
 	bool ordered;			 /* its storage needs rising offsets */
+	const struct probe_ends *probes; /* NULL if it answers none */
 	/* Refuses the client's wishes, or says how streams may join. */
 	int (*admit)(void *arg, const struct hello *hello, struct braid_link_config *config,
 		     struct welcome *welcome, struct braid_error *err);
@@ -94,6 +102,15 @@ int peer_await_welcome(struct peer *peer, struct braid_error *err);
 
 /* An endpoint for the commands that do not copy. Closing it leaves the peer open. */
 struct endpoint *peer_endpoint(struct peer *peer);
+
+struct responder {
+	uint16_t port;
+	uint8_t token[BRAID_CM_TOKEN];
+};
+
+/* Has the server answer probes on a UDP port. Until that is closed, nothing else may be asked. */
+int peer_open_responder(struct peer *peer, struct responder *responder, struct braid_error *err);
+int peer_close_responder(struct peer *peer, struct braid_error *err);
 
 /* Runs the context's order, with local as its source or its target. As with intake_finish, an
  * error is that which stopped the job. The login is used up. */

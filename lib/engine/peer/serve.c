@@ -155,10 +155,11 @@ static int serve_requests(struct server_end *end, struct braid_error *err)
 	struct endpoint *local = local_new(&end->context, BRAID_SIDE_UNKNOWN, false);
 	int rc = local ? 0 : braid_no_memory(err), type = MESSAGE_CALL;
 
-	while (rc == 0 && type == MESSAGE_CALL) {
+	while (rc == 0 && type != MESSAGE_ORDER) {
 		type = peer_hear(&end->peer, &end->request, end->peer.host->idle_seconds, err);
 		rc = type < 0		    ? type
 		     : type == MESSAGE_CALL ? peer_serve_call(&end->peer, local, &end->request, err)
+		     : type == MESSAGE_PROBE ? peer_serve_probe(&end->peer, &end->request, err)
 		     : type == MESSAGE_ORDER ? take_order(end, err)
 					     : peer_violation(&end->peer, err);
 	}

@@ -23,6 +23,9 @@ enum message {
 	MESSAGE_NEWS,
 	MESSAGE_RESULT,
 	MESSAGE_LOSSES,
+	MESSAGE_PROBE,
+	MESSAGE_PORT,
+	MESSAGE_PROBED,
 };
 
 #define ASK_WINDOW_MAX (32 * BRAID_MIB)
@@ -93,6 +96,9 @@ void peer_survey(struct peer *peer, bool last);
 /* calls.c */
 int peer_serve_call(struct peer *peer, struct endpoint *local, struct braid_codec *message,
 		    struct braid_error *err);
+
+/* probe.c: from PROBE until PROBED. */
+int peer_serve_probe(struct peer *peer, struct braid_codec *message, struct braid_error *err);
 
 /* The two roles. At the server they return when the client has left. */
 int peer_send(struct peer *peer, struct endpoint *source, names_fn *names, void *names_arg,
