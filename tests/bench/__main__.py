@@ -10,6 +10,7 @@ from harness.programs import BRAID, BUILD, IS_ROOT
 
 from .controls import CONTROLS
 from .manager import congestion_manager
+from .logins import logins
 from .measure import judge, measure, remove
 from .million import million
 from .outage import outage
@@ -22,7 +23,7 @@ from .shards import shards
 MEMORY_LIMIT_MIB = 128
 EXPERIMENTS = {
     experiment.__name__: experiment
-    for experiment in (outage, *PAPERS, *CONTROLS, congestion_manager, queues, shards)
+    for experiment in (outage, *PAPERS, *CONTROLS, congestion_manager, queues, shards, logins)
 }
 
 
