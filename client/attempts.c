@@ -52,7 +52,7 @@ static enum limit judge_limit(struct copy *copy, struct attempt *attempt, struct
 
 	if (elapsed_us < SHORT_US)
 		return LIMIT_UNKNOWN;
-	if (context->pace.rate && rate * 1000 >= (double)context->pace.rate * PACE_BOUND)
+	if (context->pace.own.rate && rate * 1000 >= (double)context->pace.own.rate * PACE_BOUND)
 		return LIMIT_PACE;
 	if (MAX(ours.storage, theirs.storage) >= STORAGE_BOUND)
 		return (ours.storage > theirs.storage) == uploads ? LIMIT_SOURCE : LIMIT_TARGET;

@@ -1,6 +1,7 @@
 /* What the parts of one command share, beyond the library's context. */
 #pragma once
 #include "engine/job/endpoint.h"
+#include "engine/share.h"
 #include "gsi/cred.h"
 #include "gsi/names.h"
 #include "options.h"
@@ -8,6 +9,7 @@
 
 struct client {
 	struct context context;
+	struct braid_share share;
 	const struct options *options;
 	bool lists, copies;	  /* what logins must be fit for */
 	bool tries_streams;	  /* further braid/1 streams are dialled, needed or not */
@@ -21,7 +23,7 @@ struct client {
 	struct braid_cred data_cred;
 	char data_subject[BRAID_DN_SIZE];
 	atomic_bool warned_of_expiry, warned_of_passive, warned_of_paths, warned_of_mptcp;
-	atomic_bool warned_of_congestion;
+	atomic_bool warned_of_congestion, warned_of_weight;
 	struct braid_path paths[BRAID_PATHS_MAX]; /* of --path; a port of 0 is the server's own */
 };
 

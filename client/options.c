@@ -9,6 +9,7 @@
 
 #include "util.h"
 #include "wire/text.h"
+#include "cm/shares.h"
 
 enum kind {
 	SWITCH,
@@ -18,6 +19,7 @@ enum kind {
 	CONGESTION,
 	PROTOCOL,
 	RATE,
+	SHARES,
 	SECONDS,
 	PATH,
 	WEIGHT,
@@ -57,6 +59,8 @@ static const struct flag {
 	{ "set-id", 0, SWITCH, AT(set_id), "", "keep set-id bits and file capabilities" },
 	{ "bwlimit", 0, RATE, AT(rate), "RATE",
 	  "bytes a second, such as 500K or 1.5G; K if no unit" },
+	{ "job-weight", 0, SHARES, AT(job_weight), "N",
+	  "its part of a path, from 1 to 1000, under 'braid-net share'" },
 	{ "retry", 0, SECONDS, AT(retry_seconds), "SECONDS",
 	  "how long to outlast a lost server (300)" },
 	{ "protocol", 0, PROTOCOL, AT(protocol), "NAME", "auto (the default), braid or gridftp" },
@@ -121,27 +125,6 @@ static bool parse_protocol(const char *value, enum protocol *protocol)
 	return false;
 }
 
-/* As in rsync, the units are powers of 1024, a bare number is in KiB, and 0 is no limit. */
-static bool parse_rate(const char *value, uint64_t *rate)
-{
-	static const char *const units[] = { "B", "K", "M", "G", "T" };
-	char *end;
-	double number = strtod(value, &end);
-	const char *rest = end;
-	unsigned power = 0;
-
-	while (power < BRAID_COUNT(units) && !braid_scan_word(&rest, units[power]))
-		power++;
-	if (power < BRAID_COUNT(units) && power > 0)
-		braid_scan_word(&rest, "iB");
-	number *= (double)(UINT64_C(1) << 10 * (power < BRAID_COUNT(units) ? power : 1));
-	if (end == value || *rest ||
-	    !(number == 0 || (number >= 1 && number <= (double)BRAID_RATE_MAX)))
-		return false;
-	*rate = (uint64_t)number;
-	return true;
-}
-
 static bool add_rule(struct options *options, bool includes, const char *pattern)
 {
 	struct rule *rules =
@@ -190,7 +173,9 @@ static bool assign(struct options *options, const struct flag *flag, char *value
 	case PROTOCOL:
 		return parse_protocol(value, field);
 	case RATE:
-		return parse_rate(value, field);
+		return braid_rate_parse(value, field);
+	case SHARES:
+		return braid_parse_number(value, BRAID_SHARE_WEIGHT_MAX, field) && *(uint64_t *)field;
 	case SECONDS:
 		return braid_parse_number(value, INT32_MAX, field);
 	case STREAMS:

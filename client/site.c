@@ -8,19 +8,22 @@
 #include "gridftp.h"
 #include "gsi/proxy.h"
 #include "paths.h"
+#include "report.h"
 #include "store/file.h"
 
 void client_init(struct client *client, const struct options *options)
 {
 	*client = (struct client){ .context = { .engine = braid_engine_new(),
-						.pace.rate = options->rate,
+						.pace.own.rate = options->rate,
 						.file_mode = braid_file_mode(DEFFILEMODE) },
 				   .options = options };
+	braid_share_init(&client->share, &client->context.pace, (uint32_t)options->job_weight);
 }
 
 void client_dispose(struct client *client)
 {
 	braid_engine_free(client->context.engine);
+	braid_share_dispose(&client->share);
 	braid_cred_dispose(&client->data_cred);
 }
 
@@ -65,6 +68,7 @@ static int start_braid(struct site *site, const struct braid_first_stream *first
 	config->protection = options->clear ? BRAID_PROTECT_IDENTITY : BRAID_PROTECT_PRIVATE;
 	config->security.key = site->join.key;
 	config->pace = &client->context.pace;
+	config->share = &client->share;
 	config->listener = -1;
 	config->streams = options->streams > 0	  ? (unsigned)options->streams
 			  : client->tries_streams ? 2
@@ -78,6 +82,7 @@ static int start_braid(struct site *site, const struct braid_first_stream *first
 	hello.policy = options->policy;
 	hello.clear = options->clear;
 	hello.rate = options->rate;
+	hello.weight = (uint32_t)options->job_weight;
 	int rc = braid_mux_new(&site->peer.link, client->context.engine, config, first, err);
 
 	if (rc == 0)
@@ -229,12 +234,17 @@ int site_open_both(struct site *source, struct site *target, struct client *clie
 		   const struct braid_url *from, const struct braid_url *to,
 		   struct braid_error *err)
 {
+	bool sends =
+		braid_url_is_remote(to) && (!client->between_servers || client->options->relay);
 	int rc = client_choose_data_cred(client, from, to, err);
 
 	*source = *target = (struct site){ 0 };
-	if (rc == 0 && braid_url_is_remote(to) &&
-	    (!client->between_servers || client->options->relay))
+	if (rc == 0 && sends)
 		rc = braid_congestion_check(&client->options->congestion, err);
+	if (sends && client->options->job_weight && !braid_share_is_served() &&
+	    !atomic_exchange(&client->warned_of_weight, true))
+		report_warning(
+			"--job-weight has no effect unless 'braid-net share' runs on this host");
 	if (rc < 0)
 		return rc;
 	if (!client->between_servers) {

@@ -29,6 +29,7 @@ core = declare_dependency(
     sched_sources,
     cm_sources,
     files(
+      'cm/shares.c',
       'engine/channel.c',
       'engine/congestion.c',
       'engine/ftp/download.c',
@@ -82,6 +83,7 @@ core = declare_dependency(
       'engine/receive.c',
       'engine/sample.c',
       'engine/send.c',
+      'engine/share.c',
       'engine/stream.c',
       'engine/stripes.c',
       'engine/survey.c',

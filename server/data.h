@@ -15,6 +15,9 @@ struct data {
 	enum braid_policy policy;
 	struct braid_congestion congestion;
 	struct braid_controls controls;
+	uint32_t weight; /* from OPTS RETR, or 0 */
+	struct braid_pace pace;
+	struct braid_share share;
 	enum braid_layout layout;
 	uint64_t stripe_block;
 	unsigned perf_seconds, restart_seconds, sender_perf_seconds;

@@ -61,7 +61,7 @@ static void answer_http(int fd, const char *text, size_t len)
 /* Root and the server's own user see every transfer. Others see those of their account. */
 static char *compose(const struct roster *roster, int fd, bool metrics, size_t *len)
 {
-	uid_t asker = metrics ? 0 : sockets_peer_user(fd);
+	uid_t asker = metrics ? 0 : braid_net_peer_user(fd);
 	char *text = NULL;
 	FILE *out = open_memstream(&text, len);
 

@@ -5,6 +5,7 @@
 
 #include "commands.h"
 #include "path.h"
+#include "rates.h"
 #include "record.h"
 #include "reply.h"
 #include "seat.h"
@@ -96,6 +97,8 @@ static struct braid_link_config link_config(struct session *session, bool sendin
 		.policy = data->policy,
 		.congestion = data->congestion,
 		.controls = &data->controls,
+		.pace = &data->pace,
+		.share = &data->share,
 		.protection = !authenticates	? BRAID_PROTECT_NONE
 			      : data->encrypted ? BRAID_PROTECT_PRIVATE
 						: BRAID_PROTECT_IDENTITY,
@@ -145,6 +148,10 @@ int exchange_begin(struct exchange *exchange, struct session *session, const cha
 				       .started_us = braid_now_us() };
 	data->restart = (struct braid_ranges){ 0 };
 	data->terms = (struct upload_terms){ 0 };
+	data->pace.quotas[BRAID_BY_SERVER] = seat_quotas() + !transfer->config.sending;
+	data->share.weight =
+		data->weight ? data->weight
+			     : rates_weight_of(&session->server->options, session->login.user);
 	data->port.peers.layout = data->layout;
 	data->port.peers.block = data->stripe_block;
 	int rc = path_resolve(session, arg, need | BRAID_THROUGH, transfer->path, &transfer->err);

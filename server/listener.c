@@ -12,6 +12,7 @@
 #include "enquiry.h"
 #include "lobby.h"
 #include "log.h"
+#include "rates.h"
 #include "sockets.h"
 #include "util.h"
 
@@ -37,6 +38,8 @@ struct listener {
 	size_t polled_room;
 	enum { SERVING, DRAINING, ENDING, ENDED } phase;
 	uint64_t phase_ends_ms;
+	uint64_t allotted_us,
+		allotted_logins; /* when rates were last given, and EVENT_LOGIN then */
 	uint64_t watchdog_ms, watchdog_due_ms; /* 0 without one */
 };
 
@@ -75,6 +78,15 @@ static void start_session(struct listener *listener, struct visitor *visitor)
 	session_run(listener->server, fd, &local, &visitor->peer, visitor->accepted_ms);
 }
 
+static void allot(struct listener *listener)
+{
+	uint64_t now_us = braid_now_us();
+
+	rates_allot(&listener->roster, &listener->server->options, now_us - listener->allotted_us);
+	listener->allotted_us = now_us;
+	listener->allotted_logins = listener->roster.events[EVENT_LOGIN];
+}
+
 static void reload(struct listener *listener)
 {
 	struct server *server = listener->server, fresh;
@@ -95,6 +107,7 @@ static void reload(struct listener *listener)
 			log_line(LEVEL_WARN, "the addresses to listen at change only at a restart");
 		server_dispose(server);
 		*server = fresh;
+		allot(listener);
 		server_tell_warnings(server, true);
 		log_line(LEVEL_INFO, "reloaded the settings");
 		listener->roster.events[EVENT_RELOAD]++;
@@ -228,6 +241,7 @@ static int keep_time(struct listener *listener)
 	const struct options *options = &listener->server->options;
 	struct roster *roster = &listener->roster;
 	uint64_t now_ms = braid_now_ms();
+	bool paces = rates_are_limited(options) && roster->counts[STAGE_LOGGED_IN] > 0;
 	struct visitor *next = NULL;
 
 	if (listener->watchdog_ms && now_ms >= listener->watchdog_due_ms) {
@@ -238,11 +252,16 @@ static int keep_time(struct listener *listener)
 	    (now_ms >= listener->phase_ends_ms ||
 	     (listener->phase == DRAINING && !roster_is_busy(roster, LULL_MS))))
 		advance(listener);
+	if (paces && (now_ms >= listener->allotted_us / 1000 + RATES_PERIOD_MS ||
+		      listener->allotted_logins != roster->events[EVENT_LOGIN]))
+		allot(listener);
 	lobby_expire(roster, options);
 	for (unsigned i = 0; i < BURST && (next = lobby_next(roster, options)); i++)
 		start_session(listener, next);
 	if (next)
 		return 0;
+	if (paces)
+		return RATES_PERIOD_MS;
 	if (listener->phase != SERVING || roster_size(roster) > roster->counts[STAGE_LOGGED_IN])
 		return TICK_MS;
 	return listener->watchdog_ms ? (int)(listener->watchdog_due_ms - now_ms) : -1;

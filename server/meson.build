@@ -18,6 +18,7 @@ executable(
     'options.c',
     'path.c',
     'privilege.c',
+    'rates.c',
     'record.c',
     'reload.c',
     'reply.c',

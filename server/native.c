@@ -6,6 +6,7 @@
 #include "engine/peer/peer.h"
 #include "log.h"
 #include "path.h"
+#include "rates.h"
 #include "record.h"
 #include "seat.h"
 #include "store/file.h"
@@ -106,6 +107,8 @@ void session_serve_braid(struct session *session)
 		.ordered = session->server->options.ordered,
 		.probes = &(struct probe_ends){ session->local, session->peer,
 						session->server->options.port_range },
+		.quotas = seat_quotas(),
+		.weight = rates_weight_of(&session->server->options, session->login.user),
 		.admit = admit,
 		.expand = expand,
 		.log = log_outcome,

@@ -6,18 +6,32 @@
 #include <strings.h>
 #include <sys/stat.h>
 
+#include "engine/gauge.h"
 #include "log.h"
 #include "util.h"
 #include "wire/text.h"
 
 #define refuse(err, ...) braid_fail(err, BRAID_FAULT_USAGE, EINVAL, __VA_ARGS__)
 
-enum kind { SWITCH, TEXT, PATH, NUMBER, PORT, MODE, RANGE, LEVELS, POLICY, CONGESTION, TRISTATE };
+enum kind {
+	SWITCH,
+	TEXT,
+	PATH,
+	NUMBER,
+	PORT,
+	MODE,
+	RANGE,
+	RATE,
+	LEVELS,
+	POLICY,
+	CONGESTION,
+	TRISTATE
+};
 
 static const char *const placeholders[] = {
 	[SWITCH] = "",	   [TEXT] = "TEXT",	  [PATH] = "PATH",	[NUMBER] = "N",
 	[PORT] = "PORT",   [MODE] = "OCTAL",	  [RANGE] = "LOW,HIGH", [LEVELS] = "LIST",
-	[POLICY] = "NAME", [CONGESTION] = "NAME", [TRISTATE] = "",
+	[POLICY] = "NAME", [CONGESTION] = "NAME", [TRISTATE] = "",	[RATE] = "RATE",
 };
 
 /* In place of an offset, for Globus's settings that braid does not have: */
@@ -102,6 +116,9 @@ static const struct setting {
 	{ FIELD(sync_writes), SWITCH, "", "flush before each restart marker (always so)" },
 	{ FIELD(policy), POLICY, "", BRAID_POLICY_NAMES ", unless the client chooses (auto)" },
 	{ FIELD(congestion), CONGESTION, "", BRAID_CONGESTION_NAMES },
+	{ FIELD(total_rate), RATE, "", "bytes a second in each direction, such as 2G (no limit)" },
+	{ FIELD(user_rates), TEXT, "", "the same for each account: alice=1G,*=200M" },
+	{ FIELD(user_weights), TEXT, "", "their parts of the total: alice=3,*=1" },
 	{ FIELD(ordered), SWITCH, "", "write each file at rising offsets" },
 	{ FIELD(stripe_layout), NUMBER, "sl", "1 partitioned, 2 blocked (the policy chooses)" },
 	{ FIELD(stripe_blocksize), NUMBER, "sbs", "bytes in a block of that layout (1048576)" },
@@ -215,6 +232,8 @@ static bool assign(void *field, enum kind kind, const char *value)
 		return (*(char **)field = *value ? strdup(value) : NULL);
 	case RANGE:
 		return braid_port_range_parse(value, field);
+	case RATE:
+		return braid_rate_parse(value, field);
 	case LEVELS:
 		return log_parse_levels(value, field);
 	case CONGESTION:

@@ -35,6 +35,8 @@ struct options {
 	int log_filemode;
 	/* Data: */
 	char *load_dsi_module;
+	uint64_t total_rate;
+	char *user_rates, *user_weights;
 	int perms, stripe_blocksize, stripe_layout;
 	bool stripe_blocksize_locked, stripe_layout_locked, sync_writes, ordered;
 	enum braid_policy policy;

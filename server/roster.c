@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include "log.h"
+#include "rates.h"
 #include "util.h"
 
 void roster_init(struct roster *roster)
@@ -183,6 +184,7 @@ static enum verdict judge_login(struct roster *roster, struct visitor *visitor,
 	memcpy(visitor->user, plea->user, sizeof(visitor->user) - 1);
 	visitor->uid = plea->uid;
 	memcpy(visitor->id, plea->id, sizeof(visitor->id) - 1);
+	rates_start(visitor->seat, options);
 	roster_move(roster, visitor, STAGE_LOGGED_IN);
 	roster->events[EVENT_LOGIN]++;
 	return VERDICT_GRANTED;

@@ -24,6 +24,7 @@ struct visitor {
 	int fd;		/* the connection; once it has a process, that one's door, or -1 */
 	pid_t pid;
 	struct seat *seat;
+	uint64_t spent[2]; /* of its quotas, at the last look */
 	/* From its plea: */
 	char id[sizeof((struct plea){ 0 }.id)], user[LOGIN_NAME_MAX];
 	uid_t uid;

@@ -87,6 +87,11 @@ enum verdict seat_plead_join(const char *id, int fd, struct braid_blob early)
 	return rc < 0 ? VERDICT_NO_LOGIN : VERDICT_GRANTED;
 }
 
+struct braid_quota *seat_quotas(void)
+{
+	return seat->quotas;
+}
+
 void seat_count(enum tally tally)
 {
 	seat->tallies[tally]++;

@@ -7,6 +7,7 @@
 #include <pwd.h>
 #include <stdatomic.h>
 
+#include "engine/gauge.h"
 #include "gsi/names.h"
 #include "gsi/tls.h"
 #include "wire/codec.h"
@@ -25,6 +26,7 @@ enum tally {
 
 struct seat {
 	_Atomic uint64_t tallies[TALLIES];
+	struct braid_quota quotas[2];	/* the listener sets their rates: to send, and to receive */
 	_Atomic uint64_t idle_since_ms; /* 0 while it works */
 	/* The transfer that is under way, unless began_ms is 0: */
 	_Atomic uint64_t began_ms, bytes, files;
@@ -55,6 +57,7 @@ int seat_door(void);
 /* Passes a connection on to the login with that id. */
 enum verdict seat_plead_join(const char *id, int fd, struct braid_blob early);
 
+struct braid_quota *seat_quotas(void);
 void seat_count(enum tally tally);
 void seat_set_idle(bool idle);
 /* One thread at a time may call these. bytes counts from the transfer's start. */

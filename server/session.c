@@ -278,6 +278,7 @@ void session_run(const struct server *server, int fd, const union braid_address 
 	braid_address_format(peer, session.peer_text);
 	STAILQ_INIT(&session.queue);
 	data_init(&session.data, &server->options);
+	braid_share_init(&session.data.share, &session.data.pace, 0);
 	/* Clients mark the Telnet codes before ABOR as urgent. */
 	setsockopt(fd, SOL_SOCKET, SO_OOBINLINE, &(int){ 1 }, sizeof(int));
 	int rc = start(&session, accepted_ms);

@@ -229,6 +229,12 @@ static bool set_retr(struct session *session, const char *option)
 		data->streams = (unsigned)MIN(number, BRAID_STREAMS_MAX);
 		return true;
 	}
+	if (braid_scan_word(&option, "Weight=")) {
+		if (!braid_parse_number(option, BRAID_SHARE_WEIGHT_MAX, &number) || number == 0)
+			return false;
+		data->weight = (uint32_t)number;
+		return true;
+	}
 	if (braid_scan_word(&option, "Policy=")) {
 		data_port_close_streams(&data->port);
 		return braid_policy_parse(option, &data->policy) == 0;

@@ -14,6 +14,7 @@
 #include "log.h"
 #include "login.h"
 #include "privilege.h"
+#include "rates.h"
 #include "server.h"
 #include "store/fence.h"
 #include "store/file.h"
@@ -182,6 +183,12 @@ static int settle_limits(struct server *server, struct braid_error *err)
 
 	if (options->preauth_processes_max < 1 || options->preauth_waiting_max < 1)
 		return refuse(err, "preauth_processes_max and preauth_waiting_max take 1 or more");
+	if (rates_are_limited(options) && options->inetd)
+		return refuse(
+			err,
+			"total_rate and user_rates need a server that listens, and not -inetd");
+	if (rates_check(options, err) < 0)
+		return -err->code;
 	getrlimit(RLIMIT_NOFILE, &files);
 	files.rlim_cur = files.rlim_max;
 	setrlimit(RLIMIT_NOFILE, &files);

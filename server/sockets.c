@@ -161,14 +161,6 @@ bool sockets_differ(const struct options *old, const struct options *new)
 	       differs(old->metrics_address, new->metrics_address);
 }
 
-uid_t sockets_peer_user(int fd)
-{
-	struct ucred peer = { .uid = (uid_t)-1 };
-
-	getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &(socklen_t){ sizeof(peer) });
-	return peer.uid;
-}
-
 int sockets_dial_status(const struct options *options, struct braid_error *err)
 {
 	struct sockaddr_un address = status_address(options, options->port);

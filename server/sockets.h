@@ -20,5 +20,3 @@ bool sockets_differ(const struct options *old, const struct options *new);
 
 /* Connects to the status socket of the server that has these settings. */
 int sockets_dial_status(const struct options *options, struct braid_error *err);
-/* Who is at the other end of a status connection, or -1. */
-uid_t sockets_peer_user(int fd);

@@ -13,6 +13,7 @@ executable(
     'unit/privilege.c',
     'unit/records.c',
     'unit/sched.c',
+    'unit/shares.c',
     'unit/store.c',
     'unit/wire.c',
   ),

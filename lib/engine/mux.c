@@ -206,7 +206,7 @@ int braid_mux_step(struct braid_stream *stream, struct braid_error *err)
 		return braid_stream_lost(stream, -ETIMEDOUT, err);
 	int out = braid_mux_send(stream, now_ms, err);
 
-	return out < 0 ? out : in | out | BRAID_WANT_READ;
+	return out < 0 ? out : in | out | (in == BRAID_WANT_TICK ? 0 : BRAID_WANT_READ);
 }
 
 static bool spares_first(const struct braid_link_config *config)

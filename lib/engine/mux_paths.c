@@ -102,6 +102,8 @@ static unsigned streams_for(struct braid_link *link, struct braid_route *route)
 		return share_of_fixed(link, route);
 	if (!mux->bulk)
 		return 0;
+	if (mux->route_count == 1)
+		braid_share_guide(link->config.share, &route->growth, braid_now_us());
 	unsigned grown = braid_growth_step(&route->growth, braid_engine_cores(link->engine),
 					   route->rtt_us ? route->rtt_us : mux->rtt_us,
 					   braid_now_us(), route->moved);

@@ -95,18 +95,27 @@ static int read_payload(struct braid_stream *stream, uint64_t now_ms, struct bra
 {
 	struct braid_frame *frame = &stream->turn.in.frame;
 	struct braid_route *route = stream->duplex.route;
+	struct braid_pace *pace = frame->channel == BRAID_PIPE_TALK ? NULL : stream->link->config.intake;
+	uint64_t paced = braid_pace_allowance(pace);
 	struct braid_channel *channel;
+
+	/* A stream that is not being read is not a silent one. */
+	if (paced == 0) {
+		hear(stream, now_ms);
+		return BRAID_WANT_TICK;
+	}
 	int stored = borrow(stream->link, frame, &channel, err);
 
 	if (stored < 0)
 		return stored;
-	ssize_t got = braid_stream_read_payload(stream, channel, frame->len, &stored, err);
+	ssize_t got = braid_stream_read_payload(stream, channel, MIN(frame->len, paced), &stored, err);
 
 	if (channel)
 		braid_mux_release(stream->link, channel, stored < 0 ? err : NULL);
 	if (got <= 0)
 		return no_input(stream, got, err);
 	hear(stream, now_ms);
+	braid_pace_spend(pace, (uint64_t)got);
 	frame->offset += (uint64_t)got;
 	frame->len -= (uint64_t)got;
 	if (route)

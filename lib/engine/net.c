@@ -288,6 +288,14 @@ int braid_net_remote_address(int fd, union braid_address *address)
 	return address_of(fd, address, true);
 }
 
+uid_t braid_net_peer_user(int fd)
+{
+	struct ucred peer = { .uid = (uid_t)-1 };
+
+	getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &(socklen_t){ sizeof(peer) });
+	return peer.uid;
+}
+
 /* One descriptor with some bytes, for sendmsg and recvmsg. */
 struct parcel {
 	struct msghdr message;

@@ -57,6 +57,8 @@ int braid_net_check_multipath(struct braid_error *err);
 int braid_net_pending_error(int fd);
 int braid_net_local_address(int fd, union braid_address *address);
 int braid_net_remote_address(int fd, union braid_address *address);
+/* Who is at the other end of a Unix socket, or -1. */
+uid_t braid_net_peer_user(int fd);
 
 /* A descriptor can be passed over a Unix datagram socket, with some bytes: those that were read
  * from a connection already. Neither call waits. With fd -1 only the bytes go, and taking them

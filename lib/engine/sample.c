@@ -84,6 +84,21 @@ void braid_net_sample(int fd, bool multipath, struct braid_sample *sample)
 	}
 }
 
+struct braid_delivery braid_net_delivery(int fd, bool multipath)
+{
+	struct braid_delivery sum = { 0 };
+	struct subflows all;
+	unsigned count = read_subflows(fd, multipath, &all);
+
+	for (const struct tcp_info *info = all.infos; info < all.infos + count; info++) {
+		sum.bytes += info->tcpi_bytes_acked + (uint64_t)info->tcpi_sacked * info->tcpi_snd_mss;
+		sum.stalled_us += (info->tcpi_rwnd_limited + info->tcpi_sndbuf_limited) / count;
+		sum.unsent += info->tcpi_notsent_bytes;
+		sum.min_rtt_us = MIN(info->tcpi_min_rtt, info->tcpi_rtt);
+	}
+	return sum;
+}
+
 uint32_t braid_net_rtt_us(int fd)
 {
 	struct subflows all;

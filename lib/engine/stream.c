@@ -68,6 +68,9 @@ void braid_stream_enrol(struct braid_stream *stream)
 		stream->strand.path = crc32_gzip_refl(stream->strand.path, host, len);
 	}
 	stream->multipath = braid_net_is_multipath(fd);
+	if (stream->link->mux || stream->link->config.sending)
+		braid_share_add(stream->link->config.share, &stream->member, fd, stream->multipath,
+				&stream->remote);
 	stream->number = ++last_number;
 	stream->open = true;
 	braid_sched_join(braid_stream_sched(stream), &stream->strand);
@@ -81,6 +84,7 @@ static void account_for_loss(struct braid_stream *stream, const struct braid_err
 	struct braid_link *link = stream->link;
 
 	link->stream_count -= load_of(stream);
+	braid_share_remove(link->config.share, &stream->member);
 	braid_stream_note_control(stream);
 	if (stream->open)
 		braid_sched_leave(braid_stream_sched(stream), &stream->strand);

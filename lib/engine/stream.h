@@ -83,6 +83,7 @@ struct braid_stream {
 	bool open;	  /* the scheduler has its strand */
 	bool is_ordinary; /* among combined streams */
 	struct braid_strand strand;
+	struct braid_share_member member;
 	uint32_t number;
 	union braid_address local, remote;
 	uint64_t surveyed;		       /* bytes */

@@ -35,6 +35,8 @@ unsigned braid_growth_step(struct braid_growth *growth, unsigned cores, uint32_t
 
 	if (growth->measuring && rate >= BUSY_RATE) {
 		growth->settled = rate < growth->best_rate + growth->best_rate / 8;
+		if (!growth->settled && growth->best_rate)
+			growth->proved = growth->streams;
 		growth->best_rate = rate;
 		if (!growth->settled)
 			growth->streams = MIN(growth->streams * 3 / 2, BRAID_GROWTH_MAX);

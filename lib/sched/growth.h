@@ -15,6 +15,7 @@ unsigned braid_growth_start(unsigned cores, uint32_t rtt_us);
  * packets. Zeroed is the start. */
 struct braid_growth {
 	unsigned streams;
+	unsigned proved; /* the most that have been faster than fewer, or 0 */
 	bool measuring, settled;
 	uint64_t since_us, since_bytes;
 	uint64_t best_rate; /* bytes a second */

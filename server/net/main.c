@@ -28,7 +28,10 @@ static const char help[] =
 	"        queue fairly on DEVICE; the parameters are target (afcd) or rtt (fall),\n"
 	"        interval, limit, and ecn or noecn, as in tc\n"
 	"  tune [--json] | tune --apply | tune --off\n"
-	"        show, apply or undo TCP's settings for long, fast paths\n\n"
+	"        show, apply or undo TCP's settings for long, fast paths\n"
+	"  share [USER=WEIGHT]...\n"
+	"        keep running, and split each path among this host's jobs by --job-weight; a\n"
+	"        user's jobs weigh no more than WEIGHT together (10), and '*' is all others\n\n"
 	"A RATE is from 100kbit to 1tbit, such as 950mbit or 100gbit.\n";
 
 static void put_fields(json_t *fields)
@@ -130,7 +133,7 @@ static const struct verb {
 	{ "load", run_load, 0, 0, "mcg" },     { "unload", run_unload, 0, 0, "" },
 	{ "status", run_status, 0, 0, "j" },   { "shim", run_shim, 0, 0, "cgo" },
 	{ "router", run_router, 1, 1, "rbo" }, { "qdisc", run_qdisc, 1, INT_MAX, "ro" },
-	{ "tune", run_tune, 0, 0, "jao" },
+	{ "tune", run_tune, 0, 0, "jao" },     { "share", share_run, 0, INT_MAX, "" },
 };
 
 static const struct option options[] = {
@@ -197,7 +200,8 @@ static int run(int argc, char **argv, struct braid_error *err)
 	if (request.count < verb->least || request.count > verb->most)
 		return net_refuse(err, "%s takes %s", verb->name,
 				  verb->least ? "one device" : "only options");
-	if (geteuid() != 0 && (verb->run != run_tune || request.apply || request.off))
+	if (geteuid() != 0 && verb->run != share_run &&
+	    (verb->run != run_tune || request.apply || request.off))
 		return braid_fail(err, BRAID_FAULT_CREDENTIALS, EPERM, "%s needs root", verb->name);
 	return verb->run(&request, err);
 }

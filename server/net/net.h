@@ -63,6 +63,9 @@ int router_detach(const char *device, struct braid_error *err);
 /* NULL if the device has none. */
 json_t *router_status(const char *device);
 
+/* share.c: runs until it is killed. */
+verb_fn share_run;
+
 /* tuning.c */
 int tuning_apply(struct braid_error *err);
 int tuning_undo(struct braid_error *err);

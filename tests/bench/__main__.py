@@ -19,11 +19,12 @@ from .peers import Servers
 from .queues import queues
 from .rows import FAR, NEAR
 from .shards import shards
+from .shares import shares
 
 MEMORY_LIMIT_MIB = 128
 EXPERIMENTS = {
     experiment.__name__: experiment
-    for experiment in (outage, *PAPERS, *CONTROLS, congestion_manager, queues, shards, logins)
+    for experiment in (outage, *PAPERS, *CONTROLS, congestion_manager, queues, shards, logins, shares)
 }
 
 

@@ -158,7 +158,7 @@ class FalseClient(Peer):
         super().__init__(ours)
         while not self.input.readline().startswith(b"220"):
             pass
-        self.send(TALK, [HELLO, 0, 0, 0, b"", 0, 0, 0, 0, ""])
+        self.send(TALK, [HELLO, 0, 0, 0, 0, b"", 0, 0, 0, 0, ""])
 
     def order(self, uploads, source, target, *rules):
         """A recursive copy of one source's contents."""

@@ -9,6 +9,8 @@
 struct server_end {
 	struct context context;
 	struct peer peer;
+	struct braid_share share;
+	struct braid_pace intake;
 	struct braid_codec request;   /* which the order borrows from */
 	struct braid_codec selection; /* the last name of the client's list */
 };
@@ -64,7 +66,7 @@ void peer_tell_progress(const struct peer *peer)
 
 	if (peer->host->moved)
 		peer->host->moved(peer->host->arg, peer->receives ? context->counts[COUNT_BYTES]
-								  : context->pace.spent);
+								  : context->pace.own.spent);
 }
 
 static int carry_out(struct server_end *end, bool receives, struct braid_error *err)
@@ -133,7 +135,9 @@ static int welcome(struct server_end *end, struct braid_link_config *config,
 	config->policy = hello.policy < BRAID_POLICIES ? hello.policy : peer->host->policy;
 	config->spares_first = hello.other_paths;
 	config->protection = hello.clear ? BRAID_PROTECT_IDENTITY : BRAID_PROTECT_PRIVATE;
-	end->context.pace.rate = hello.rate;
+	end->context.pace.own.rate = hello.rate;
+	if (hello.weight)
+		end->share.weight = hello.weight;
 	config->congestion = *hello.congestion.name ? hello.congestion : peer->host->congestion;
 	config->controls = &end->context.controls;
 	int rc = braid_congestion_check(&hello.congestion, err);
@@ -194,8 +198,14 @@ int peer_serve(const struct host *host, const struct braid_first_stream *first,
 	struct braid_link_config config = { .framing = &braid_framing_braid,
 					    .protection = BRAID_PROTECT_PRIVATE,
 					    .pace = &end.context.pace,
+.intake = &end.intake,
+.share = &end.share,
 					    .listener = -1,
 					    .ended = &end.context.cancelled };
+
+	braid_share_init(&end.share, &end.context.pace, host->weight);
+	end.context.pace.quotas[BRAID_BY_SERVER] = host->quotas;
+	end.intake.quotas[BRAID_BY_SERVER] = host->quotas ? host->quotas + 1 : NULL;
 	int rc = end.context.engine
 			 ? braid_mux_new(&end.peer.link, end.context.engine, &config, first, err)
 			 : braid_no_memory(err);
@@ -208,6 +218,7 @@ int peer_serve(const struct host *host, const struct braid_first_stream *first,
 		refuse(&end, err);
 	braid_link_free(end.peer.link);
 	braid_engine_free(end.context.engine);
+	braid_share_dispose(&end.share);
 	braid_codec_dispose(&end.request);
 	braid_codec_dispose(&end.selection);
 	return rc < 0 && !error_is_loss(err) && rc != -ECANCELED ? rc : 0;

@@ -29,6 +29,7 @@ void hello_code(struct braid_codec *codec, struct hello *hello)
 	BRAID_CODE_FLAG(codec, hello->clear);
 	BRAID_CODE(codec, hello->policy, BRAID_POLICIES);
 	BRAID_CODE(codec, hello->rate, BRAID_RATE_MAX);
+	BRAID_CODE(codec, hello->weight, BRAID_SHARE_WEIGHT_MAX);
 	braid_code_blob(codec, &hello->key, BRAID_TLS_SECRET);
 	BRAID_CODE(codec, hello->ports.high, UINT16_MAX);
 	BRAID_CODE(codec, hello->ports.low, hello->ports.high);
