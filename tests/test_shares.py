@@ -135,7 +135,11 @@ class FalseDaemon(contextlib.ExitStack):
     def serve(self, grant, until):
         """Returns the job's reports, as soon as they satisfy until."""
         reports = []
-        with self.listener.accept()[0] as job:
+        job = self.listener.accept()[0]
+        while not job.recv(1, socket.MSG_PEEK):  # it only asked whether there is a daemon
+            job.close()
+            job = self.listener.accept()[0]
+        with job:
             job.settimeout(20)
             while not reports or not until(reports):
                 assert len(reports) < 600
