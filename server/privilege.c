@@ -4,8 +4,10 @@
 #include <malloc.h>
 #include <openssl/crypto.h>
 #include <seccomp.h>
+#include <stdint.h>
 #include <string.h>
 #include <sys/capability.h>
+#include <sys/mman.h>
 #include <sys/prctl.h>
 #include <unistd.h>
 
@@ -45,8 +47,11 @@ void privilege_wipe_on_free(void)
 __attribute__((noinline, no_sanitize_address)) void privilege_wipe_stack(void)
 {
 	char below[128 * BRAID_KIB];
+	size_t page = (size_t)getpagesize(), skipped = -(uintptr_t)below % page;
 
 	explicit_bzero(below, sizeof(below));
+	/* Wiping them has made the pages this process's own. */
+	madvise(below + skipped, (sizeof(below) - skipped) / page * page, MADV_DONTNEED);
 }
 
 static int set_capabilities(const char *text)

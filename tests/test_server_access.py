@@ -173,7 +173,8 @@ def test_a_disabled_command_has_no_other_way(braid, site, top):
 def swapping(first, second):
     """Two names trade places as fast as they can, as a user with a shell could have them do."""
     script = (
-        "import ctypes, sys; swap = ctypes.CDLL(None).renameat2; a, b = map(str.encode, sys.argv[1:])\n"
+        "import ctypes, sys\n"
+        "swap, (a, b) = ctypes.CDLL(None).renameat2, map(str.encode, sys.argv[1:])\n"
         "print(flush=True)\n"
         "while swap(-100, a, -100, b, 2) == 0: pass"
     )

@@ -9,8 +9,8 @@
 
 struct sender {
 	uint32_t weight, streams, user;
+	bool unaware; /* that its most is not the link's doing */
 	double most;  /* what it could send, or 0 for any amount */
-	bool unaware; /* that this is not the link's doing */
 	struct braid_share_job job;
 	double mean;
 };
