@@ -10,7 +10,8 @@
 #define REMOTE " clear no-verify subject allow-other-host protocol rsh json quiet "
 #define COPY                                                                                       \
 	" dry-run exclude include files-from failures shard owners xattrs set-id bwlimit retry "   \
-	"job-weight parallel policy congestion weight path mptcp stripe relay ordered trace verbose" REMOTE
+	"job-weight parallel policy congestion weight path mptcp stripe relay ordered trace "      \
+	"verbose" REMOTE
 
 static const struct command {
 	const char *name;

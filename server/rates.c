@@ -180,18 +180,18 @@ static void allot(struct plan *plan, uint64_t total, size_t way, uint64_t elapse
 void rates_allot(struct roster *roster, const struct options *options, uint64_t elapsed_us)
 {
 	size_t room = roster->counts[STAGE_LOGGED_IN] + 1;
-	struct plan plan = { .logins = (struct visitor **)calloc(room, sizeof(struct visitor *)),
-			     .users = calloc(room, sizeof(*plan.users)),
-			     .by_login = calloc(room, sizeof(*plan.by_login)),
-			     .by_user = calloc(room, sizeof(*plan.by_user)) };
+	struct visitor **logins = (struct visitor **)calloc(room, sizeof(struct visitor *));
+	struct user *users = calloc(room, sizeof(*users));
+	struct braid_claim *claims = calloc(2 * room, sizeof(*claims));
 
-	if (plan.logins && plan.users && plan.by_login && plan.by_user) {
+	if (logins && users && claims) {
+		struct plan plan = { logins, users, claims, claims + room, 0, 0 };
+
 		group(&plan, roster, options);
 		for (size_t way = 0; way < 2; way++)
 			allot(&plan, options->total_rate, way, elapsed_us + 1);
 	}
-	free((void *)plan.logins);
-	free(plan.users);
-	free(plan.by_login);
-	free(plan.by_user);
+	free((void *)logins);
+	free(users);
+	free(claims);
 }

@@ -76,7 +76,7 @@ enum verdict seat_plead_join(const char *id, int fd, struct braid_blob early)
 	snprintf(plea.id, sizeof(plea.id), "%s", id);
 	for (unsigned i = 0; door >= 0 && verdict == VERDICT_NO_LOGIN && i < JOIN_TRIES; i++) {
 		if (i > 0)
-			usleep(JOIN_PAUSE_US << (i - 1));
+			usleep((unsigned)JOIN_PAUSE_US << (i - 1));
 		verdict = plead(&plea, &theirs);
 	}
 	if (verdict != VERDICT_GRANTED)

@@ -48,7 +48,7 @@ const char *verdict_text(enum verdict verdict);
 
 /* The rest is for the connection's process. Under inetd and ssh it has no listener: it then keeps a
  * seat of its own, and every login is granted. */
-void seat_take(struct seat *seat, int door);
+void seat_take(struct seat *shared, int to_listener);
 
 /* id is NULL for GridFTP. */
 enum verdict seat_plead_login(const struct passwd *account, const char *subject, const char *id);
