@@ -9,8 +9,8 @@ from harness.files import GIB, roomy_directory
 from harness.programs import BRAID, BUILD, IS_ROOT
 
 from .controls import CONTROLS
-from .manager import congestion_manager
 from .logins import logins
+from .manager import congestion_manager
 from .measure import judge, measure, remove
 from .million import million
 from .outage import outage
@@ -24,7 +24,16 @@ from .shares import shares
 MEMORY_LIMIT_MIB = 128
 EXPERIMENTS = {
     experiment.__name__: experiment
-    for experiment in (outage, *PAPERS, *CONTROLS, congestion_manager, queues, shards, logins, shares)
+    for experiment in (
+        outage,
+        *PAPERS,
+        *CONTROLS,
+        congestion_manager,
+        queues,
+        shards,
+        logins,
+        shares,
+    )
 }
 
 
