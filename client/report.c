@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "util.h"
+#include "wire/json.h"
 #include "wire/text.h"
 #include "wire/url.h"
 
@@ -203,23 +204,12 @@ void report_set_text(json_t *event, const char *key, const char *prefix, const c
 {
 	if (!event || !text)
 		return;
-	const char *slash = braid_url_separator(prefix, text);
-	char *escaped = NULL, other_key[64];
-	size_t len;
+	char *whole;
 
-	if (json_object_set_new(event, key, json_sprintf("%s%s%s", prefix, slash, text)) == 0)
+	if (asprintf(&whole, "%s%s%s", prefix, braid_url_separator(prefix, text), text) < 0)
 		return;
-	FILE *out = open_memstream(&escaped, &len);
-
-	if (!out)
-		return;
-	braid_put_percent(out, prefix);
-	fputs(slash, out);
-	braid_put_percent(out, text);
-	fclose(out);
-	snprintf(other_key, sizeof(other_key), "%s_escaped", key);
-	json_object_set_new(event, other_key, json_string(escaped));
-	free(escaped);
+	braid_json_set_text(event, key, whole);
+	free(whole);
 }
 
 void report_set_number(json_t *event, const char *key, uint64_t number)

@@ -65,6 +65,10 @@ def test_the_shim_comes_first_and_serves_the_socket(shown, said):
     assert (status["controls"], status["shim"]) == ({"loaded": False}, {"attached": False})
 
 
+def test_users_jobs_find_the_share_daemon(said):
+    assert said("weighed") == ""
+
+
 def test_the_module_from_dkms_loads(said):
     assert re.match("qdisc afcd .* target 5000us", said("queue"))
 

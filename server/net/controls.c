@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "engine/congestion.h"
+#include "engine/sample.h"
 #include "kernel/vrtt.h"
 #include "net.h"
 #include "util.h"
@@ -39,7 +40,7 @@ static int write_settings(int map, const struct request *request, struct braid_e
 	if (request->multiplier || !settings.multiplier)
 		settings.multiplier =
 			request->multiplier ? (__u32)request->multiplier : BRAID_VRTT_MULTIPLIER;
-	tuning_read("tcp_congestion_control", ordinary);
+	braid_net_setting("tcp_congestion_control", ordinary, sizeof(ordinary));
 	snprintf(settings.ordinary, sizeof(settings.ordinary), "%s",
 		 strcmp(ordinary, BRAID_RCP) == 0 ? "reno" : ordinary);
 	return braid_net_error(err, bpf_map_update_elem(map, &key, &settings, BPF_ANY),

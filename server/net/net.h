@@ -70,6 +70,4 @@ verb_fn share_run;
 int tuning_apply(struct braid_error *err);
 int tuning_undo(struct braid_error *err);
 json_t *tuning_status(void);
-/* The value of a setting under net.ipv4, with blanks for tabs; empty if there is none. */
-enum { SETTING_TEXT = 512 };
-char *tuning_read(const char *name, char text[SETTING_TEXT]);
+enum { SETTING_TEXT = 512 }; /* room for the value of one under net.ipv4 */

@@ -5,6 +5,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "engine/sample.h"
 #include "net.h"
 #include "util.h"
 
@@ -29,20 +30,6 @@ static FILE *open_setting(const char *name, const char *mode)
 	return fopen(path, mode);
 }
 
-char *tuning_read(const char *name, char text[SETTING_TEXT])
-{
-	FILE *file = open_setting(name, "re");
-
-	if (!file || !fgets(text, SETTING_TEXT, file))
-		*text = '\0';
-	if (file)
-		fclose(file);
-	text[strcspn(text, "\n")] = '\0';
-	for (char *tab = text; (tab = strchr(tab, '\t'));)
-		*tab = ' ';
-	return text;
-}
-
 static int write_setting(const char *name, const char *text, struct braid_error *err)
 {
 	FILE *file = open_setting(name, "we");
@@ -59,7 +46,8 @@ static int write_setting(const char *name, const char *text, struct braid_error 
 
 static char *advised(const struct advice *one, char text[SETTING_TEXT])
 {
-	char now[SETTING_TEXT], *cursor = tuning_read(one->name, now), *end = text;
+	char now[SETTING_TEXT], *cursor = braid_net_setting(one->name, now, sizeof(now)),
+				*end = text;
 
 	sprintf(text, "%lu", *one->values);
 	for (size_t i = 0; one->values[2] && i < BRAID_COUNT(one->values); i++) {
@@ -87,8 +75,9 @@ int tuning_apply(struct braid_error *err)
 	int rc = 0;
 
 	for (size_t i = 0; i < BRAID_COUNT(advice); i++)
-		json_object_set_new(old, advice[i].name,
-				    json_string(tuning_read(advice[i].name, text)));
+		json_object_set_new(
+			old, advice[i].name,
+			json_string(braid_net_setting(advice[i].name, text, sizeof(text))));
 	mkdir(SAVED_DIRECTORY, 0755);
 	if (access(saved_path(path), F_OK) < 0 && json_dump_file(old, path, 0) < 0)
 		rc = braid_file_error(err, braid_errno(),
@@ -124,7 +113,8 @@ json_t *tuning_status(void)
 	for (const struct advice *one = advice; one < advice + BRAID_COUNT(advice); one++) {
 		snprintf(key, sizeof(key), "net.ipv4.%s", one->name);
 		json_object_set_new(status, key,
-				    json_pack("{s:s, s:s}", "now", tuning_read(one->name, now),
+				    json_pack("{s:s, s:s}", "now",
+					      braid_net_setting(one->name, now, sizeof(now)),
 					      "advised", advised(one, text)));
 	}
 	return status;

@@ -22,18 +22,10 @@ from .shards import shards
 from .shares import shares
 
 MEMORY_LIMIT_MIB = 128
+SHARING = (congestion_manager, shares, shards)
 EXPERIMENTS = {
     experiment.__name__: experiment
-    for experiment in (
-        outage,
-        *PAPERS,
-        *CONTROLS,
-        congestion_manager,
-        queues,
-        shards,
-        logins,
-        shares,
-    )
+    for experiment in (logins, outage, *PAPERS, *CONTROLS, queues, *SHARING)
 }
 
 

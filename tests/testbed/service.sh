@@ -20,7 +20,7 @@ try() {
 	"${@:2}" >"$1" 2>&1 || echo "exit $?" >>"$1"
 }
 
-try verified systemd-analyze verify --man=no braid-server.socket $server braid-net.service
+try verified systemd-analyze verify --man=no braid-server.socket $server braid-{net,share}.service
 show $server >before
 show braid-server.socket >socket
 show braid-net.service >net
@@ -44,7 +44,8 @@ tc qdisc show dev near >queue
 groupadd --users alice project
 install -d -m 2775 -g project /data
 install -d -m 1777 /etc/open
-alice braid cp -r /srv/small $url/~/
+systemctl start braid-share.service
+alice braid cp -r --job-weight 2 /srv/small $url/~/ 2>weighed
 alice braid cp -r --protocol gridftp /srv/small $url/tmp/
 alice braid cp -r /srv/small/d0 $url/data/
 for copy in /home/alice/small /tmp/small; do diff -r /srv/small $copy; done
