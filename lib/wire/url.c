@@ -49,6 +49,11 @@ static int parse_host(struct braid_url *url, char *host, struct braid_error *err
 	/* ssh would take it for an option. */
 	if (*host == '-')
 		return refuse(err, "a host's name cannot start with '-'");
+	/* A list would escape these, and a host has no escapes. */
+	for (const char *at = host; *at; at++)
+		if ((unsigned char)*at < ' ' || strchr("\"\\", *at))
+			return refuse(
+				err, "a host's name cannot hold a control character, '\"' or '\\'");
 	return *host ? 0 : refuse(err, "the URL names no host");
 }
 
