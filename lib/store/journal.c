@@ -4,6 +4,7 @@
 #include <fcntl.h>
 #include <isa-l/crc64.h>
 #include <stdlib.h>
+#include <sys/param.h>
 #include <unistd.h>
 
 #include "store/file.h"
@@ -71,6 +72,9 @@ static void decode(const uint64_t *words, size_t available, struct braid_journal
 
 	if (words[count] != seal(words, count))
 		return;
+	for (size_t i = HEAD_WORDS; i < count; i++)
+		if (be64toh(words[i]) > INT64_MAX)
+			return;
 	journal->size = be64toh(words[1]);
 	journal->stamp = be64toh(words[2]);
 	for (size_t i = HEAD_WORDS; i < count; i += 2)
@@ -84,8 +88,10 @@ void braid_journal_read(int dir_fd, const char *name, struct braid_journal *jour
 
 	if (fd < 0)
 		return;
-	uint64_t *words = malloc(MAX_WORDS * sizeof(*words));
-	ssize_t got = words ? read(fd, words, MAX_WORDS * sizeof(*words)) : -1;
+	off_t end = lseek(fd, 0, SEEK_END);
+	size_t size = MIN((size_t)end, MAX_WORDS * sizeof(uint64_t));
+	uint64_t *words = malloc(size);
+	ssize_t got = words ? pread(fd, words, size, 0) : -1;
 
 	if (got > 0)
 		decode(words, (size_t)got / sizeof(*words), journal);
