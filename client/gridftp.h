@@ -102,6 +102,9 @@ void gridftp_forget(struct gridftp *remote, const char *path);
 int gridftp_list(struct endpoint *self, struct place place, visit_fn *visit, void *arg,
 		 struct braid_error *err);
 void gridftp_forget_listings(struct gridftp *remote);
+/* Visits the names in the whole text of an MLSD. */
+int gridftp_parse_listing(const char *text, size_t len, visit_fn *visit, void *arg,
+			  struct braid_error *err);
 
 /* gridftp_look.c */
 int gridftp_look(struct endpoint *self, struct place place, struct braid_entry *entry,
@@ -110,6 +113,8 @@ int gridftp_look(struct endpoint *self, struct place place, struct braid_entry *
 /* gridftp_login.c: logs in, unless the last login is still good. Every operation starts with it. */
 int gridftp_connect(struct endpoint *self, struct braid_error *err);
 void gridftp_disconnect(struct gridftp *remote);
+/* Adds what a reply to FEAT lists, cutting the text up. */
+void gridftp_parse_features(struct gridftp *remote, char *text);
 /* Lowers or raises how data connections are protected. */
 int gridftp_protect(struct gridftp *remote, enum braid_protection protection,
 		    struct braid_error *err);

@@ -137,12 +137,12 @@ static int check_ended(const struct listing *listing, int rc, struct braid_error
 	return rc;
 }
 
-static int replay(const struct listing_ahead *ahead, visit_fn *visit, void *arg,
-		  struct braid_error *err)
+int gridftp_parse_listing(const char *text, size_t len, visit_fn *visit, void *arg,
+			  struct braid_error *err)
 {
 	struct listing listing = { .visit = visit, .arg = arg, .lines.crlf_only = true };
 
-	return check_ended(&listing, read_listing(&listing, ahead->text, ahead->len, err), err);
+	return check_ended(&listing, read_listing(&listing, text, len, err), err);
 }
 
 /* A long one ends the batch, and is read when its turn comes. */
@@ -205,11 +205,11 @@ static void fetch_ahead(struct gridftp *remote)
 	count = script ? fetch_texts(script, batch, count) : 0;
 	for (size_t i = 0; i < count; i++)
 		if ((batch[i]->whole &= script_moved(script, i)))
-			replay(batch[i], note_directory,
-			       &(struct scout){ .foresight = foresight,
-						.directory = batch[i]->path,
-						.after = batch[i] },
-			       &ignored);
+			gridftp_parse_listing(batch[i]->text, batch[i]->len, note_directory,
+					      &(struct scout){ .foresight = foresight,
+							       .directory = batch[i]->path,
+							       .after = batch[i] },
+					      &ignored);
 	free(script);
 }
 
@@ -256,8 +256,9 @@ int gridftp_list(struct endpoint *self, struct place place, visit_fn *visit, voi
 
 	if (ahead && !ahead->asked && gridftp_connect(self, err) == 0)
 		fetch_ahead(remote);
-	int rc = ahead && ahead->whole ? replay(ahead, visit, arg, err)
-				       : list_now(remote, place.path, note_directory, &scout, err);
+	int rc = ahead && ahead->whole
+			 ? gridftp_parse_listing(ahead->text, ahead->len, visit, arg, err)
+			 : list_now(remote, place.path, note_directory, &scout, err);
 
 	if (ahead)
 		drop(&remote->foresight, ahead);

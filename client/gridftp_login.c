@@ -70,7 +70,7 @@ static unsigned parse_checksums(const char *list)
 	return sums & BRAID_ALL_ALGORITHMS;
 }
 
-static void parse_features(struct gridftp *remote, char *text)
+void gridftp_parse_features(struct gridftp *remote, char *text)
 {
 	struct features *features = &remote->features;
 	const struct {
@@ -150,7 +150,7 @@ static int log_in(struct gridftp *remote, struct braid_error *err)
 	remote->features = (struct features){ 0 };
 	remote->endpoint.sums = 0;
 	if (control_finish(control, CONTROL_LOGIN_MS, &ignored) == 0)
-		parse_features(remote, control->text);
+		gridftp_parse_features(remote, control->text);
 	draw_conclusions(remote);
 	return control->fd < 0 ? braid_net_error(err, -ECONNRESET, "log in")
 			       : control_finish_all(control, 0, err);

@@ -3,7 +3,7 @@
 
 #include "gridftp.h"
 #include "util.h"
-#include "wire/text.h"
+#include "wire/ftp.h"
 
 enum { WAIT_MS = 100, SECOND_OPINION_MS = 300 };
 
@@ -100,15 +100,10 @@ int gridftp_join(struct gridftp *source, struct gridftp *target, struct braid_er
 
 static void note_progress(struct passage *passage, const char *marker)
 {
-	const char *index_at = strcasestr(marker, "Stripe Index: ");
-	const char *bytes_at = strcasestr(marker, "Stripe Bytes Transferred: ");
 	struct item *item = passage->exchange->item;
-	uint64_t index = 0, bytes;
+	uint64_t index, bytes;
 
-	if (index_at && (index_at = strchr(index_at, ':') + 2))
-		braid_scan_number(&index_at, 10, BRAID_STRIPES_MAX - 1, &index);
-	if (!bytes_at || !(bytes_at = strchr(bytes_at, ':') + 2) ||
-	    !braid_scan_number(&bytes_at, 10, INT64_MAX, &bytes) ||
+	if (!braid_ftp_parse_progress(marker, BRAID_STRIPES_MAX, &index, &bytes) ||
 	    bytes <= passage->stripes[index])
 		return;
 	item_count(passage->ends[0]->endpoint.context, item,

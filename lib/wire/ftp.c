@@ -80,6 +80,21 @@ char *braid_ftp_format_ranges(char out[BRAID_FTP_RANGES_TEXT], const struct brai
 	return out;
 }
 
+static bool find_number(const char *text, const char *label, uint64_t max, uint64_t *value)
+{
+	const char *at = strcasestr(text, label);
+
+	return at && braid_scan_word(&at, label) && braid_scan_number(&at, 10, max, value);
+}
+
+bool braid_ftp_parse_progress(const char *marker, unsigned stripe_count, uint64_t *stripe,
+			      uint64_t *bytes)
+{
+	*stripe = 0;
+	find_number(marker, "Stripe Index: ", stripe_count - 1, stripe);
+	return find_number(marker, "Stripe Bytes Transferred: ", INT64_MAX, bytes);
+}
+
 bool braid_ftp_scan_extent(const char **cursor, uint64_t *start, uint64_t *len)
 {
 	*len = INT64_MAX;

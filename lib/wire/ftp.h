@@ -28,6 +28,10 @@ enum { BRAID_FTP_RANGES = 64, BRAID_FTP_RANGES_TEXT = BRAID_FTP_RANGES * 42 };
 char *braid_ftp_format_ranges(char out[BRAID_FTP_RANGES_TEXT], const struct braid_range *ranges,
 			      size_t count);
 
+/* A 112 marker. The stripe is 0 unless it names another below stripe_count. */
+bool braid_ftp_parse_progress(const char *marker, unsigned stripe_count, uint64_t *stripe,
+			      uint64_t *bytes);
+
 /* "OFFSET LENGTH " before a path, in ERET and CKSM. A length of -1 gives INT64_MAX. */
 bool braid_ftp_scan_extent(const char **cursor, uint64_t *start, uint64_t *len);
 
