@@ -6,6 +6,7 @@ import pytest
 
 pytest.register_assert_rewrite("harness")
 
+from harness import shortcuts  # noqa: E402
 from harness.ftp import Control  # noqa: E402
 from harness.pki import Site  # noqa: E402
 from harness.programs import BRAID, IS_ROOT, URL_COPY, Client, tool  # noqa: E402
@@ -24,6 +25,12 @@ def pytest_sessionfinish(session):
     reporter = session.config.pluginmanager.get_plugin("terminalreporter")
     if os.environ.get("BRAID_NO_SKIPS") and reporter and reporter.stats.get("skipped"):
         session.exitstatus = pytest.ExitCode.TESTS_FAILED
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _shortcuts(tmp_path_factory):
+    own = tmp_path_factory.getbasetemp()
+    shortcuts.take(own.parent if "PYTEST_XDIST_WORKER" in os.environ else own)
 
 
 @pytest.fixture(scope="session")

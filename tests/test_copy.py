@@ -211,11 +211,14 @@ def test_names_that_cannot_be_examined_are_reported(braid, ours, tmp_path):
     assert re.search("/tree(/f)?: source:", error)
 
 
-@BOTH_PROTOCOLS
-def test_many_files_with_few_logins_or_descriptors(braid, site, tmp_path):
-    """More than the client queues in memory."""
+@pytest.mark.parametrize(
+    ("protocol", "count"),
+    [("auto", 17_000), pytest.param("gridftp", 17_000, marks=pytest.mark.once), ("gridftp", 1000)],
+)
+def test_many_files_with_few_logins_or_descriptors(braid, site, tmp_path, count):
+    """The larger count is more than the client queues in memory."""
     (root := tmp_path / "tree").mkdir()
-    for number in range(17_000):
+    for number in range(count):
         (root / str(number)).write_text(str(number))
     with braid_server(site.server_env(), "-connections-max", "1") as server:
         braid("cp", "-r", root, server.url(tmp_path / "up"), timeout=300)
@@ -248,6 +251,7 @@ def test_urls(braid, site, tmp_path):
         (["cp", "--policy", "best", "a", "b"], "auto, urr, wrr, stripe or pin"),
         (["cp", "a", "host::module"], "does not speak"),
         (["cp", "a", "--", "-oProxyCommand=x:y"], "cannot start with '-'"),
+        (["cp", "a", "gsiftp://local\thost/"], "cannot hold a control character"),
         (["cp", "a", "https://localhost/"], "does not speak"),
         (["cp", "a", "gsiftp://localhost:0/"], "port"),
         (["cp", "a", "gsiftp://[::1/"], "bracket"),

@@ -1,22 +1,27 @@
 """Sample files and trees, and comparisons of them."""
 
+import hashlib
 import os
-import random
 import shutil
 import stat
 import subprocess
 import tempfile
 from pathlib import Path
 
+from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
+
+PIECE = 1 << 16
 MIB = 1 << 20
 GIB = 1 << 30
 
 
 def sample(path, size, seed=0):
-    generator = random.Random(f"{size}/{seed}")
+    """A cipher's stream is many times quicker to make than the random module's bytes."""
+    key = hashlib.sha256(f"{size}/{seed}".encode()).digest()
+    stream = Cipher(algorithms.AES(key), modes.CTR(bytes(16))).encryptor()
     with open(path, "wb") as file:
-        for start in range(0, size, 16 * MIB):
-            file.write(generator.randbytes(min(16 * MIB, size - start)))
+        for start in range(0, size, PIECE):
+            file.write(stream.update(bytes(min(PIECE, size - start))))
     return path
 
 

@@ -1,7 +1,6 @@
 """Certificates of every kind, good and bad, made without any of braid's code."""
 
 import datetime
-import functools
 import ipaddress
 import itertools
 import subprocess
@@ -12,6 +11,7 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import rsa
 from cryptography.x509.oid import NameOID
 
+from . import shortcuts
 from .programs import ACCOUNT, environment
 
 PEM = serialization.Encoding.PEM
@@ -24,11 +24,6 @@ LIMITED = bytes.fromhex("300f300d060b2b060104019b5001010109")
 UNKNOWN_POLICY = bytes.fromhex("300c300a06082b06010505071563")
 
 _key_numbers = itertools.cycle(range(5))
-
-
-@functools.cache
-def _key(number, bits):
-    return rsa.generate_private_key(65537, bits)
 
 
 def now():
@@ -92,7 +87,7 @@ class Credential:
         return builder.sign(self.key, digest or hashes.SHA256())
 
     def derive(self, subject, extensions, bits=2048, **options):
-        key = _key(next(_key_numbers), bits)
+        key = shortcuts.rsa_key(next(_key_numbers), bits)
         above = [cert for cert in self.chain if cert.issuer != cert.subject]
         return Credential(
             key, [self.sign(subject, key.public_key(), extensions, **options), *above]
@@ -137,7 +132,7 @@ def alternative(host):
 
 
 def make_ca(common_name):
-    ca = Credential(_key(common_name, 2048), [])
+    ca = Credential(shortcuts.rsa_key(common_name, 2048), [])
     extensions = [x509.BasicConstraints(True, None), key_usage(True)]
     ca.chain = [ca.sign(name_of(common_name), ca.key.public_key(), extensions)]
     return ca

@@ -10,6 +10,7 @@ import time
 import urllib.parse
 from pathlib import Path
 
+from . import shortcuts
 from .programs import BUILD, IS_ROOT, SERVER, assert_no_sanitizer_report, tool, words
 
 
@@ -90,6 +91,7 @@ def braid_server(env, *flags, address="127.0.0.1", prefix=(), port=0):
 
 def globus_server(env, *flags, address="127.0.0.1", prefix=(), port=0):
     command = [tool("globus-gridftp-server"), "-c", "/dev/null", "-allow-disabled-login"]
+    env = shortcuts.for_globus(env)
     return Server([*prefix, *command, *AS_OURSELVES, *flags], env, address, port)
 
 

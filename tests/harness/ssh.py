@@ -6,6 +6,7 @@ import socket
 import subprocess
 from pathlib import Path
 
+from . import shortcuts
 from .programs import ACCOUNT, BRAID, IS_ROOT, environment, tool
 from .servers import Daemon
 
@@ -45,6 +46,7 @@ def sshd(directory, address="127.0.0.1", prefix=(), path=BRAID.parent):
         "KbdInteractiveAuthentication=no",
         # With this home there are no start-up files, whose time is not the copy's.
         f"SetEnv=HOME={directory} PATH={path}:{os.defpath}",
+        *shortcuts.sshd_settings,
     ]
     command = [tool("sshd"), "-D", "-e", "-f", "/dev/null", *(f"-o{one}" for one in settings)]
     with Daemon([*prefix, *command], environment()) as daemon:
