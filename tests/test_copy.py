@@ -323,7 +323,7 @@ def test_the_progress_bar(braid, ours, tmp_path, columns, pattern):
     fcntl.ioctl(terminal, termios.TIOCSWINSZ, struct.pack("4H", 24, columns, 0, 0))
     with braid.start("cp", ours.url(source), "-", stdout=subprocess.PIPE, stderr=terminal) as job:
         shown = ""
-        while "40.0 MiB" not in shown:
+        while not re.search(r"[1-9][\d.]* \w+/40.0 MiB", shown):
             shown = os.read(screen, 4096).decode()
         job.stdout.read()
     line = re.findall(r"\r(.*?)\x1b\[K", shown)[-1]

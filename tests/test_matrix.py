@@ -113,16 +113,10 @@ def java(tmp_path_factory):
     jars += ["commons-codec", "commons-io", "commons-lang3", "commons-logging", "log4j-1.2"]
     classes = tmp_path_factory.mktemp("classes")
     path = ":".join([str(classes), *(f"/usr/share/java/{jar}.jar" for jar in jars)])
-    run(
-        "/usr/bin/javac",
-        "-cp",
-        path,
-        "-d",
-        classes,
-        ROOT / "tests/harness/Copy.java",
-        env=environment(),
-    )
-    return ["/usr/bin/java", "-cp", path]
+    brief = "-XX:TieredStopAtLevel=1"  # the optimising compiler never pays for itself here
+    source = ROOT / "tests/harness/Copy.java"
+    run("/usr/bin/javac", f"-J{brief}", "-cp", path, "-d", classes, source, env=environment())
+    return ["/usr/bin/java", brief, "-cp", path]
 
 
 @pytest.mark.xdist_group("java")
