@@ -112,14 +112,21 @@ int gridftp_begin_dir(struct endpoint *self, const struct item *item, struct bra
 {
 	struct gridftp *remote = (struct gridftp *)self;
 	struct place place = item_target(item);
-	struct braid_error unused;
+	struct braid_error cause;
 	struct braid_entry old;
 	int rc = was_made_ahead(remote, place.path) ? 0 : self->ops->make_dir(self, place, err),
 	    made = rc == 0;
 	bool adjust = item->has_permissions && (item->mode & 055) != 055;
 
 	if (rc < 0) {
-		if (self->unreachable || self->ops->stat(self, place.path, &old, &unused) < 0)
+		int seen = self->unreachable ? rc : self->ops->stat(self, place.path, &old, &cause);
+
+		/* Something has the name, and may well be a directory. */
+		if (rc == -EEXIST && seen < 0 && seen != -ENOENT && seen != rc) {
+			*err = cause;
+			return seen;
+		}
+		if (seen < 0)
 			return rc;
 		if (!S_ISDIR(old.mode) || (braid_entry_is_link(&old) && !place_is_named(place)))
 			return braid_file_error(err, -EEXIST, "make the directory");

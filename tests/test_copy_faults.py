@@ -395,6 +395,20 @@ def test_other_servers_habits(braid, old):
     assert mock.files == {"/f": b")", "/new": b")"}
 
 
+def test_a_directory_that_cannot_be_examined_is_not_called_a_file(braid, tmp_path):
+    class Ails(Login):
+        def mkd(self, _):
+            return "550 File exists"
+
+        def mlst(self, path):
+            return "451 Input/output error" if path.endswith("sub") else super().mlst(path)
+
+    (tmp_path / "tree/sub").mkdir(parents=True)
+    with Mock(Ails, listings={"/d": []}) as mock:
+        result = braid("cp", "-r", f"{tmp_path}/tree/", mock.url("/d"), status=FILES)
+    assert "/d/sub: target: the server says: Input/output error" in result.errors
+
+
 def test_a_hostile_listing_stays_beneath_the_target(braid, tmp_path):
     (outside := tmp_path / "outside").mkdir()
     file = b"Type=file;Size=1;"

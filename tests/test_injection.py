@@ -164,6 +164,7 @@ def test_any_call_may_fail(sweep):
         (("local", "client"), "tree", [Kind.LOOK], slice(-6, None)),  # of directories
         (("down-braid", "client"), "slow", [Kind.FLUSH], slice(1)),  # of a checkpoint
         (("up-gridftp", "server"), "file", [Kind.FLUSH, Kind.CLOSE, Kind.THREAD], slice(None)),
+        (("up-gridftp", "server"), "clear", [Kind.OPEN], slice(-21, -15)),  # of the trusted CAs
         (("down-braid", "server"), "file", [Kind.READ, Kind.THREAD], slice(None)),
     ],
     indirect=["sweep"],

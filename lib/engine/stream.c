@@ -97,7 +97,7 @@ static void account_for_loss(struct braid_stream *stream, const struct braid_err
 	 * junk on the only connection there is must be the peer's. */
 	if (err && (stream->proved || (stream->heard && link->stream_count == 0)))
 		braid_link_fail(link, err);
-	else if (err)
+	else if (err && link->refusal.code != EACCES) /* the peer then hangs up on the others */
 		link->refusal = *err;
 }
 

@@ -1,6 +1,7 @@
 #include "engine/ftp/transfer.h"
 
 #include <fcntl.h>
+#include <string.h>
 #include <sys/param.h>
 #include <unistd.h>
 
@@ -102,14 +103,19 @@ int transfer_check_wanted(struct transfer *transfer)
 {
 	if (!transfer->host->abandoned(transfer))
 		return 0;
-	struct braid_error refusal = { 0 };
-
-	/* That is often why the client gave up, and nobody else knows the cause. */
-	if (transfer->port->link)
-		braid_link_refusal(transfer->port->link, &refusal);
 	return braid_fail(&transfer->err, BRAID_FAULT_NETWORK, ECANCELED,
-			  "the operation was aborted%s%s",
-			  refusal.fault ? ", after a connection was refused: " : "", refusal.text);
+			  "the operation was aborted");
+}
+
+/* That is often why the client gave up, and nobody else knows the cause. */
+static void mention_refusal(struct braid_link *link, struct braid_error *err)
+{
+	struct braid_error refusal;
+
+	if (err->fault == BRAID_FAULT_NETWORK && braid_link_refusal(link, &refusal) < 0 &&
+	    !strstr(err->text, refusal.text))
+		braid_error_set(err, err->fault, err->code,
+				"%s, after a connection was refused: %s", err->text, refusal.text);
 }
 
 static int follow(struct transfer *transfer, bool reused)
@@ -149,8 +155,8 @@ int transfer_run(struct transfer *transfer)
 		transfer->host->opened(transfer);
 	int rc = obtain_link(transfer);
 
-	if (rc >= 0)
-		rc = follow(transfer, rc);
+	if (rc >= 0 && (rc = follow(transfer, rc)) < 0)
+		mention_refusal(transfer->port->link, &transfer->err);
 	if (rc < 0 && !transfer->began && transfer->err.fault != BRAID_FAULT_FILES &&
 	    transfer->err.fault != BRAID_FAULT_INTEGRITY && rc != -ECANCELED)
 		transfer->reply_code = 425;
