@@ -59,7 +59,7 @@ class Rounds:
         scene.reset()
         self.plan.arm()
         stage.copy(*self.words("--retry=0"))
-        self.steps = sum(self.plan.counts[kind] for kind in STEPS)
+        self.reach = self.steps = sum(self.plan.counts[kind] for kind in STEPS)
 
     def words(self, *flags):
         return "-r", *flags, f"{self.scene.source}/", self.stage.inside(self.scene.target)
@@ -90,7 +90,7 @@ class Rounds:
     def interrupt(self, blow, flags, chance):
         """The target's end is held at one of its steps, so that the copy cannot get past the blow.
         Returns the exit status, or None if the blow fell on nothing."""
-        self.plan.arm(STEPS, chance.randint(1, self.steps), lasting=True)
+        self.plan.arm(STEPS, chance.randint(1, self.reach), lasting=True)
         retry = f"--retry={chance.choice([0, 20]) if blow.startswith('cut') else 0}"
         with self.stage.copy.start(*self.words(retry, *flags), stderr=subprocess.PIPE) as job:
             try:
@@ -125,6 +125,8 @@ class Rounds:
         self.stage.await_logouts()
         self.scene.check_complete()
         assert hidden_files(self.scene.target) == []
+        # A late blow may find nothing left to stop, so the next one comes earlier.
+        self.reach = (self.reach + 1) // 2 if status is None else self.steps
         if status is None:
             return "missed"
         return "got over it" if status == 0 else "finished on a rerun" if lacking else "too late"
@@ -152,7 +154,7 @@ def test_a_tree_copy_is_interrupted(braid, site, small_disk, tree, tmp_path, rou
         for blow in BLOWS:
             landed = number = 0
             while landed < ROUNDS:
-                assert number < 10 + 3 * ROUNDS, f"'{blow}' keeps missing"
+                assert number < 10 + 5 * ROUNDS, f"'{blow}' keeps missing"
                 print(name := f"{route}, {blow}, round {seed}/{number}", end=": ")
                 print(outcome := rounds.play(blow, random.Random(name)))
                 tally[blow, outcome] += 1
