@@ -24,6 +24,9 @@ struct seed {
 		try, literal, sizeof(literal) - 1                                                  \
 	}
 
+/* Eight bytes, big-endian. */
+#define WORD(last) "\0\0\0\0\0\0\0" last
+
 /* The last row is zeroed. */
 extern const struct seed seeds[];
 

@@ -52,8 +52,6 @@ static void try_xattrs(struct input input)
 	unlink("file");
 }
 
-#define WORD(last) "\0\0\0\0\0\0\0" last
-
 const struct seed seeds[] = {
 	SEED(try_journal, "braidj\0\2" WORD("\11") WORD("\7") WORD("\2") WORD("\0") WORD("\2")
 				  WORD("\5") WORD("\10")),

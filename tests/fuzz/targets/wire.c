@@ -1,10 +1,11 @@
-/* lib/wire's text and frames, and the greeting ahead of a stream. */
+/* lib/wire's text and frames, the greeting ahead of a stream, and the responses to probes. */
 #include <ctype.h>
 #include <fcntl.h>
 #include <isa-l/crc.h>
 #include <unistd.h>
 
 #include "../fuzz.h"
+#include "cm/feedback.h"
 #include "engine/greeting.h"
 #include "wire/address.h"
 #include "wire/facts.h"
@@ -232,7 +233,28 @@ static void try_greeting(struct input input)
 	close(fd);
 }
 
+/* However a receiver counts, no more is accounted for than was sent. */
+static void try_responses(struct input input)
+{
+	struct braid_prober prober = { 0 };
+	uint64_t accounted = 0;
+
+	for (uint64_t round = 1; input.len > 0; round++) {
+		uint8_t message[BRAID_CM_MESSAGE];
+		struct braid_report report;
+
+		braid_prober_ask(&prober, 16 * round, round, message);
+		braid_datagram_begin(message, BRAID_CM_RESPONSE, prober.token);
+		take_bytes(&input, message + BRAID_CM_HEADER, sizeof(message) - BRAID_CM_HEADER);
+		if (braid_prober_hear(&prober, message, sizeof(message), round, &report) < 0)
+			continue;
+		accounted += report.received + report.lost;
+		CHECK(MAX(report.received, report.lost) <= 16 * round && accounted <= 16 * round);
+	}
+}
+
 const struct seed seeds[] = {
+	SEED(try_responses, WORD("\1") WORD("\10") WORD("\4") WORD("\2") WORD("\20") WORD("\6")),
 	SEED(try_number, "18446744073709551615 -1 path"),
 	SEED(try_escapes, "a b%2f%00=;\x1b[0m\xc3\xa9\xc2\x9b"),
 	SEED(try_time, "20270102100111.25"),
