@@ -9,7 +9,8 @@ enum {
 	LONGEST_RTT_US = 60000000,
 	LEAST_HALF_LIFE_US = 10000, /* a process may well wait that long for a core */
 	BURST_US = 5000,	    /* how much of a late timer is made up for */
-	HEADROOM = 4,		    /* the rate grows to this many times what is used */
+	PAIR = 2,
+	HEADROOM = 4, /* the rate grows to this many times what is used */
 };
 
 void braid_window_init(struct braid_window *window, size_t mtu, uint64_t now_us)
@@ -22,7 +23,7 @@ void braid_window_init(struct braid_window *window, size_t mtu, uint64_t now_us)
 					 .unaged = size,
 					 .srtt_us = FIRST_RTT_US,
 					 .quiet_us = now_us,
-					 .credit = (double)mtu,
+					 .credit = PAIR * (double)mtu,
 					 .credited_us = now_us,
 					 .period_us = now_us };
 }
@@ -35,7 +36,7 @@ double braid_window_rate(const struct braid_window *window)
 static void earn(struct braid_window *window, uint64_t now_us)
 {
 	double per_us = window->size / window->srtt_us;
-	double burst = MAX(2 * window->mtu, MIN(window->size / 2, per_us * BURST_US));
+	double burst = MAX((PAIR + 1) * window->mtu, MIN(window->size / 2, per_us * BURST_US));
 
 	if (now_us <= window->credited_us)
 		return;
@@ -52,16 +53,21 @@ static void take_rtt(struct braid_window *window, uint64_t rtt_us)
 	window->min_rtt_us = first ? rtt_us : MIN(window->min_rtt_us, rtt_us);
 }
 
+/* The bytes sent in a recent round trip. */
+static double used(const struct braid_window *window)
+{
+	return MAX(window->use * window->srtt_us / 1e6, window->period_bytes);
+}
+
 /* A rate that nobody has tried says nothing of the path. But a sender of layers must be offered
  * more than it uses, or it would never take the next. */
 static void grow(struct braid_window *window, double received)
 {
-	double used = MAX(window->use * window->srtt_us / 1e6, window->period_bytes);
 	double size = window->size;
 	double grown = size < window->threshold ? MIN(size + received, window->threshold)
 						: size + window->mtu * received / size;
 
-	window->size = MAX(size, MIN(grown, MIN(2 * size, HEADROOM * used)));
+	window->size = MAX(size, MIN(grown, MIN(2 * size, HEADROOM * used(window))));
 }
 
 void braid_window_report(struct braid_window *window, const struct braid_report *report,
@@ -73,12 +79,18 @@ void braid_window_report(struct braid_window *window, const struct braid_report 
 	earn(window, now_us);
 	if (report->rtt_us)
 		take_rtt(window, MIN(report->rtt_us, LONGEST_RTT_US));
-	/* Slow start wins back most of what ageing took, as in RFC 2861. */
-	if (window->size < window->unaged)
-		window->threshold = MAX(window->threshold, 0.75 * window->unaged);
+	/* The silence is over, and the report tells whether it was congestion. What ageing took
+	 * comes back at once if it was in use lately, and otherwise by slow start. */
+	if (window->size < window->unaged) {
+		window->threshold = MAX(window->threshold, window->unaged);
+		window->size = MAX(window->size, MIN(window->unaged, used(window)));
+	}
 	window->size = MAX(window->size, window->mtu);
 	if (fresh && report->loss != BRAID_CM_NO_LOSS) {
-		window->threshold = MAX(window->unaged / 2, 2 * window->mtu);
+		/* Linux's TCP rounds down to whole segments too. */
+		uint64_t half = (uint64_t)(window->unaged / window->mtu / 2);
+
+		window->threshold = (double)MAX(half, 2) * window->mtu;
 		window->size = MIN(window->size, window->threshold);
 		window->cut_us = now_us;
 	} else if (fresh) {
@@ -93,10 +105,10 @@ void braid_window_report(struct braid_window *window, const struct braid_report 
 /* Reports follow datagrams, so they cannot be expected more often than those are sent. */
 static uint64_t half_life_us(const struct braid_window *window)
 {
-	uint64_t two_datagrams_us = (uint64_t)(2 * window->mtu * window->srtt_us / window->size);
+	uint64_t two_pairs_us = (uint64_t)(2 * PAIR * window->mtu * window->srtt_us / window->size);
 	uint64_t rtt_us = window->min_rtt_us ? window->min_rtt_us : FIRST_RTT_US;
 
-	return MAX(MAX(rtt_us, LEAST_HALF_LIFE_US), two_datagrams_us);
+	return MAX(MAX(rtt_us, LEAST_HALF_LIFE_US), two_pairs_us);
 }
 
 uint64_t braid_window_age(struct braid_window *window, uint64_t now_us)
@@ -121,13 +133,16 @@ void braid_window_resume(struct braid_window *window, uint64_t now_us)
 	window->quiet_us = MAX(window->quiet_us, now_us + (uint64_t)window->srtt_us);
 }
 
+/* TCP sends two segments for each acknowledgement, and a queue that is nearly full drops the second
+ * of two more often than one alone. Single datagrams would miss losses that TCP backs off from. */
 uint64_t braid_window_turn(struct braid_window *window, uint64_t now_us)
 {
 	earn(window, now_us);
-	if (window->credit >= window->mtu)
+	window->flowing = window->credit >= (window->flowing ? 1 : PAIR) * window->mtu;
+	if (window->flowing)
 		return now_us;
 	return now_us + 1 +
-	       (uint64_t)((window->mtu - window->credit) * window->srtt_us / window->size);
+	       (uint64_t)((PAIR * window->mtu - window->credit) * window->srtt_us / window->size);
 }
 
 void braid_window_spend(struct braid_window *window, double bytes, double prepaid, uint64_t now_us)

@@ -19,6 +19,7 @@ struct braid_window {
 	uint64_t cut_us;   /* of the last decrease */
 	uint64_t quiet_us; /* when the present half-life began */
 	double credit;	   /* bytes that may be sent now */
+	bool flowing;	   /* a pair has begun */
 	uint64_t credited_us;
 	double use, period_bytes; /* the rate of sending over the last period; bytes in this one */
 	uint64_t period_us;

@@ -135,8 +135,12 @@ void test_cm_ageing(void)
 		braid_cm_run(cm, now_us);
 		CHECK(braid_cm_query(flow).rate == rate >> (halvings + 1));
 	}
-	CHECK(braid_cm_run(cm, now_us + 3600 * SECOND) == UINT64_MAX);
-	CHECK(braid_cm_query(flow).rate == MTU);
+	/* Feedback was only late. */
+	braid_cm_update(flow, 0, 0, BRAID_CM_NO_LOSS, 0, now_us);
+	CHECK(braid_cm_query(flow).rate >= rate / 2);
+	now_us += 3600 * SECOND;
+	CHECK(braid_cm_run(cm, now_us) == UINT64_MAX && braid_cm_query(flow).rate == MTU);
+	CHECK(round_trip(flow, &now_us, MTU, BRAID_CM_NO_LOSS) == 2 * MTU); /* by slow start */
 	braid_cm_free(cm);
 }
 
@@ -405,7 +409,7 @@ void test_cm_fills_a_link(void)
 	path->dropped = path->probes = path->longest_burst = 0;
 	CHECK(play(path, 60) > 950000);
 	CHECK(near(path->ends[1].cmr.received, 3 * path->ends[0].cmr.received, 2));
-	CHECK(path->dropped > 0 && path->dropped < 60 && path->longest_burst == 1);
+	CHECK(path->dropped > 0 && path->dropped < 60 && path->longest_burst == 2);
 	CHECK(path->probes <= 60 * SECOND / RTT * 4 * FLOWS);
 
 	/* With no responses it all but stops, and then it comes back. */
