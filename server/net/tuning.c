@@ -22,17 +22,12 @@ static const struct advice {
 	{ "tcp_slow_start_after_idle", { 0 } },
 };
 
-static FILE *open_setting(const char *name, const char *mode)
+static int write_setting(const char *name, const char *text, struct braid_error *err)
 {
 	char path[128];
 
 	snprintf(path, sizeof(path), "/proc/sys/net/ipv4/%s", name);
-	return fopen(path, mode);
-}
-
-static int write_setting(const char *name, const char *text, struct braid_error *err)
-{
-	FILE *file = open_setting(name, "we");
+	FILE *file = fopen(path, "we");
 
 	if (file)
 		fputs(text, file);
