@@ -27,7 +27,8 @@ demo: all
 	@packaging/demo.sh build/release
 
 test: deps-test all build-sanitize
-	BRAID_BUILD=build/release $(PYTEST) $(RELEASE_TESTS) $(TESTS)
+	BRAID_BUILD=build/release $(PYTEST) -m 'not alone' $(RELEASE_TESTS) $(TESTS)
+	$(if $(TESTS),,BRAID_BUILD=build/release $(PYTEST) -n 0 -m alone)
 	BRAID_BUILD=build/sanitize $(PYTEST) -m 'not once' $(TESTS)
 
 fuzz: deps-test

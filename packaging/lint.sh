@@ -14,7 +14,7 @@ if [ ! -x $venv/bin/mypy ]; then
 fi
 
 sources '*.c' '*.h' | xargs -0 clang-format --dry-run --Werror
-sources '*.sh' .ci/run | xargs -0 shellcheck
+sources '*.sh' '*.bash' .ci/run | xargs -0 shellcheck
 $venv/bin/ruff check --quiet
 $venv/bin/ruff format --check --quiet
 sources '*.py' ':!tests' | xargs -0 --no-run-if-empty $venv/bin/mypy

@@ -102,6 +102,7 @@ def test_running_out_of_descriptors_displaces_strangers(braid, site):
         assert "ERROR" not in server.log
 
 
+@pytest.mark.alone
 @pytest.mark.once
 @pytest.mark.needs_root("read another process's memory")
 def test_five_hundred_clients_beside_as_many_strangers(braid, site, tmp_path):
