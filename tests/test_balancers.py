@@ -15,7 +15,7 @@ from harness.routes import bytes_by, read_trace
 from harness.servers import Daemon, braid_server, wait_until
 from testbed import MBIT, Network
 
-pytestmark = pytest.mark.needs_root("make network namespaces")
+pytestmark = [pytest.mark.once, pytest.mark.needs_root("make network namespaces")]
 
 PAGE = (ROOT / "docs/scale-out.md").read_text()
 NAME, FRONT, NODES = "dtn.example.org", "192.0.2.10", ["192.0.2.11", "192.0.2.12", "192.0.2.13"]
@@ -84,13 +84,13 @@ class Farm(contextlib.ExitStack):
         env = self.site.client_env(GFAL_PYTHONBIN="/usr/bin/python3")
         return run(*self.near.prefix, *command, env=env, **options)
 
-    def streams_of_a_copy(self, count):
-        """Once that many have carried data. The copy would never end."""
+    def streams_of_a_copy(self, is_enough):
+        """The trace of a copy that would never end, as soon as it shows enough."""
         (trace := self.work / "trace").unlink(missing_ok=True)
         words = [f"-p{STREAMS}", "--bwlimit=20M", "--trace", trace, "/dev/zero", url("/dev/null")]
         with self.braid.start("cp", *words) as job:
             try:
-                wait_until(lambda: count(rows := read_trace(trace)) and rows, 60)
+                wait_until(lambda: is_enough(read_trace(trace)), 60)
             finally:
                 job.send_signal(signal.SIGKILL)
         return read_trace(trace)
@@ -147,11 +147,17 @@ def test_all_streams_join_through_haproxy(farm, method):
         assert farm.client not in "".join(server.log for server in servers)
 
 
-@pytest.mark.once
 def test_gridftp_through_haproxy(farm, source):
     with farm.balancing("roundrobin") as servers:
         check_gridftp_clients(farm, source)
         assert all(logins(servers))
+
+
+def test_an_anonymous_login_must_be_passive(farm, source):
+    with farm.balancing("roundrobin", lambda number: ["-aa", *forwarded(number)]):
+        curl = [tool("curl"), "-sS", f"ftp://{NAME}:2811/{source}"]
+        assert farm.run(*curl).stdout == source.read_bytes()
+        assert farm.run(*curl, "--ftp-port", "-", status=None).returncode != 0
 
 
 def test_a_node_may_offer_its_own_address(farm):
@@ -167,7 +173,6 @@ def test_allow_from_sees_the_balancer(farm):
         farm.braid("stat", url("/"))
 
 
-@pytest.mark.once
 def test_one_name_for_all_nodes(farm, source):
     """The name's first address changes once the login is made, and one node is down."""
 
@@ -184,7 +189,6 @@ def test_one_name_for_all_nodes(farm, source):
         check_gridftp_clients(farm, source)
 
 
-@pytest.mark.once
 def test_the_gfal2_commands_of_the_manual(farm, source, tmp_path):
     """gfal2 sometimes crashes as it cleans up, after it has printed its result."""
     script = example("gfal-copy")

@@ -4,13 +4,14 @@ import collections
 import os
 import shutil
 import signal
+import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from harness.files import MIB, contents, hidden_files, sample, small_tree, snapshot
 from harness.programs import FILES, HEEDING_MODES, USAGE, WITHOUT_PRIVILEGE
-from harness.routes import Route, events_in
+from harness.routes import ROUTES, Route, events_in
 from harness.servers import braid_server, globus_server, wait_until
 
 N = 3
@@ -18,8 +19,14 @@ NAME_COST = 256
 LONG_AGO = 1_500_000_000
 
 
+def cheaply(*names):
+    """A shard logs in several times, which is dear with Globus and ssh."""
+    dear = ("theirs", "ssh")
+    return [pytest.param(name, marks=[pytest.mark.once] * name.endswith(dear)) for name in names]
+
+
 def routes(*names):
-    return pytest.mark.parametrize("copy", names, indirect=True)
+    return pytest.mark.parametrize("copy", cheaply(*names), indirect=True)
 
 
 @pytest.fixture
@@ -65,6 +72,7 @@ def assert_copied(source, target, exact=False):
     )
 
 
+@routes(*ROUTES)
 def test_shards_race_for_a_new_target_and_balance_bytes(copy, source, tmp_path):
     runs = at_once(copy, f"{source}/", target := tmp_path / "target")
     assert_copied(source, target, copy.faithful)
@@ -74,6 +82,7 @@ def test_shards_race_for_a_new_target_and_balance_bytes(copy, source, tmp_path):
     assert max(moved) < 1.03 * sum(moved) / N
 
 
+@pytest.mark.once
 def test_many_small_files_balance_one_that_is_large(local, tmp_path):
     """More files than a survey keeps in mind. A dry run tells each one's share."""
     (source := tmp_path / "source").mkdir()
@@ -91,7 +100,7 @@ def test_many_small_files_balance_one_that_is_large(local, tmp_path):
     assert not target.exists()
 
 
-@routes("local", "up-braid", "down-ssh")
+@routes("local", "down-braid")
 def test_nodes_may_number_and_order_files_differently(copy, source, tmp_path):
     for number, path in enumerate([*source.rglob("large[01]"), *source.rglob("f1*")]):
         os.link(path, source / f"d2/alias{number}")
@@ -100,7 +109,7 @@ def test_nodes_may_number_and_order_files_differently(copy, source, tmp_path):
     for index in range(N):
         view = tmp_path / f"view{index}/source"
         view.parent.mkdir()
-        assert os.spawnlp(os.P_WAIT, "cp", "cp", "-a", source, view) == 0
+        subprocess.run(["cp", "-a", source, view], check=True)
         runs.append(shard(copy, index, view, tmp_path / "target"))
     assert_copied(source, target := tmp_path / "target/source", exact=True)
     files = [path for path in source.rglob("*") if path.is_file() and not path.is_symlink()]
@@ -109,7 +118,7 @@ def test_nodes_may_number_and_order_files_differently(copy, source, tmp_path):
     assert sum(events[-1]["bytes"] for events in runs) == once
 
 
-@routes("local", "up-braid", "down-braid", "up-theirs")
+@routes("up-braid", "down-gridftp")
 def test_no_file_is_dropped_when_shards_see_different_trees(copy, local, source, tmp_path):
     """Each shard sees a different file grow, which makes it leave others' files alone."""
     kept, target, taken = contents(source), tmp_path / "target", set()
@@ -128,7 +137,7 @@ def test_no_file_is_dropped_when_shards_see_different_trees(copy, local, source,
     assert not hidden_files(target)
 
 
-@routes("local", "up-theirs")
+@routes("local")
 def test_each_file_that_seems_right_is_still_compared(copy, source, tmp_path):
     shutil.copytree(source, target := tmp_path / "target")
     for path in target.rglob("large*"):
@@ -150,6 +159,7 @@ def heeding(request, site, braid):
         yield Route(request.param, braid, server.url, *flags)
 
 
+@pytest.mark.once
 def test_read_only_directories_in_any_order_and_again(heeding, source, tmp_path):
     for path in [source, *source.rglob("*")]:
         path.chmod(0o555 if path.is_dir() else 0o444)
@@ -160,11 +170,12 @@ def test_read_only_directories_in_any_order_and_again(heeding, source, tmp_path)
 
 
 def start_slowly(copy, index, source, target):
-    job = copy.start("-r", f"--shard={index}/{N}", "--bwlimit=1M", source, target, stdout=-1)
+    job = copy.start("-r", f"--shard={index}/{N}", "--bwlimit=1M", source, target)
     wait_until(lambda: any(path.is_file() for path in hidden_files(target)))
     return job
 
 
+@pytest.mark.once
 def test_a_shard_that_is_locked_out_lets_itself_in(heeding, source, tmp_path):
     """As when it starts while another is giving directories their modes."""
     in_turn(heeding, source, target := tmp_path / "target", order=[0, 1])
@@ -189,7 +200,7 @@ def test_a_killed_shard_is_run_again_alone(copy, source, tmp_path):
     assert_copied(source, target / "source")
 
 
-@routes("local", "up-braid", "down-gridftp", "up-theirs")
+@routes("local", "up-braid", "up-gridftp")
 def test_sync_deletes_once_and_spares_what_is_excluded(copy, source, tmp_path):
     target = small_tree(tmp_path / "target", 3)
     small_tree(target / "gone", 3)
@@ -230,7 +241,7 @@ def test_a_link_may_lead_to_a_file_of_a_later_shard(copy, source, tmp_path):
     assert contents(target) == contents(source)
 
 
-@routes("local", "down-braid", "up-gridftp")
+@routes("down-braid", "up-gridftp")
 def test_a_list_several_sources_and_one_file(copy, source, tmp_path):
     (names := tmp_path / "names").write_text("d0\nd1/large1\nd1/large3\n")
     at_once(copy, f"--files-from={names}", f"{source}/", tmp_path / "listed")
