@@ -152,6 +152,22 @@ static void finish_directories(struct intake *intake)
 		lane_commit(lane);
 }
 
+/* Once the ledger has gone, only the top directory's time tells a late shard that it is the copy of
+ * one, so that cannot wait for all the others. */
+static void date_top(struct intake *intake)
+{
+	struct endpoint *target = intake_lane(intake)->target;
+	uint64_t position = 0;
+	struct item *top = unspool(&intake->job, &intake->entered, &position, true);
+	struct braid_error ignored;
+
+	if (top) {
+		top->mode |= S_IRWXU;
+		target->ops->adjust(target, top, &ignored);
+	}
+	item_free(top);
+}
+
 int intake_finish(struct intake *intake, struct braid_error *err)
 {
 	struct job *job = &intake->job;
@@ -166,6 +182,8 @@ int intake_finish(struct intake *intake, struct braid_error *err)
 		job_stop(job, err);
 	enum turn turn = intake_sign_off(intake);
 
+	if (context->order.shard.closes && intake->ledger.made)
+		date_top(intake);
 	/* A directory that is made read-only would lock out a shard that is still at work. */
 	if (turn == TURN_ALONE)
 		finish_directories(intake);

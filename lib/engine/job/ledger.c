@@ -181,7 +181,7 @@ bool ledger_tells_of_copy(struct endpoint *target, const char *directory,
 	return target->ops->stat(target, directory, &old, &ignored) == 0 && old.has_mtime &&
 	       source->has_mtime && old.mtime.tv_sec == source->mtime.tv_sec &&
 	       (!old.mtime.tv_nsec || old.mtime.tv_nsec == source->mtime.tv_nsec) &&
-	       ((old.mode ^ source->mode) & ACCESSPERMS) == 0;
+	       ((old.mode ^ source->mode) & (S_IRWXG | S_IRWXO)) == 0;
 }
 
 int ledger_join(struct ledger *ledger, struct endpoint *target, const char *directory, bool made,
