@@ -278,10 +278,13 @@ int ledger_close(struct ledger *ledger, bool clean, struct braid_error *err)
 	}
 	/* The ledger stays if another command has entries in it. */
 	for (unsigned i = 0; i < TRIES && rc > 0; i++) {
-		rc = sweep(ledger, err);
+		if ((rc = sweep(ledger, err)) < 0)
+			return rc;
 		drop(ledger, MADE, &ignored);
-		if (drop(ledger, "", &ignored) == 0)
-			return 0;
+		int dropped = drop(ledger, "", err);
+
+		if (dropped == 0 || dropped == -EACCES)
+			return dropped;
 	}
-	return rc > 0 ? cannot_clear(err) : rc;
+	return rc > 0 ? cannot_clear(err) : 0;
 }
