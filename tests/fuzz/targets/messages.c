@@ -140,9 +140,10 @@ static void try_news(struct input input)
 
 const struct seed seeds[] = {
 	SEED(try_message, "\0\2\0"
-			  "\5file\0" FILE_ENTRY("\3") "\1\0\0\2\7\3abc"),
+			  "\5file\0" FILE_ENTRY("\3") "\1\0\0\2\7\3abc\0"),
 	SEED(try_message, "\0\4\0\2a\0" AN_ERROR),
-	SEED(try_message, "\1" ORDER_FLAGS "\0\0\1\2*\0\2\1\0\6**/a/\0\1\2s\0\2n\0\1\0\4a/b\0"),
+	SEED(try_message,
+	     "\1" ORDER_FLAGS "\0\0\1\2*\0\2\1\0\6**/a/\0\1\2s\0\2n\0\1\0\4a/b\0\3\1\7\0"),
 	SEED(try_message, "\2\1\0\0\2ky\x7f\1\0\0\4bbr\0"),
 	SEED(try_message, "\3\1\2\3\x0b|2|::1|21|\0\1\x0e|1|1.2.3.4|0|\0\x08rcp,bbr\0"),
 	SEED(try_message, "\4\3\2\0\2a\0\1\1\0\2\0\5\5\5\0"),

@@ -235,10 +235,12 @@ static void try_peer(struct input input)
 #define SERVE "\0" TALK("\x10\0\0\0\0\0\0\0\0\1\0")
 #define WELCOME TALK("\x11\0\0\0\1\0\0\1\0")
 #define CALL(kind, path, other) TALK("\x13" kind path other "\0")
-#define ORDER(uploads, flags) TALK("\x16" uploads flags "\0\0\0\0\1\2.\0\1\0\1\0\2.\0")
+#define SHARED_ORDER(uploads, flags, shard)                                                        \
+	TALK("\x16" uploads flags "\0\0\0\0\1\2.\0\1\0\1\0\2.\0" shard)
+#define ORDER(uploads, flags) SHARED_ORDER(uploads, flags, "\0")
 /* It also syncs, deletes, keeps owners and attributes, and verifies nothing. */
 #define SYNC_FLAGS "\1\1\0\1\0\1\1\1\0\0\1\1\0\0\0\0\0\0"
-#define FINDING(step, path, entry, enclosed) TREE(step "\0" path entry "\1\0\0" enclosed)
+#define FINDING(step, path, entry, enclosed) TREE(step "\0" path entry "\1\0\0" enclosed "\0")
 #define TOP                                                                                        \
 	FINDING("\0", "\1\0", DIRECTORY_ENTRY, "\0") FINDING("\1", "\1\0", DIRECTORY_ENTRY, "\0")
 #define END TREE("\3") TREE("\5")
@@ -265,7 +267,9 @@ const struct seed seeds[] = {
 	SEED(try_peer, SERVE ORDER("\1", ORDER_FLAGS) SOME_TREE),
 	SEED(try_peer,
 	     SERVE ORDER("\1", SYNC_FLAGS) TOP FINDING("\2", "\5file\0", FILE_ENTRY("\3"), "\0")
-		     END WAIT SMALL("\2\0\5file\0" FILE_ENTRY("\3") "\1\0\0\2\0\3abc") SMALL("\5")),
+		     END WAIT SMALL("\2\0\5file\0" FILE_ENTRY("\3") "\1\0\0\2\0\3abc\0")
+			     SMALL("\5")),
+	SEED(try_peer, SERVE SHARED_ORDER("\1", ORDER_FLAGS, "\2\1\7\0") SOME_TREE),
 	SEED(try_peer, SERVE ORDER("\1", ORDER_FLAGS) ASKED_FILE),
 	SEED(try_peer, SERVE ORDER("\0", SYNC_FLAGS) WAIT SMALL("\x19" ASK("\0")) TALK("\x1a" ASK(
 			       "\2")) TALK("\x18\2") TALK("\x1c\3") "\3\1\0\1\0;\3\2\1\1\x14;"),
