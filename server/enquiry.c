@@ -17,7 +17,7 @@ enum { PATIENCE_MS = 5000, HEADERS_MAX = 100 };
 /* Returns the status of the answer, or NULL if no request came whole and in time. */
 static const char *read_request(int fd)
 {
-	static struct braid_lines lines;
+	struct braid_lines lines = { 0 };
 	uint64_t until_ms = braid_now_ms() + PATIENCE_MS;
 	const char *status = NULL;
 
