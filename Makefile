@@ -10,7 +10,7 @@ setup_sanitize = $(setup_release) -Db_sanitize=address,undefined -Db_lundef=fals
 setup_threads = $(setup_release) -Db_sanitize=thread -Doptimization=1 -Ddsi=disabled -Dkernel=disabled
 setup_install = -Dtests=false --prefix "$$(realpath -m "$(PREFIX)")"
 
-.PHONY: all deps demo test fuzz bench lint install deb rpm clean
+.PHONY: all deps demo test test-packages fuzz bench lint install deb rpm clean
 
 all: deps-build build-release
 
@@ -27,9 +27,12 @@ demo: all
 	@packaging/demo.sh build/release
 
 test: deps-test all build-sanitize
-	BRAID_BUILD=build/release $(PYTEST) -m 'not alone' $(RELEASE_TESTS) $(TESTS)
+	BRAID_BUILD=build/release $(PYTEST) -m 'not alone and not packages' $(RELEASE_TESTS) $(TESTS)
 	$(if $(TESTS),,BRAID_BUILD=build/release $(PYTEST) -n 0 -m alone)
-	BRAID_BUILD=build/sanitize $(PYTEST) -m 'not once' $(TESTS)
+	BRAID_BUILD=build/sanitize $(PYTEST) -m 'not once and not packages' $(TESTS)
+
+test-packages: deps-test deps-packages all
+	BRAID_BUILD=build/release $(PYTEST) -m packages $(TESTS)
 
 fuzz: deps-test
 	tests/fuzz/run.sh $(FUZZ)

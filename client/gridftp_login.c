@@ -238,7 +238,8 @@ static int agree_with_braid(struct gridftp *remote, struct braid_error *err)
 				  dsi ? "SITE BRAID policy=%s" : "OPTS RETR Policy=%s;",
 				  braid_policy_name(options->policy));
 	if (rc == 0 && options->job_weight && remote->endpoint.side == BRAID_SIDE_SOURCE && !dsi)
-		rc = control_send(control, err, "OPTS RETR Weight=%ju;", (uintmax_t)options->job_weight);
+		rc = control_send(control, err, "OPTS RETR Weight=%ju;",
+				  (uintmax_t)options->job_weight);
 	if (rc == 0 && !options->no_verify && !dsi)
 		rc = control_send(control, err, "OPTS CKSM InFlight=CRC64;");
 	return rc;
@@ -372,7 +373,7 @@ static int open_login(struct gridftp *remote, struct braid_error *err)
 					    .stall_seconds =
 						    (unsigned)client->options->stall_seconds,
 					    .share = &client->share,
-.pace = paced ? &client->context.pace : NULL };
+					    .pace = paced ? &client->context.pace : NULL };
 	remote->extended = false;
 	if (rc == 0 && (client->lists || client->copies))
 		rc = agree_on_protection(remote, err);

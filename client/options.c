@@ -7,9 +7,9 @@
 #include <string.h>
 #include <strings.h>
 
+#include "cm/shares.h"
 #include "util.h"
 #include "wire/text.h"
-#include "cm/shares.h"
 
 enum kind {
 	SWITCH,
@@ -175,7 +175,8 @@ static bool assign(struct options *options, const struct flag *flag, char *value
 	case RATE:
 		return braid_rate_parse(value, field);
 	case SHARES:
-		return braid_parse_number(value, BRAID_SHARE_WEIGHT_MAX, field) && *(uint64_t *)field;
+		return braid_parse_number(value, BRAID_SHARE_WEIGHT_MAX, field) &&
+		       *(uint64_t *)field;
 	case SECONDS:
 		return braid_parse_number(value, INT32_MAX, field);
 	case STREAMS:

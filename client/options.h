@@ -25,7 +25,7 @@ struct options {
 	enum protocol protocol;
 	uint64_t rate, retry_seconds;
 	uint64_t job_weight; /* 0 unless one was given */
-	struct rule *rules; /* which the caller frees */
+	struct rule *rules;  /* which the caller frees */
 	size_t rule_count;
 	const char *subject, *algorithm, *shell, *files_from, *failures, *trace, *shard;
 	/* braid-url-copy: */

@@ -1,6 +1,6 @@
 #!/bin/sh
 # Installs the Debian packages that a group needs and the machine lacks.
-#   install-deps.sh [--check] build|deb|rpm|test|bench|lint
+#   install-deps.sh [--check] build|deb|rpm|test|packages|bench|lint
 set -eu
 
 check=false
@@ -21,8 +21,9 @@ build)
 	;;
 deb) packages=$deb ;;
 rpm) packages=$rpm ;;
+packages) packages="$deb $rpm lintian debootstrap eatmydata e2fsprogs" ;;
 test)
-	packages="$deb $rpm lintian debootstrap eatmydata e2fsprogs git man-db zsh
+	packages="git man-db zsh
 		$globus globus-proxy-utils python3-pytest python3-pytest-xdist curl strace iperf3
 		iproute2 nftables rsync openssh-client openssh-server libfaketime python3-matplotlib
 		gfal2-util-scripts gfal2-plugin-gridftp gfal2-plugin-file nordugrid-arc-client

@@ -277,7 +277,7 @@ def test_usage_errors(braid, tmp_path, arguments, cause):
 
 def test_every_command_has_help_with_an_example(braid):
     commands = re.findall(r"^  ((?:cred )?\w+)  +\w", braid("--help").stdout.decode(), re.M)
-    assert len(commands) == 13
+    assert len(commands) == 14
     for command in commands:
         assert f"\n  braid {command}" in braid(*command.split(), "--help").stdout.decode()
 

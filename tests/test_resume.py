@@ -297,3 +297,18 @@ def test_a_source_that_changes_once_is_copied_as_it_ends_up(copy, source, old, c
             os.truncate(source, SIZE + 1 if change == "grow" else MIB)
         finish(job)
     assert_same(source, old)
+
+
+def test_a_gridftp_upload_waits_for_another_writer_of_its_file(braid, site, tmp_path):
+    """As when the login that a lost connection left behind still holds the partial file."""
+    source = sample(tmp_path / "source", 4 * MIB)
+    (target := tmp_path / "to").mkdir()
+    with braid_server(site.server_env()) as server:
+        command = ["cp", "--protocol=gridftp", source, server.url(target)]
+        with braid.start(*command, "--bwlimit=100K") as first:
+            wait_until(lambda: hidden_files(target))
+            with braid.start(*command) as second:
+                server.await_log("another transfer is writing")
+                first.kill()
+        assert second.returncode == 0
+    assert_same(source, target / "source")

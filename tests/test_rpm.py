@@ -19,7 +19,7 @@ HOLDS = {
 }
 
 
-@pytest.mark.once
+@pytest.mark.packages
 def test_the_spec_builds(tmp_path):
     line = [ROOT / "packaging/build-rpm.sh", tmp_path, "--define", "optflags -O0"]
     assert "warning: " not in run(*line, env=environment(HOME=tmp_path), timeout=900).errors

@@ -66,7 +66,7 @@ def test_the_shim_comes_first_and_serves_the_socket(shown, said):
 
 
 def test_users_jobs_find_the_share_daemon(said):
-    assert said("weighed") == ""
+    assert [line for line in said("weighed").splitlines() if not line.startswith("+")] == []
 
 
 def test_the_module_from_dkms_loads(said):

@@ -16,7 +16,8 @@ enum {
 	BRAID_SHARE_WEIGHT_MAX = 1000,
 };
 
-/* Each of these two is one packet on a Unix socket. A job reports first, and then answers each grant. */
+/* Each of these two is one packet on a Unix socket. A job reports first, and then answers each
+ * grant. */
 struct braid_share_report {
 	uint32_t version, weight;
 	uint64_t rate;	  /* bytes a second that the peer has acknowledged, since the last report */

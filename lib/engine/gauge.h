@@ -1,12 +1,13 @@
 /* Time as a job spends it: the pace that it may keep, and what holds it up. Any thread may call. */
 #pragma once
 #include <stdatomic.h>
-#include <stdint.h>
 #include <stdbool.h>
+#include <stdint.h>
 
 #define BRAID_RATE_MAX (UINT64_C(1) << 42)
 
-/* As in rsync: "500K", "1.5G". The units are powers of 1024, a bare number is in KiB, and 0 is no limit. */
+/* As in rsync: "500K", "1.5G". The units are powers of 1024, a bare number is in KiB, and 0 is no
+ * limit. */
 bool braid_rate_parse(const char *text, uint64_t *rate);
 
 /* A rate that someone else grants, and what they need to know of its use. */
@@ -18,7 +19,8 @@ struct braid_quota {
 
 enum braid_grantor { BRAID_BY_HOST, BRAID_BY_SERVER, BRAID_GRANTORS };
 
-/* A limit on the rate of all that shares it: the least of its own and its quotas. Zeroed is none. */
+/* A limit on the rate of all that shares it: the least of its own and its quotas. Zeroed is none.
+ */
 struct braid_pace {
 	struct braid_quota own;
 	struct braid_quota *_Atomic quotas[BRAID_GRANTORS];

@@ -9,9 +9,9 @@
 #include "engine/gauge.h"
 #include "engine/net.h"
 #include "engine/sample.h"
+#include "engine/share.h"
 #include "engine/transport.h"
 #include "wire/framing.h"
-#include "engine/share.h"
 
 enum {
 	BRAID_STREAMS_MAX = 64,	  /* that one link dials */
@@ -47,12 +47,12 @@ struct braid_link_config {
 	enum braid_protection protection;
 	struct braid_security security;
 	struct braid_striping striping;
-	unsigned stall_seconds;	 /* 0 for BRAID_STALL_SECONDS */
-	struct braid_pace *pace; /* or NULL */
+	unsigned stall_seconds;	   /* 0 for BRAID_STALL_SECONDS */
+	struct braid_pace *pace;   /* or NULL */
 	struct braid_pace *intake; /* for what a braid/1 link receives; or NULL */
 	struct braid_share *share; /* is told of the streams that can send; or NULL */
-	bool spares_first;	 /* braid/1's first stream carries only what no other can */
-	atomic_bool *ended;	 /* set when a braid/1 link ends; or NULL */
+	bool spares_first;	   /* braid/1's first stream carries only what no other can */
+	atomic_bool *ended;	   /* set when a braid/1 link ends; or NULL */
 
 	/* Streams come from a listening socket, which the link duplicates, */
 	int listener;

@@ -95,7 +95,8 @@ static int read_payload(struct braid_stream *stream, uint64_t now_ms, struct bra
 {
 	struct braid_frame *frame = &stream->turn.in.frame;
 	struct braid_route *route = stream->duplex.route;
-	struct braid_pace *pace = frame->channel == BRAID_PIPE_TALK ? NULL : stream->link->config.intake;
+	struct braid_pace *pace =
+		frame->channel == BRAID_PIPE_TALK ? NULL : stream->link->config.intake;
 	uint64_t paced = braid_pace_allowance(pace);
 	struct braid_channel *channel;
 
@@ -108,7 +109,8 @@ static int read_payload(struct braid_stream *stream, uint64_t now_ms, struct bra
 
 	if (stored < 0)
 		return stored;
-	ssize_t got = braid_stream_read_payload(stream, channel, MIN(frame->len, paced), &stored, err);
+	ssize_t got =
+		braid_stream_read_payload(stream, channel, MIN(frame->len, paced), &stored, err);
 
 	if (channel)
 		braid_mux_release(stream->link, channel, stored < 0 ? err : NULL);

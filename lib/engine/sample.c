@@ -91,7 +91,8 @@ struct braid_delivery braid_net_delivery(int fd, bool multipath)
 	unsigned count = read_subflows(fd, multipath, &all);
 
 	for (const struct tcp_info *info = all.infos; info < all.infos + count; info++) {
-		sum.bytes += info->tcpi_bytes_acked + (uint64_t)info->tcpi_sacked * info->tcpi_snd_mss;
+		sum.bytes +=
+			info->tcpi_bytes_acked + (uint64_t)info->tcpi_sacked * info->tcpi_snd_mss;
 		sum.stalled_us += (info->tcpi_rwnd_limited + info->tcpi_sndbuf_limited) / count;
 		sum.unsent += info->tcpi_notsent_bytes;
 		sum.min_rtt_us = MIN(info->tcpi_min_rtt, info->tcpi_rtt);

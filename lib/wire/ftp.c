@@ -36,9 +36,9 @@ int braid_ftp_reply_code(const char *line, bool *last)
 
 int braid_ftp_reply_errno(const char *text)
 {
-	static const int known[] = { ENOENT, ENOSPC, EDQUOT, EACCES, ENOTEMPTY,	  ENOTDIR,
-				     EISDIR, EEXIST, EROFS,  EPERM,  EFBIG,	  ELOOP,
-				     EXDEV,  EIO,    EMFILE, ESTALE, ENAMETOOLONG };
+	static const int known[] = { ENOENT, ENOSPC, EDQUOT, EACCES, ENOTEMPTY,	   ENOTDIR,
+				     EISDIR, EEXIST, EROFS,  EPERM,  EFBIG,	   ELOOP,
+				     EXDEV,  EIO,    EMFILE, ESTALE, ENAMETOOLONG, EBUSY };
 	static const char *const absent[] = { "no such file", "not found", "not exist",
 					      "cannot find", "PATH_NOT_FOUND" };
 

@@ -14,7 +14,7 @@ from testbed import guest
 
 from .programs import ROOT, environment, run, tool
 
-SHARING = [pytest.mark.once, pytest.mark.xdist_group("packages")]
+SHARING = [pytest.mark.packages, pytest.mark.xdist_group("packages")]
 IN_ROOT = [*SHARING, pytest.mark.needs_root("install packages in a root of its own")]
 NAMES = [
     "braid",

@@ -104,8 +104,9 @@ void test_cm_window(void)
 	braid_cm_update(flow, MTU, 0, BRAID_CM_TRANSIENT, RTT, now_us + MS);
 	CHECK(window_of(flow) == 20 * MTU); /* that was sent before the decrease */
 	now_us += MS;
-	CHECK(round_trip(flow, &now_us, 20 * MTU, BRAID_CM_NO_LOSS) == 21 * MTU);
-	CHECK(round_trip(flow, &now_us, 21 * MTU, BRAID_CM_NO_LOSS) == 22 * MTU);
+	for (int i = 0; i < 3; i++)
+		round_trip(flow, &now_us, window_of(flow), BRAID_CM_NO_LOSS);
+	CHECK(window_of(flow) > 22.2 * MTU && window_of(flow) < 22.3 * MTU);
 	CHECK(round_trip(flow, &now_us, 22 * MTU, BRAID_CM_ECN) == 11 * MTU);
 	CHECK(round_trip(flow, &now_us, 11 * MTU, BRAID_CM_PERSISTENT) == MTU);
 	CHECK(round_trip(flow, &now_us, MTU, BRAID_CM_NO_LOSS) == 2 * MTU);

@@ -11,7 +11,7 @@ struct hello {
 	enum braid_policy policy;	    /* BRAID_POLICIES leaves it to the server */
 	struct braid_congestion congestion; /* for the server to send with */
 	uint64_t rate;
-	uint32_t weight; /* of the job on its path; 0 leaves it to the server */
+	uint32_t weight;  /* of the job on its path; 0 leaves it to the server */
 	bool other_paths; /* the user's; the first stream then carries only what they cannot */
 	/* Over ssh, for streams to join with: */
 	struct braid_blob key;
@@ -73,8 +73,8 @@ struct host {
 	struct braid_congestion congestion;
 	const struct braid_fence *fence; /* or NULL */
 	struct braid_quota *quotas; /* for what it sends, and then for what it receives; or NULL */
-	uint32_t weight;	/* unless the client chooses */
-	bool ordered;			 /* its storage needs rising offsets */
+	uint32_t weight;	    /* unless the client chooses */
+	bool ordered;		    /* its storage needs rising offsets */
 	const struct probe_ends *probes; /* NULL if it answers none */
 	/* Refuses the client's wishes, or says how streams may join. */
 	int (*admit)(void *arg, const struct hello *hello, struct braid_link_config *config,

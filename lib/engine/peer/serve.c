@@ -198,8 +198,8 @@ int peer_serve(const struct host *host, const struct braid_first_stream *first,
 	struct braid_link_config config = { .framing = &braid_framing_braid,
 					    .protection = BRAID_PROTECT_PRIVATE,
 					    .pace = &end.context.pace,
-.intake = &end.intake,
-.share = &end.share,
+					    .intake = &end.intake,
+					    .share = &end.share,
 					    .listener = -1,
 					    .ended = &end.context.cancelled };
 
