@@ -4,7 +4,7 @@
 #include <sys/param.h>
 
 /* MTUs for each window. With TCP's 1, a paced flow takes up to 40% more than Linux's Reno. */
-#define INCREASE 0.75
+#define INCREASE 0.8
 
 enum {
 	FIRST_WINDOW = 10,     /* MTUs, as in RFC 6928 */

@@ -21,7 +21,7 @@ from .measure import assert_same_tree, remove, verdict
 from .rows import make_tree
 
 SHARDS, MUST_REACH, ROUNDS = 4, 3.4, 3
-RATE_MBIT, RTT_MS = 25, 10
+RATE_MBIT, RTT_MS = 50, 10
 FILES, MEDIAN, SIGMA = 2000, 8192, 2.2
 OTHER_SEEDS = range(1, 21)
 
