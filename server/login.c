@@ -237,7 +237,7 @@ static bool find_room(struct session *session, const struct passwd *account)
 	log_line(LEVEL_WARN, "turned %s at %s away: %s", account->pw_name, session->peer_text,
 		 verdict_text(verdict));
 	reply_line(session, 421, "%s", verdict_text(verdict));
-	session->quitting = true;
+	session->quitting = login->turned_away = true;
 	return false;
 }
 

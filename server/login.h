@@ -19,7 +19,7 @@ struct login {
 	unsigned failures;
 	struct braid_join join; /* under braid/1; its id is empty if streams cannot join */
 	struct braid_fence fence;
-	bool done, chose_braid, anonymous;
+	bool done, chose_braid, anonymous, turned_away;
 };
 
 void login_init(struct login *login);

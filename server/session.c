@@ -217,7 +217,7 @@ static void serve(struct session *session)
 	uv_timer_start(&session->timer, on_timer, MIN(left, session->running ? TICK_MS : 60000), 0);
 }
 
-/* A braid/1 client sends on without waiting. Closing with that unread would reset the connection,
+/* A client may send on without waiting. Closing with that unread would reset the connection,
  * and the client would not learn why it was refused. */
 static void linger(struct session *session)
 {
@@ -257,7 +257,7 @@ static int start(struct session *session, uint64_t accepted_ms)
 	uv_poll_stop(&session->poll);
 	if (session->login.chose_braid && session->login.done)
 		session_serve_braid(session);
-	else if (session->login.chose_braid)
+	else if (session->login.chose_braid || session->login.turned_away)
 		linger(session);
 	return 0;
 }

@@ -131,7 +131,9 @@ static int follow(struct transfer *transfer, bool reused)
 
 		transfer->streams =
 			MAX(transfer->streams, braid_link_streams(link, &transfer->peer));
-		if (state > BRAID_LINK_CONNECTING && !transfer->began) {
+		/* A stream may have come and failed since the last look. */
+		if ((state > BRAID_LINK_CONNECTING || transfer->channel.moved > 0) &&
+		    !transfer->began) {
 			transfer->began = true;
 			transfer->host->began(transfer, reused);
 		}
