@@ -38,17 +38,18 @@ class Endless(contextlib.ExitStack):
                 self.progress.append((time.monotonic(), event["bytes"]))
 
     def next_report(self):
-        count = len(self.progress)
-        wait_until(lambda: len(self.progress) > count)
-        return self.progress[count]
+        return next_reports([self])[0]
+
+
+def next_reports(jobs):
+    due = [(job.progress, len(job.progress)) for job in jobs]
+    wait_until(lambda: all(len(reports) > count for reports, count in due))
+    return [reports[count] for reports, count in due]
 
 
 def rates(jobs, seconds):
     """Bytes a second of each, over about so long from now."""
-    began = time.monotonic()
-    time.sleep(seconds)
-    spans = []
-    for job in jobs:
-        last = job.next_report()
-        spans.append((next(one for one in job.progress if one[0] >= began), last))
+    firsts = next_reports(jobs)
+    time.sleep(max(seconds - 1, 0))  # a job reports each second
+    spans = zip(firsts, next_reports(jobs), strict=True)
     return [(last[1] - first[1]) / (last[0] - first[0]) for first, last in spans]
