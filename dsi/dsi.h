@@ -1,6 +1,7 @@
 /* braid's data path inside globus-gridftp-server. The server keeps the control channel, its access
  * rules and its logs, and its file DSI keeps the commands that move no data. */
 #pragma once
+#include <dirent.h>
 #include <globus_gridftp_server.h>
 #include <globus_xio.h>
 #include <semaphore.h>
@@ -42,7 +43,8 @@ void bridge_call(struct bridge *bridge, void (*call)(void *arg), void *arg);
 void bridge_call_last(struct bridge *bridge, void (*call)(void *arg), void *arg);
 
 struct session {
-	void *servers_own; /* the server's handle for this session */
+	/* The server puts its own handle in here, before the client can send a command. */
+	globus_gfs_finished_info_t started;
 	struct settings settings;
 	struct braid_controls controls;
 	struct bridge bridge;
@@ -51,7 +53,8 @@ struct session {
 	struct braid_trust trust; /* opened when first needed */
 	struct braid_port_range ports;
 	mode_t file_mode;
-	bool has_control; /* the control connection is standard input */
+	bool has_control;		 /* the control connection is standard input */
+	struct listing *_Atomic listing; /* while the server is asked about one of its pages */
 };
 
 /* What PORT or PASV has set up. It serves every transfer until the next. */
@@ -95,8 +98,30 @@ void errand_receive(globus_gfs_operation_t op, globus_gfs_transfer_info_t *info,
 void errand_list(globus_gfs_operation_t op, globus_gfs_transfer_info_t *info, void *session);
 void errand_event(globus_gfs_event_info_t *event, void *session);
 
-/* listing.c: on the errand's thread. */
+enum { FOLDER_PAGE = 256 };
+
+struct folder {
+	const char *path; /* borrowed */
+	bool links_as_such;
+	struct dirent **names;
+	int next, count;
+	/* It always begins with ".": the server misreads a page of which its rules leave nothing.
+	 */
+	globus_gfs_stat_t page[FOLDER_PAGE];
+	int page_len;
+};
+
+/* Takes a zeroed or closed folder. Returns false for what is not a readable directory. */
+bool folder_open(struct folder *folder, const char *path, bool links_as_such);
+/* Reads the next page. It was the last if next has reached count. */
+void folder_turn(struct folder *folder);
+void folder_close(struct folder *folder);
+
+/* On the errand's thread. */
 int listing_send(struct errand *errand);
+/* On the server's loop. Answers a request for a listing's page, or returns false. */
+bool listing_answer(struct session *session, globus_gfs_operation_t op,
+		    const globus_gfs_stat_info_t *request);
 
 /* module.c */
 globus_result_t result_of(const struct braid_error *err);

@@ -1,10 +1,12 @@
-/* Listings. Their entries come from the server, which leaves out what its rules hide. */
+/* Listings. Their entries pass through the server, which leaves out what its rules hide.
+ *
+ * Each page is a request of its own. The file DSI answers one request in parts, and in a
+ * server 13.24 with threads the last part can overtake the others and free what they use. */
 #include <dlfcn.h>
 #include <string.h>
 #include <unistd.h>
 
 #include "dsi.h"
-#include "store/partial.h"
 #include "store/spool.h"
 #include "util.h"
 #include "wire/ftp.h"
@@ -20,10 +22,9 @@ struct listing {
 	char path[PATH_MAX];
 	char *below; /* MLSR: the directory that is being read, unless it is the top one */
 
-	/* The server hands over entries as fast as it finds them, whatever the client takes. */
-	pthread_mutex_t lock;
-	pthread_cond_t changed;
-	bool reading;
+	struct folder folder;
+	bool turned; /* this is not its first page */
+	sem_t answered;
 	struct braid_spool lines, waiting;
 	struct braid_error err;
 	uint64_t position; /* in lines */
@@ -42,8 +43,7 @@ static int take_entry(struct listing *listing, globus_gfs_stat_t *entry)
 	globus_byte_t *line = NULL;
 	globus_size_t len = 0;
 
-	if (braid_partial_is_name(entry->name) ||
-	    (info->list_depth && is_dots(entry->name) && (below || entry->name[1])))
+	if (info->list_depth && is_dots(entry->name) && (below || entry->name[1]))
 		return 0;
 	if (globus_gridftp_server_control_list_buffer_alloc(info->list_type, getuid(), below, entry,
 							    1, &line, &len) != GLOBUS_SUCCESS)
@@ -61,7 +61,6 @@ static void take_entries(globus_gfs_finished_info_t *reply, void *arg)
 {
 	struct listing *listing = arg;
 
-	pthread_mutex_lock(&listing->lock);
 	if (reply->result != GLOBUS_SUCCESS) {
 		char *cause = globus_error_print_friendly(globus_error_peek(reply->result));
 		int code = cause ? braid_ftp_reply_errno(cause) : 0;
@@ -69,48 +68,66 @@ static void take_entries(globus_gfs_finished_info_t *reply, void *arg)
 		braid_file_error(&listing->err, code ? -code : -EACCES, "list the path");
 		free(cause);
 	}
-	for (int i = 0; i < reply->info.stat.stat_count && !listing->err.fault; i++)
+	for (int i = listing->turned; i < reply->info.stat.stat_count && !listing->err.fault; i++)
 		take_entry(listing, &reply->info.stat.stat_array[i]);
-	listing->reading = reply->code == 100;
-	pthread_cond_signal(&listing->changed);
-	pthread_mutex_unlock(&listing->lock);
+	if (reply->code != 100)
+		sem_post(&listing->answered);
+}
+
+bool listing_answer(struct session *session, globus_gfs_operation_t op,
+		    const globus_gfs_stat_info_t *request)
+{
+	struct listing *listing = session->listing;
+
+	if (!listing || request != &listing->request || listing->folder.page_len == 0)
+		return false;
+	globus_gridftp_server_finished_stat(op, GLOBUS_SUCCESS, listing->folder.page,
+					    listing->folder.page_len);
+	return true;
 }
 
 static void request_now(void *arg)
 {
 	struct listing *listing = arg;
+	void *servers_own = listing->errand->session->started.info.session.session_arg;
 
-	listing->request_stat(NULL, listing->errand->session->servers_own, 0, &listing->request,
-			      take_entries, listing);
+	listing->request_stat(NULL, servers_own, 0, &listing->request, take_entries, listing);
 }
 
-/* The server reads the whole directory in that call, so the bridge must not wait for it. */
-static void request_soon(void *arg)
-{
-	globus_callback_register_oneshot(NULL, NULL, request_now, arg);
-}
-
-/* Needs the lock, and lets go of it meanwhile. */
 static void request(struct listing *listing)
 {
-	const char *below = listing->below;
+	struct session *session = listing->errand->session;
 
+	session->listing = listing;
+	bridge_call(&session->bridge, request_now, listing);
+	while (sem_wait(&listing->answered) < 0)
+		continue;
+	session->listing = NULL;
+}
+
+/* The file DSI describes what is not a directory, and says why one cannot be read. */
+static void begin_path(struct listing *listing)
+{
+	const char *below = listing->below;
+	bool deep = listing->errand->info->list_depth != 0;
+	struct stat st;
+
+	folder_close(&listing->folder);
 	if (snprintf(listing->path, PATH_MAX, "%s%s%s", listing->errand->transfer.path,
 		     below ? "/" : "", below ? below : "") >= PATH_MAX) {
 		braid_file_error(&listing->err, -ENAMETOOLONG, "list the path");
 		return;
 	}
 	listing->request =
-		(globus_gfs_stat_info_t){ .pathname = listing->path,
-					  .use_symlink_info =
-						  listing->errand->info->list_depth != 0 };
-	listing->reading = true;
-	pthread_mutex_unlock(&listing->lock);
-	bridge_call(&listing->errand->session->bridge, request_soon, listing);
-	pthread_mutex_lock(&listing->lock);
+		(globus_gfs_stat_info_t){ .pathname = listing->path, .use_symlink_info = deep };
+	listing->turned = false;
+	if (!(deep && lstat(listing->path, &st) == 0 && S_ISLNK(st.st_mode)) &&
+	    folder_open(&listing->folder, listing->path, deep))
+		folder_turn(&listing->folder);
+	request(listing);
 }
 
-/* Needs the lock. Returns whether there is a line to take. */
+/* Returns whether there is a line to take. */
 static bool await_line(struct listing *listing)
 {
 	while (!listing->err.fault && listing->position == listing->lines.size) {
@@ -118,15 +135,17 @@ static bool await_line(struct listing *listing)
 
 		braid_spool_dispose(&listing->lines);
 		listing->position = 0;
-		if (listing->reading) {
-			pthread_cond_wait(&listing->changed, &listing->lock);
+		if (listing->folder.next < listing->folder.count) {
+			folder_turn(&listing->folder);
+			listing->turned = true;
+			request(listing);
 			continue;
 		}
 		if (braid_spool_pop(&listing->waiting, &next, &listing->err) <= 0)
 			return false;
 		free(listing->below);
 		listing->below = next;
-		request(listing);
+		begin_path(listing);
 	}
 	return !listing->err.fault;
 }
@@ -136,7 +155,6 @@ static ssize_t fill(void *arg, void *data, size_t size, struct braid_error *err)
 	struct listing *listing = arg;
 	size_t used = 0;
 
-	pthread_mutex_lock(&listing->lock);
 	for (int len = await_line(listing); len > 0; used += (size_t)MAX(len, 0)) {
 		uint64_t position = listing->position;
 		void *line = NULL;
@@ -152,10 +170,7 @@ static ssize_t fill(void *arg, void *data, size_t size, struct braid_error *err)
 	}
 	if (listing->err.fault)
 		*err = listing->err;
-	ssize_t result = listing->err.fault ? -err->code : (ssize_t)used;
-
-	pthread_mutex_unlock(&listing->lock);
-	return result;
+	return listing->err.fault ? -err->code : (ssize_t)used;
 }
 
 int listing_send(struct errand *errand)
@@ -165,8 +180,6 @@ int listing_send(struct errand *errand)
 		.errand = errand,
 		.request_stat =
 			(request_stat_fn *)dlsym(RTLD_DEFAULT, "globus_i_gfs_data_request_stat"),
-		.lock = PTHREAD_MUTEX_INITIALIZER,
-		.changed = PTHREAD_COND_INITIALIZER,
 	};
 
 	if (!listing.request_stat ||
@@ -175,18 +188,13 @@ int listing_send(struct errand *errand)
 				       "Operation not supported: this kind of listing.");
 	transfer->channel.fill = fill;
 	transfer->channel.arg = &listing;
-	pthread_mutex_lock(&listing.lock);
-	request(&listing);
+	sem_init(&listing.answered, 0, 0);
+	begin_path(&listing);
 	await_line(&listing);
 	transfer->err = listing.err;
-	pthread_mutex_unlock(&listing.lock);
 	int rc = transfer->err.fault ? -transfer->err.code : transfer_run(transfer);
 
-	pthread_mutex_lock(&listing.lock);
-	braid_file_error(&listing.err, -ECANCELED, "go on");
-	while (listing.reading)
-		pthread_cond_wait(&listing.changed, &listing.lock);
-	pthread_mutex_unlock(&listing.lock);
+	folder_close(&listing.folder);
 	braid_spool_dispose(&listing.lines);
 	braid_spool_dispose(&listing.waiting);
 	free(listing.below);

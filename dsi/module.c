@@ -54,8 +54,7 @@ static int prepare_session(struct session *session, struct braid_error *err)
 static void start_session(globus_gfs_operation_t op, globus_gfs_session_info_t *info)
 {
 	struct session *session = calloc(1, sizeof(*session));
-	globus_gfs_finished_info_t reply = { .type = GLOBUS_GFS_OP_SESSION_START,
-					     .info.session.session_arg = session };
+	globus_gfs_finished_info_t reply = { .type = GLOBUS_GFS_OP_SESSION_START };
 	struct braid_error err;
 
 	if ((session ? prepare_session(session, &err) : braid_no_memory(&err)) < 0) {
@@ -74,8 +73,9 @@ static void start_session(globus_gfs_operation_t op, globus_gfs_session_info_t *
 	globus_gridftp_server_add_command(op, "SITE HELD", SITE_HELD, 3, 3,
 					  "SITE HELD <sp> pathname", GLOBUS_TRUE,
 					  GFS_ACL_ACTION_WRITE);
-	globus_gridftp_server_operation_finished(op, GLOBUS_SUCCESS, &reply);
-	session->servers_own = reply.info.session.session_arg;
+	session->started = reply;
+	session->started.info.session.session_arg = session;
+	globus_gridftp_server_operation_finished(op, GLOBUS_SUCCESS, &session->started);
 }
 
 static void site_braid(globus_gfs_operation_t op, globus_gfs_command_info_t *info,
@@ -153,6 +153,12 @@ static void command(globus_gfs_operation_t op, globus_gfs_command_info_t *info, 
 		file_dsi->command_func(op, info, NULL);
 }
 
+static void stat_path(globus_gfs_operation_t op, globus_gfs_stat_info_t *info, void *session)
+{
+	if (!listing_answer(session, op, info))
+		file_dsi->stat_func(op, info, NULL);
+}
+
 /* These need the server's own data channel. */
 static const char *setting_in_the_way(void)
 {
@@ -182,6 +188,7 @@ static void fill_table(void)
 	table.init_func = start_session;
 	table.destroy_func = end_session;
 	table.command_func = command;
+	table.stat_func = stat_path;
 	table.active_func = channel_active;
 	table.passive_func = channel_passive;
 	table.data_destroy_func = channel_destroy;

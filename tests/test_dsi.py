@@ -12,8 +12,7 @@ from harness.ftp import Control, block, end, read_blocks
 from harness.servers import dsi_server, globus_server, wait_until
 
 
-# With more threads than one, a login may die in a listing; see docs/dsi.md.
-@pytest.fixture(scope="module", params=[[], ["-threads", "1"]], ids=["unthreaded", "threaded"])
+@pytest.fixture(scope="module", params=[[], ["-threads", "4"]], ids=["unthreaded", "threaded"])
 def plugged(request, site, tmp_path_factory):
     log = tmp_path_factory.mktemp("dsi") / "transfers"
     with dsi_server(site.server_env(), "-aa", "-Z", log, *request.param) as server:
@@ -56,6 +55,7 @@ def test_listings_are_the_file_dsis(site, plugged, tmp_path):
     for number in range(3000):
         (tmp_path / f"f{number}").touch()
     (tmp_path / "link").symlink_to("f1")
+    (tmp_path / "broken").symlink_to("absent")
     with (
         globus_server(site.server_env(), "-aa") as stock,
         Control(stock) as theirs,
@@ -75,6 +75,16 @@ def test_listings_are_the_file_dsis(site, plugged, tmp_path):
             assert found[0] == found[1]
         ours.passive_port()
         assert "No such file" in ours(f"MLSD {tmp_path}/absent", 550)
+
+
+def test_a_listing_at_once_after_each_login_is_whole(plugged, tmp_path):
+    """With threads, the login's end, the command and the listing's parts race."""
+    for number in range(1100):
+        (tmp_path / f"f{number}").touch()
+    for _ in range(15):
+        with Control(plugged) as control:
+            names = control.anonymous().get(f"NLST {tmp_path}").split()
+        assert len(names) == len(set(names)) == 1100 + len([".", ".."])
 
 
 def test_a_broken_upload_is_marked_and_restarted(control, old):
