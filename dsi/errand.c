@@ -193,7 +193,7 @@ typedef int prepare_fn(struct errand *errand, const globus_gfs_transfer_info_t *
 static void start(globus_gfs_operation_t op, const globus_gfs_transfer_info_t *info,
 		  struct session *session, bool sending, prepare_fn *prepare)
 {
-	static const struct transfer_host host = { abandoned, opened, began, stored };
+	static const struct transfer_host host = { abandoned, opened, began, stored, NULL };
 	struct channel *channel = info->data_arg;
 	struct errand *errand = malloc(sizeof(*errand));
 

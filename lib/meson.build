@@ -114,6 +114,7 @@ core = declare_dependency(
       'store/flush.c',
       'store/journal.c',
       'store/partial.c',
+      'store/path.c',
       'store/reach.c',
       'store/scan.c',
       'store/spool.c',

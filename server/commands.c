@@ -5,6 +5,7 @@
 #include "log.h"
 #include "util.h"
 #include "wire/ftp.h"
+#include "wire/text.h"
 
 enum { COMMANDS_BEFORE_LOGIN = 64 };
 
@@ -44,6 +45,12 @@ static void command_syst(struct session *session, const char *arg)
 static void command_whoami(struct session *session, const char *arg)
 {
 	reply_line(session, 200, "%s", session->login.user);
+}
+
+static void command_taskid(struct session *session, const char *arg)
+{
+	snprintf(session->task, sizeof(session->task), "%s", arg);
+	reply_line(session, 250, "OK.");
 }
 
 static void command_version(struct session *session, const char *arg)
@@ -165,7 +172,7 @@ static bool is_disabled(const struct options *options, const struct command *com
 	char verb[32];
 
 	for (const char *rest = options->disable_command_list, *arg;
-	     options_next_word(&rest, verb, sizeof(verb));) {
+	     braid_scan_item(&rest, verb, sizeof(verb));) {
 		const struct command *named = command_find(verb, &arg);
 
 		if (braid_ftp_match(command->verb, verb) ||
@@ -235,8 +242,6 @@ bool command_admit(struct session *session, const struct request *request)
 	if (command)
 		log_line(LEVEL_DUMP, "%s %s", command->verb,
 			 flags & COMMAND_SECRET ? "..." : request->arg);
-	if (command && command->run == command_abor)
-		session->aborts--;
 	session->quitting |= request->refusal_code == 535; /* TLS cannot go on after a bad record */
 	if (!session->login.done && ++session->commands_before_login > COMMANDS_BEFORE_LOGIN) {
 		session->quitting = true;

@@ -33,13 +33,17 @@ command_fn command_abor;
 command_fn command_auth, command_adat, command_user, command_pass;
 /* native.c */
 command_fn command_braid;
-/* data.c */
+/* ports.c */
 command_fn command_pasv, command_epsv, command_spas, command_port, command_eprt, command_spor;
-/* settings.c */
-command_fn command_type, command_mode, command_stru, command_dcau, command_pbsz, command_prot,
-	command_rest, command_allo, command_trev, command_buffer_size, command_congestion,
-	command_opts_retr, command_opts_stor, command_opts_cksm, command_opts_mlst,
-	command_opts_pasv, command_dcsc, command_taskid;
+
+/* data.c */
+command_fn command_type, command_mode, command_stru, command_dcau, command_dcsc, command_pbsz,
+	command_prot, command_rest, command_allo, command_buffer_size, command_congestion;
+
+/* opts.c */
+command_fn command_opts_retr, command_opts_stor, command_opts_cksm, command_opts_mlst,
+	command_opts_pasv, command_trev;
+
 /* exchange.c */
 command_fn command_retr, command_eret, command_stor, command_esto, command_appe;
 /* listing.c */
@@ -47,6 +51,8 @@ command_fn command_list, command_nlst, command_mlsd, command_mlsr, command_mlsc,
 	command_stat;
 /* files.c */
 command_fn command_pwd, command_cwd, command_cdup, command_size, command_mdtm, command_mfmt,
-	command_cksm, command_mkd, command_rmd, command_dele, command_rnfr, command_rnto,
-	command_chmod, command_chgrp, command_symlinkfrom, command_symlinkto, command_sync,
-	command_held, command_scks;
+	command_mkd, command_rmd, command_dele, command_rnfr, command_rnto, command_chmod,
+	command_chgrp, command_symlinkfrom, command_symlinkto, command_sync, command_held;
+
+/* sums.c */
+command_fn command_cksm, command_scks;

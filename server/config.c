@@ -8,24 +8,24 @@
 
 #include "gsi/words.h"
 #include "options.h"
-#include "store/dir.h"
 #include "util.h"
-
-#define refuse(err, ...) braid_fail(err, BRAID_FAULT_USAGE, EINVAL, __VA_ARGS__)
 
 static int take_line(struct options *options, struct braid_words *words, struct braid_error *err)
 {
 	const char *key = braid_words_next(words), *value = key ? braid_words_next(words) : NULL;
 
 	if (value && braid_words_next(words))
-		return refuse(err, "the value of %s has a blank, and so needs double quotes", key);
+		return options_refuse(
+			err, "the value of %s has a blank, and so needs double quotes", key);
 	if (words->unclosed_quote)
-		return refuse(err, "a quote is not closed");
+		return options_refuse(err, "a quote is not closed");
 	if (!key)
 		return 0;
 	if (*key != '$')
 		return options_set_key(options, key, value, err);
-	return value && setenv(key + 1, value, 1) == 0 ? 0 : refuse(err, "%s needs a value", key);
+	return value && setenv(key + 1, value, 1) == 0
+		       ? 0
+		       : options_refuse(err, "%s needs a value", key);
 }
 
 static int read_file(struct options *options, const char *path, struct braid_error *err)
@@ -34,7 +34,7 @@ static int read_file(struct options *options, const char *path, struct braid_err
 	int rc = 0;
 
 	if (!words.file)
-		return refuse(err, "cannot read %s: %m", path);
+		return options_refuse(err, "cannot read %s: %m", path);
 	while (rc == 0 && braid_words_next_line(&words))
 		rc = take_line(options, &words, err);
 	if (rc < 0) {
@@ -44,7 +44,7 @@ static int read_file(struct options *options, const char *path, struct braid_err
 				words.line_number, err->text);
 		err->remedy = remedy;
 	} else if (ferror(words.file)) {
-		rc = refuse(err, "cannot read %s: %m", path);
+		rc = options_refuse(err, "cannot read %s: %m", path);
 	}
 	free(words.line);
 	fclose(words.file);
@@ -64,7 +64,7 @@ static int read_directory(struct options *options, const char *directory, struct
 	int count = scandir(directory, &entries, is_current, alphasort), rc = 0;
 
 	if (count < 0)
-		return refuse(err, "cannot read %s: %m", directory);
+		return options_refuse(err, "cannot read %s: %m", directory);
 	for (int i = 0; i < count; i++) {
 		char path[PATH_MAX];
 

@@ -1,10 +1,13 @@
-/* PASV, EPSV, SPAS, PORT, EPRT and SPOR. */
-#include <stdlib.h>
+/* The commands that say how data is to move. */
+#include <ctype.h>
+#include <inttypes.h>
 #include <string.h>
-#include <strings.h>
 
 #include "commands.h"
-#include "reply.h"
+#include "gsi/proxy.h"
+#include "util.h"
+#include "wire/ftp.h"
+#include "wire/text.h"
 
 void data_init(struct data *data, const struct options *options)
 {
@@ -20,161 +23,149 @@ void data_init(struct data *data, const struct options *options)
 			       .port.listener = -1 };
 }
 
-static void forget_address(struct data *data)
+void command_type(struct session *session, const char *arg)
 {
-	data_port_disconnect(&data->port);
-	free(data->passive_reply);
-	data->passive_reply = NULL;
+	bool ascii = braid_text_is(arg, "A") || braid_text_is(arg, "A N");
+
+	if (!ascii && !braid_text_is(arg, "I") && !braid_text_is(arg, "L 8")) {
+		reply_line(session, 504, "Only types A and I are supported.");
+		return;
+	}
+	session->data.ascii = ascii;
+	reply_line(session, 200, "Type set to %c.", ascii ? 'A' : 'I');
 }
 
-/* Gives *address its port. Returns false after replying. */
-static bool listen_at(struct session *session, union braid_address *address, bool striped)
+void command_mode(struct session *session, const char *arg)
 {
-	const struct server *server = session->server;
-	struct data_port *port = &session->data.port;
-
-	forget_address(&session->data);
-	int rc = data_port_listen(port, address, server->offers, striped ? server->offer_count : 0,
-				  server->options.port_range, braid_net_is_multipath(session->fd));
-
-	if (rc < 0)
-		reply_line(session, 425, "Cannot open a data port (see -port-range): %s",
-			   strerror(-rc));
-	else
-		*address = port->peers.remotes[0];
-	return rc == 0;
+	if (!braid_text_is(arg, "S") && !braid_text_is(arg, "E")) {
+		reply_line(session, 504, "Only modes S and E are supported.");
+		return;
+	}
+	session->data.extended = braid_text_is(arg, "E");
+	reply_line(session, 200, "Mode set to %c.", toupper(*arg));
 }
 
-/* A client that allows it is told the address only once it has named the file. */
-static void name_address(struct session *session, int code, const char *text)
+void command_stru(struct session *session, const char *arg)
+{
+	reply_line(session, braid_text_is(arg, "F") ? 200 : 504, "Only structure F is supported.");
+}
+
+static bool has_gsi(struct session *session)
+{
+	bool has = login_is_secure(&session->login) || session->data.cred.chain;
+
+	if (!has)
+		reply_line(session, 503, "Data can only be protected after AUTH GSSAPI or DCSC.");
+	return has;
+}
+
+void command_dcau(struct session *session, const char *arg)
 {
 	struct data *data = &session->data;
+	const char *subject =
+		braid_text_is(arg, "A") || braid_text_is(arg, "N") ? "" : braid_ftp_match(arg, "S");
 
-	data->passive_code = code - 100;
-	if (data->delays_passive && (data->passive_reply = strdup(text)))
-		reply_line(session, 200, "Passive delayed.");
+	if (!subject || braid_text_is(arg, "S") || braid_text_is(arg, "S ") ||
+	    strlen(subject) >= BRAID_DN_SIZE) {
+		reply_understood(session, false);
+		return;
+	}
+	if (!braid_text_is(arg, "N") && !has_gsi(session))
+		return;
+	if (strcmp(subject, data->dcau_subject) != 0)
+		data_port_close_streams(&data->port);
+	stpcpy(data->dcau_subject, subject);
+	data->dcau = !braid_text_is(arg, "N");
+	reply_line(session, 200, "DCAU %c.", toupper(*arg));
+}
+
+void command_dcsc(struct session *session, const char *arg)
+{
+	struct data *data = &session->data;
+	const char *blob = braid_ftp_match(arg, "P");
+	struct braid_cred cred = { 0 };
+	struct braid_error err;
+
+	if (blob ? braid_cred_decode(&cred, blob, &err) < 0 : !braid_text_is(arg, "D")) {
+		reply_line(session, 501, "Use DCSC D, or DCSC P with a certificate and its key.");
+		return;
+	}
+	data_port_close_streams(&data->port);
+	braid_cred_dispose(&data->cred);
+	data->cred = cred;
+	braid_proxy_subject(cred.chain, data->cred_subject);
+	reply_line(session, 250, "OK.");
+}
+
+void command_pbsz(struct session *session, const char *arg)
+{
+	uint64_t size;
+
+	if (braid_parse_number(arg, UINT32_MAX, &size))
+		reply_line(session, 200, "PBSZ=%" PRIu64, size);
 	else
-		reply_text(session, code, text);
+		reply_understood(session, false);
 }
 
-static bool old_form_allowed(struct session *session)
+void command_prot(struct session *session, const char *arg)
 {
-	if (session->data.epsv_only)
-		reply_line(session, 503, "Only EPSV is allowed after EPSV ALL.");
-	return !session->data.epsv_only;
-}
+	bool encrypted = braid_text_is(arg, "S") || braid_text_is(arg, "P");
 
-static union braid_address own_address(const struct session *session, int family)
-{
-	const union braid_address *chosen = &session->server->data_address;
-
-	return chosen->any.sa_family == family ? *chosen : session->local;
-}
-
-void command_pasv(struct session *session, const char *arg)
-{
-	union braid_address address = own_address(session, AF_INET);
-	char text[BRAID_ADDRESS_TEXT], reply[128];
-
-	if (!old_form_allowed(session))
-		return;
-	if (address.any.sa_family != AF_INET) {
-		reply_line(session, 425, "PASV cannot name an IPv6 address; use EPSV.");
-	} else if (listen_at(session, &address, false)) {
-		snprintf(reply, sizeof(reply), "Entering Passive Mode (%s)",
-			 braid_address_format_port(&address, text));
-		name_address(session, 227, reply);
+	if (!encrypted && !braid_text_is(arg, "C")) {
+		reply_line(session, braid_text_is(arg, "E") ? 536 : 504,
+			   "Only C, S and P are supported.");
+	} else if (!encrypted || has_gsi(session)) {
+		session->data.encrypted = encrypted;
+		reply_line(session, 200, "Protection level set to %c.", toupper(*arg));
 	}
 }
 
-/* Without a host in the reply, the port must be on the address that the client reached. */
-void command_epsv(struct session *session, const char *arg)
+/* "REST 5" is the same as "REST 0-5": what the other side has already. */
+void command_rest(struct session *session, const char *arg)
 {
-	bool names_host = session->server->options.epsv_ip;
-	union braid_address address =
-		names_host ? own_address(session, session->local.any.sa_family) : session->local;
-	const char *family = address.any.sa_family == AF_INET ? "1" : "2";
-	char text[BRAID_ADDRESS_TEXT], reply[128];
+	struct braid_ranges *held = &session->data.restart;
+	uint64_t offset;
 
-	if (strcasecmp(arg, "ALL") == 0) {
-		session->data.epsv_only = true;
-		reply_line(session, 200, "OK.");
-	} else if (*arg && strcmp(arg, family) != 0) {
-		reply_line(session, 522, "Network protocol not supported, use (%s)", family);
-	} else if (listen_at(session, &address, false)) {
-		snprintf(text, sizeof(text), "|||%u|", braid_address_port(&address));
-		snprintf(reply, sizeof(reply), "Entering Extended Passive Mode (%s)",
-			 names_host ? braid_address_format_eprt(&address, text) : text);
-		name_address(session, 229, reply);
+	braid_ranges_dispose(held);
+	int rc = braid_parse_number(arg, INT64_MAX, &offset) ? braid_ranges_add(held, 0, offset)
+							     : braid_ftp_parse_ranges(arg, held);
+
+	if (rc < 0) {
+		braid_ranges_dispose(held);
+		reply_understood(session, false);
+	} else {
+		reply_line(session, 350, "Restart marker accepted; send the transfer command.");
 	}
 }
 
-void command_spas(struct session *session, const char *arg)
+void command_allo(struct session *session, const char *arg)
 {
-	union braid_address address = own_address(session, session->local.any.sa_family);
-	const struct braid_striping *stripes = &session->data.port.peers;
-	char text[BRAID_ADDRESS_TEXT], reply[(BRAID_PATHS_MAX + 1) * BRAID_ADDRESS_TEXT];
+	uint64_t size = 0;
+	bool ok = braid_scan_number(&arg, 10, INT64_MAX, &size) &&
+		  (!*arg || braid_scan_word(&arg, " R "));
 
-	if (!old_form_allowed(session) || !listen_at(session, &address, true))
-		return;
-	char *end = stpcpy(reply, "Entering Striped Passive Mode.\n");
-
-	for (unsigned i = 0; i < stripes->count; i++)
-		end += sprintf(end, " %s\n",
-			       braid_address_format_stripe(&stripes->remotes[i], text));
-	stpcpy(end, "End");
-	name_address(session, 229, reply);
+	session->data.terms.announced_size = ok ? size : 0;
+	reply_understood(session, ok);
 }
 
-/* Returns false after replying. */
-static bool may_dial(struct session *session, union braid_address *address)
+/* A fixed size would turn off the kernel's own tuning, and be capped lower than that reaches. */
+void command_buffer_size(struct session *session, const char *arg)
 {
-	const char *refused = braid_address_objection(address, &session->peer);
+	uint64_t size;
 
-	if (!refused && session->login.anonymous &&
-	    !braid_address_same_host(address, &session->peer))
-		refused = "another host, for an anonymous login";
-	if (refused)
-		reply_line(session, 504, "The server does not connect to %s.", refused);
-	if (address->any.sa_family == AF_INET6 && braid_address_is_link_local(address))
-		address->v6.sin6_scope_id = session->peer.v6.sin6_scope_id;
-	return !refused;
+	if (braid_parse_number(arg, INT64_MAX, &size))
+		reply_line(session, 200, "Buffers are sized automatically.");
+	else
+		reply_understood(session, false);
 }
 
-static void set_remotes(struct session *session, const char *arg, unsigned most,
-			bool (*scan)(const char **, union braid_address *))
+void command_congestion(struct session *session, const char *arg)
 {
-	struct braid_striping peers = { 0 };
+	struct data *data = &session->data;
+	char text[REFUSAL_TEXT];
+	int code = transfer_choose_congestion(arg, &data->congestion, &data->controls, text);
 
-	if (!old_form_allowed(session))
-		return;
-	do {
-		union braid_address *address = &peers.remotes[peers.count];
-
-		if (peers.count++ == most || !scan(&arg, address) || !address->any.sa_family) {
-			reply_line(session, 501, "Give an address and a port; for SPOR, up to %d.",
-				   BRAID_STRIPES_MAX);
-			return;
-		}
-		if (!may_dial(session, address))
-			return;
-	} while (*(arg += strspn(arg, " ")));
-	forget_address(&session->data);
-	session->data.port.peers = peers;
-	reply_line(session, 200, "PORT Command successful.");
-}
-
-void command_port(struct session *session, const char *arg)
-{
-	set_remotes(session, arg, 1, braid_address_scan_port);
-}
-
-void command_eprt(struct session *session, const char *arg)
-{
-	set_remotes(session, arg, 1, braid_address_scan_eprt);
-}
-
-void command_spor(struct session *session, const char *arg)
-{
-	set_remotes(session, arg, BRAID_STRIPES_MAX, braid_address_scan_stripe);
+	if (code == 200 && *arg)
+		data_port_close_streams(&data->port);
+	reply_line(session, code, "%s", text);
 }

@@ -43,10 +43,7 @@ static void began(struct transfer *transfer, bool reused)
 	struct session *session = session_of(transfer);
 	const struct data *data = &session->data;
 
-	pthread_mutex_lock(&session->reply_lock);
-	session->moved = &transfer->channel.moved;
 	seat_begin_transfer(!transfer->config.sending, transfer->path);
-	pthread_mutex_unlock(&session->reply_lock);
 	if (reused)
 		reply_line(session, 125, "Beginning transfer; reusing existing data connection.");
 	else
@@ -59,21 +56,9 @@ static void began(struct transfer *transfer, bool reused)
 	reply_marker(session);
 }
 
-void exchange_show_progress(struct session *session)
+static void moved(struct transfer *transfer)
 {
-	pthread_mutex_lock(&session->reply_lock);
-	if (session->moved)
-		seat_moved(*session->moved);
-	pthread_mutex_unlock(&session->reply_lock);
-}
-
-static void stop_showing(struct session *session)
-{
-	pthread_mutex_lock(&session->reply_lock);
-	exchange_show_progress(session);
-	session->moved = NULL;
-	seat_end_transfer();
-	pthread_mutex_unlock(&session->reply_lock);
+	seat_moved(transfer->channel.moved);
 }
 
 static void stored(struct transfer *transfer, const struct braid_ranges *news)
@@ -127,7 +112,7 @@ static struct braid_link_config link_config(struct session *session, bool sendin
 int exchange_begin(struct exchange *exchange, struct session *session, const char *verb,
 		   const char *arg, unsigned need)
 {
-	static const struct transfer_host host = { abandoned, opened, began, stored };
+	static const struct transfer_host host = { abandoned, opened, began, stored, moved };
 	struct transfer *transfer = &exchange->transfer;
 	struct data *data = &session->data;
 
@@ -143,6 +128,7 @@ int exchange_begin(struct exchange *exchange, struct session *session, const cha
 						     .checkpoint_seconds = data->restart_seconds },
 				       .session = session,
 				       .verb = verb,
+				       .need = need | BRAID_THROUGH,
 				       .terms = data->terms,
 				       .stripes = MAX(data->port.peers.count, 1),
 				       .started_us = braid_now_us() };
@@ -154,7 +140,7 @@ int exchange_begin(struct exchange *exchange, struct session *session, const cha
 			     : rates_weight_of(&session->server->options, session->login.user);
 	data->port.peers.layout = data->layout;
 	data->port.peers.block = data->stripe_block;
-	int rc = path_resolve(session, arg, need | BRAID_THROUGH, transfer->path, &transfer->err);
+	int rc = path_expand(session, arg, transfer->path, &transfer->err);
 
 	if (data->encrypted && transfer->config.protection != BRAID_PROTECT_PRIVATE)
 		return transfer_refuse(transfer, 503, "PROT S and P need DCAU.");
@@ -169,6 +155,7 @@ void exchange_end(struct exchange *exchange, int rc)
 	struct session *session = exchange->session;
 	char text[REFUSAL_TEXT] = "Transfer Complete.";
 
+	path_explain(session, transfer->path, exchange->need, rc, &transfer->err);
 	/* A client that sends uploads ahead of their replies does not wait with their data. */
 	if (rc < 0 && !transfer->config.sending && transfer->err.fault == BRAID_FAULT_FILES &&
 	    session->queued_uploads > 0 &&
@@ -177,7 +164,8 @@ void exchange_end(struct exchange *exchange, int rc)
 	if (rc == 0)
 		reply_marker(session);
 	reply_markers_stop(session);
-	stop_showing(session);
+	moved(transfer);
+	seat_end_transfer();
 	transfer_settle(transfer, rc);
 	session->digest = transfer->digest;
 	int code = rc < 0 ? refusal_for(&transfer->err, transfer->reply_code, text) : 226;

@@ -7,7 +7,7 @@ struct exchange {
 	struct session *session;
 	const char *verb;
 	struct upload_terms terms;
-	unsigned stripes;
+	unsigned need, stripes;
 	uint64_t started_us;
 };
 
@@ -17,5 +17,3 @@ int exchange_begin(struct exchange *exchange, struct session *session, const cha
 		   const char *arg, unsigned need);
 /* Logs, replies, and disposes of the exchange. */
 void exchange_end(struct exchange *exchange, int rc);
-/* Puts the count of the transfer that is under way, if one is, where the listener sees it. */
-void exchange_show_progress(struct session *session);

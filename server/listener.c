@@ -241,7 +241,7 @@ static int keep_time(struct listener *listener)
 	const struct options *options = &listener->server->options;
 	struct roster *roster = &listener->roster;
 	uint64_t now_ms = braid_now_ms();
-	bool paces = rates_are_limited(options) && roster->counts[STAGE_LOGGED_IN] > 0;
+	bool paces = options_limit_rates(options) && roster->counts[STAGE_LOGGED_IN] > 0;
 	struct visitor *next = NULL;
 
 	if (listener->watchdog_ms && now_ms >= listener->watchdog_due_ms) {

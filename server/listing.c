@@ -130,11 +130,26 @@ static ssize_t fill(void *arg, void *data, size_t size, struct braid_error *err)
 	return rc < 0 ? rc : len;
 }
 
+/* A link that leads out of the fence is left out of listings, so it is not shown by name either. */
+static int describe(const struct session *session, struct braid_describer *describer,
+		    struct braid_entry *entry, const char *path, const char *action,
+		    struct braid_error *err)
+{
+	int rc = path_check(session, path, BRAID_THROUGH, err);
+
+	describer->fence = &session->login.fence;
+	return rc < 0 ? rc
+		      : braid_file_error(err, braid_describe_path(describer, entry, path), action);
+}
+
 static int open_listing(struct listing *listing, struct braid_error *err)
 {
-	listing->describer.fence = &listing->session->login.fence;
-	int rc = braid_describe_path(&listing->describer, &listing->first, listing->path);
-	bool directory = rc == 0 && S_ISDIR(listing->first.mode);
+	int rc = describe(listing->session, &listing->describer, &listing->first, listing->path,
+			  "list the path", err);
+
+	if (rc < 0)
+		return rc;
+	bool directory = S_ISDIR(listing->first.mode);
 
 	if (directory)
 		rc = open_scan(listing, listing->path);
@@ -183,8 +198,7 @@ void command_mlsc(struct session *session, const char *arg)
 	struct braid_error err;
 	struct reply reply;
 
-	if (path_resolve(session, arg, BRAID_THROUGH, path, &err) < 0 ||
-	    open_listing(&listing, &err) < 0) {
+	if (path_expand(session, arg, path, &err) < 0 || open_listing(&listing, &err) < 0) {
 		reply_error(session, &err);
 		return;
 	}
@@ -224,17 +238,15 @@ void command_mlsd(struct session *session, const char *arg)
 
 static void show(struct session *session, const char *arg, int code, enum style style)
 {
-	struct braid_describer describer = { .fence = &session->login.fence };
+	struct braid_describer describer = { 0 };
 	char path[PATH_MAX];
 	struct braid_entry entry;
+	struct braid_error err;
 	struct reply reply;
 
-	if (!path_from_arg(session, arg, BRAID_THROUGH, path))
-		return;
-	int rc = braid_describe_path(&describer, &entry, path);
-
-	if (rc < 0) {
-		reply_errno(session, rc, "examine the path");
+	if (path_expand(session, arg, path, &err) < 0 ||
+	    describe(session, &describer, &entry, path, "examine the path", &err) < 0) {
+		reply_error(session, &err);
 		return;
 	}
 	fprintf(reply_begin(&reply), "%d-status\n ", code);

@@ -2,12 +2,14 @@
 
 #include <signal.h>
 #include <string.h>
+#include <strings.h>
 #include <sys/ioctl.h>
 #include <unistd.h>
 
 #include "log.h"
 #include "reply.h"
 #include "util.h"
+#include "wire/text.h"
 
 enum {
 	/* While there are fewer processes before login, one is started without waiting for the
@@ -84,10 +86,33 @@ static bool displace_waiting(struct roster *roster)
 					     most_crowded(roster, STAGE_SILENT, NULL)));
 }
 
+static bool is_listed(const char *list, const char *address)
+{
+	char start[BRAID_ADDRESS_TEXT];
+
+	while (braid_scan_item(&list, start, sizeof(start)))
+		if (strncasecmp(address, start, strlen(start)) == 0)
+			return true;
+	return false;
+}
+
+const char *lobby_objection(const struct options *options, const union braid_address *peer)
+{
+	char address[BRAID_ADDRESS_TEXT];
+
+	braid_address_format_host(peer, address);
+	if ((options->allow_from && !is_listed(options->allow_from, address)) ||
+	    is_listed(options->deny_from, address))
+		return "Connections from your address are not allowed.";
+	if (options->connections_disabled || options->connections_max == 0)
+		return options->offline_msg ? options->offline_msg : "The server is offline.";
+	return NULL;
+}
+
 static const char *objection(struct roster *roster, const struct server *server,
 			     const union braid_address *peer)
 {
-	const char *text = server_objection(server, peer);
+	const char *text = lobby_objection(&server->options, peer);
 	bool full = !text && roster_is_full(roster, &server->options);
 
 	roster->events[EVENT_DENIED] += text != NULL;

@@ -7,6 +7,8 @@
 #include "roster.h"
 #include "server.h"
 
+/* Why the settings do not let a peer connect, or NULL. */
+const char *lobby_objection(const struct options *options, const union braid_address *peer);
 /* Takes one connection from a listening socket, and greets it. Returns whether it stays. */
 bool lobby_accept(struct roster *roster, const struct server *server, int socket);
 /* A silent connection has become readable. */

@@ -30,7 +30,7 @@ bool log_parse_levels(const char *text, unsigned *levels)
 	char word[16];
 
 	*levels = (unsigned)number;
-	while (!numeric && options_next_word(&text, word, sizeof(word))) {
+	while (!numeric && braid_scan_item(&text, word, sizeof(word))) {
 		unsigned i = 0;
 
 		while (i <= ALL && strcasecmp(word, names[i]) != 0)

@@ -12,6 +12,7 @@
 #include "log.h"
 #include "privilege.h"
 #include "seat.h"
+#include "wire/text.h"
 
 #define refuse(err, ...) braid_fail(err, BRAID_FAULT_CREDENTIALS, EACCES, __VA_ARGS__)
 
@@ -102,7 +103,7 @@ void command_adat(struct session *session, const char *arg)
 		return;
 	}
 	if (login_is_secure(login))
-		braid_dn_subject(braid_proxy_identity(login->gss.tls.peer_chain), login->subject);
+		braid_proxy_subject(login->gss.tls.peer_chain, login->subject);
 	if (!login_is_secure(login)) {
 		session->quitting = false;
 		reply_line(session, 335, "ADAT=%s", answer);
@@ -124,8 +125,7 @@ static bool needs_no_certificate(const struct session *session, const char *name
 	bool listed = false;
 	char word[LOGIN_NAME_MAX];
 
-	for (names = names ? names : "anonymous,ftp";
-	     options_next_word(&names, word, sizeof(word));)
+	for (names = names ? names : "anonymous,ftp"; braid_scan_item(&names, word, sizeof(word));)
 		listed |= strcmp(word, "*") == 0 || strcasecmp(word, name) == 0;
 	return !session->login.gss.tls.ssl &&
 	       (options->ssh || (options->allow_anonymous && listed));

@@ -5,6 +5,7 @@
 
 #include "engine/inherit.h"
 #include "enquiry.h"
+#include "lobby.h"
 #include "log.h"
 #include "privilege.h"
 #include "reply.h"
@@ -37,7 +38,7 @@ static int serve_inherited(const struct server *server, struct braid_error *err)
 	}
 	if (server->options.ssh)
 		braid_inherit_ssh_ends(&local, &peer);
-	const char *objection = server_objection(server, &peer);
+	const char *objection = lobby_objection(&server->options, &peer);
 
 	if (objection) {
 		reply_turn_away(fd, objection);
@@ -99,8 +100,6 @@ int main(int argc, char **argv)
 	server_dispose(&server);
 	if (rc == 0)
 		return 0;
-	fputs("braid-server: ", stderr);
-	braid_put_printable(stderr, err.text);
-	fprintf(stderr, "%s%s\n", err.remedy ? "; " : "", err.remedy ? err.remedy : "");
+	braid_put_error(stderr, "braid-server", &err);
 	return (int)err.fault;
 }

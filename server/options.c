@@ -11,8 +11,6 @@
 #include "util.h"
 #include "wire/text.h"
 
-#define refuse(err, ...) braid_fail(err, BRAID_FAULT_USAGE, EINVAL, __VA_ARGS__)
-
 enum kind {
 	SWITCH,
 	TEXT,
@@ -37,7 +35,8 @@ static const char *const placeholders[] = {
 /* In place of an offset, for Globus's settings that braid does not have: */
 enum {
 	HARMLESS = -1,
-	VITAL = -2, /* it affects access or storage, so only turning it off is accepted */
+	VITAL = -2,  /* it affects access or storage, so only turning it off is accepted */
+	ALWAYS = -3, /* a switch for what braid does anyway */
 };
 
 #define FIELD(name) #name, (int)offsetof(struct options, name)
@@ -54,7 +53,7 @@ static const struct setting {
 	{ FIELD(config_base_path), PATH, "", "where relative paths of settings and logs start" },
 	{ FIELD(check), SWITCH, "", "test the settings and credentials, and exit" },
 	{ FIELD(transfers), SWITCH, "", "list the running server's transfers, and exit" },
-	{ FIELD(daemon), SWITCH, "s", "listen, and fork for each connection (the default)" },
+	{ "daemon", ALWAYS, SWITCH, "s", "listen, and fork for each connection (the default)" },
 	{ FIELD(detach), SWITCH, "S", "go into the background once listening" },
 	{ FIELD(inetd), SWITCH, "i", "serve the one connection on standard input" },
 	{ FIELD(ssh), SWITCH, "", "the same under sshd, as the user who logged in there" },
@@ -80,7 +79,7 @@ static const struct setting {
 	{ FIELD(control_idle_timeout), NUMBER, "", "seconds between commands (600)" },
 	{ FIELD(control_preauth_timeout), NUMBER, "", "seconds to log in (120)" },
 	{ FIELD(epsv_ip), SWITCH, "", "name the address in the reply to EPSV" },
-	{ FIELD(epsv_match), SWITCH, "", "keep EPSV in the client's family (always so)" },
+	{ "epsv_match", ALWAYS, SWITCH, "", "keep EPSV in the client's family (always so)" },
 	{ FIELD(paths), TEXT, "", "addresses to offer for streams and stripes, with commas" },
 	{ FIELD(mptcp), SWITCH, "", "accept multipath TCP" },
 
@@ -113,7 +112,7 @@ static const struct setting {
 
 	{ FIELD(perms), MODE, "", "mode of new files, less the umask (0644)" },
 	{ FIELD(load_dsi_module), TEXT, "dsi", "file or braid, which are the same here" },
-	{ FIELD(sync_writes), SWITCH, "", "flush before each restart marker (always so)" },
+	{ "sync_writes", ALWAYS, SWITCH, "", "flush before each restart marker (always so)" },
 	{ FIELD(policy), POLICY, "", BRAID_POLICY_NAMES ", unless the client chooses (auto)" },
 	{ FIELD(congestion), CONGESTION, "", BRAID_CONGESTION_NAMES },
 	{ FIELD(total_rate), RATE, "", "bytes a second in each direction, such as 2G (no limit)" },
@@ -181,19 +180,6 @@ static const struct setting {
 
 static const struct setting *const settings_end = settings + BRAID_COUNT(settings);
 
-bool options_next_word(const char **list, char *word, size_t size)
-{
-	if (!*list || !*(*list += strspn(*list, ", \t")))
-		return false;
-	size_t len = strcspn(*list, ","), kept = len;
-
-	while (strchr(" \t", (*list)[kept - 1]))
-		kept--;
-	snprintf(word, size, "%.*s", (int)kept, *list);
-	*list += len;
-	return true;
-}
-
 static char *flag_of(const struct setting *setting, char flag[32])
 {
 	snprintf(flag, 32, "%s", setting->key);
@@ -209,7 +195,7 @@ static const struct setting *find_flag(const char *name)
 	for (const struct setting *one = settings; one < settings_end; one++) {
 		if (strcmp(name, flag_of(one, flag)) == 0)
 			return one;
-		for (const char *rest = one->aliases; options_next_word(&rest, flag, sizeof(flag));)
+		for (const char *rest = one->aliases; braid_scan_item(&rest, flag, sizeof(flag));)
 			if (strcmp(name, flag) == 0)
 				return one;
 	}
@@ -276,19 +262,23 @@ static int warn(struct options *options, const struct setting *setting, struct b
 static int set(struct options *options, const struct setting *setting, const char *name,
 	       const char *value, struct braid_error *err)
 {
+	bool unused;
+	void *field = setting->offset < 0 ? (void *)&unused : (char *)options + setting->offset;
+
 	if (value && setting->offset == VITAL && (!is_switch(setting) || strcmp(value, "0") != 0))
 		return braid_advise(
 			err,
-			refuse(err, "%s affects access or storage, and braid-server lacks it",
-			       setting->key),
-			"remove it, or keep the Globus server and give it '-dsi braid'");
-	if (value && setting->offset < 0)
+			options_refuse(err,
+				       "%s affects access or storage, and braid-server lacks it",
+				       setting->key),
+			"remove it, or " KEEP_GLOBUS);
+	if (value && setting->offset < 0 && setting->offset != ALWAYS)
 		return setting->offset == HARMLESS ? warn(options, setting, err) : 0;
-	if (value && assign((char *)options + setting->offset, setting->kind, value))
+	if (value && assign(field, setting->kind, value))
 		return 0;
-	return refuse(err, "%s takes %s%s%s", name,
-		      is_switch(setting) ? "0 or 1" : placeholders[setting->kind],
-		      setting->help ? ": " : "", setting->help ? setting->help : "");
+	return options_refuse(err, "%s takes %s%s%s", name,
+			      is_switch(setting) ? "0 or 1" : placeholders[setting->kind],
+			      setting->help ? ": " : "", setting->help ? setting->help : "");
 }
 
 int options_set_key(struct options *options, const char *key, const char *value,
@@ -298,7 +288,7 @@ int options_set_key(struct options *options, const char *key, const char *value,
 		if (strcasecmp(key, one->key) == 0)
 			return set(options, one, key, value, err);
 	}
-	return refuse(err, "unknown key '%s'", key);
+	return options_refuse(err, "unknown key '%s'", key);
 }
 
 int options_set_flags(struct options *options, int argc, char **argv, struct braid_error *err)
@@ -314,7 +304,8 @@ int options_set_flags(struct options *options, int argc, char **argv, struct bra
 		if (negated)
 			setting = find_flag(name);
 		if (!setting || (negated && !is_switch(setting)))
-			return refuse(err, "unknown option '%s'; see braid-server -help", flag);
+			return options_refuse(err, "unknown option '%s'; see braid-server -help",
+					      flag);
 		rc = set(options, setting, flag,
 			 !is_switch(setting) ? argv[++i]
 			 : negated	     ? "0"

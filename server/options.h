@@ -10,10 +10,13 @@
 
 enum { UNSET = -1 };
 
+#define options_refuse(err, ...) braid_fail(err, BRAID_FAULT_USAGE, EINVAL, __VA_ARGS__)
+#define KEEP_GLOBUS "keep the Globus server and give it '-dsi braid'"
+
 /* It owns its strings, which are NULL unless they were given. */
 struct options {
 	/* Process: */
-	bool daemon, detach, inetd, ssh, single, chdir, connections_disabled;
+	bool detach, inetd, ssh, single, chdir, connections_disabled;
 	char *chdir_to, *pidfile, *offline_msg, *config_file, *config_dir, *config_base_path;
 	int connections_max, user_connections_max, preauth_processes_max, preauth_waiting_max;
 	int drain_timeout;
@@ -21,7 +24,7 @@ struct options {
 	int port, control_idle_timeout, control_preauth_timeout;
 	char *hostname, *control_interface, *data_interface, *allow_from, *deny_from, *paths;
 	struct braid_port_range port_range;
-	bool epsv_ip, epsv_match, mptcp;
+	bool epsv_ip, mptcp;
 	/* Access: */
 	bool allow_anonymous, allow_root, allow_disabled_login, encrypt_data;
 	bool use_home_dirs, rp_follow_symlinks;
@@ -38,7 +41,7 @@ struct options {
 	uint64_t total_rate;
 	char *user_rates, *user_weights;
 	int perms, stripe_blocksize, stripe_layout;
-	bool stripe_blocksize_locked, stripe_layout_locked, sync_writes, ordered;
+	bool stripe_blocksize_locked, stripe_layout_locked, ordered;
 	enum braid_policy policy;
 	struct braid_congestion congestion;
 	/* Messages: */
@@ -54,12 +57,14 @@ int options_load(struct options *options, int argc, char **argv, struct braid_er
 void options_dispose(struct options *options);
 void options_help(FILE *out);
 
+static inline bool options_limit_rates(const struct options *options)
+{
+	return options->total_rate || options->user_rates;
+}
+
 /* Between options.c, which knows the settings, and config.c, which knows where they come from: */
 void options_init(struct options *options);
 /* value is NULL if the key has none. */
 int options_set_key(struct options *options, const char *key, const char *value,
 		    struct braid_error *err);
 int options_set_flags(struct options *options, int argc, char **argv, struct braid_error *err);
-
-/* Steps through a list that commas separate. Returns false at its end; takes a NULL list. */
-bool options_next_word(const char **list, char *word, size_t size);

@@ -3,7 +3,7 @@
 #include <fcntl.h>
 
 #include "reply.h"
-#include "store/dir.h"
+#include "store/path.h"
 
 int path_expand(const struct session *session, const char *arg, char path[PATH_MAX],
 		struct braid_error *err)
@@ -16,24 +16,40 @@ int path_expand(const struct session *session, const char *arg, char path[PATH_M
 	return braid_file_error(err, rc, "use the path");
 }
 
-int path_resolve(const struct session *session, const char *arg, unsigned need, char path[PATH_MAX],
-		 struct braid_error *err)
-{
-	int rc = path_expand(session, arg, path, err);
-
-	return rc < 0 ? rc
-		      : braid_file_error(err, braid_fence_check(&session->login.fence, path, need),
-					 "use a path that the server restricts");
-}
-
-bool path_from_arg(struct session *session, const char *arg, unsigned need, char path[PATH_MAX])
+bool path_from_arg(struct session *session, const char *arg, char path[PATH_MAX])
 {
 	struct braid_error err;
 
-	if (path_resolve(session, arg, need, path, &err) == 0)
+	if (path_expand(session, arg, path, &err) == 0)
 		return true;
 	reply_error(session, &err);
 	return false;
+}
+
+int path_check(const struct session *session, const char *path, unsigned need,
+	       struct braid_error *err)
+{
+	return braid_file_error(err, braid_fence_check(&session->login.fence, path, need),
+				"use a path that the server restricts");
+}
+
+int path_explain(const struct session *session, const char *path, unsigned need, int rc,
+		 struct braid_error *err)
+{
+	if (rc == -EACCES && err->fault == BRAID_FAULT_FILES)
+		path_check(session, path, need, err);
+	return rc;
+}
+
+void path_reply(struct session *session, const char *path, unsigned need, int rc,
+		const char *action)
+{
+	struct braid_error err;
+
+	if (path_explain(session, path, need, braid_file_error(&err, rc, action), &err) < 0)
+		reply_error(session, &err);
+	else
+		reply_errno(session, 0, action);
 }
 
 void path_changed(struct session *session, const char *path)

@@ -8,9 +8,6 @@
 #include "util.h"
 #include "wire/text.h"
 
-/* A quota of 0 would be no limit, and a login must be able to show that it wants more. */
-enum { LEAST_RATE = 256 };
-
 typedef bool parse_fn(const char *text, uint64_t *value);
 
 static bool parse_weight(const char *text, uint64_t *weight)
@@ -24,7 +21,7 @@ static bool look_up(const char *list, const char *user, parse_fn *parse, uint64_
 	char word[LOGIN_NAME_MAX + 32];
 	bool named = false;
 
-	while (options_next_word(&list, word, sizeof(word))) {
+	while (braid_scan_item(&list, word, sizeof(word))) {
 		char *equals = strrchr(word, '=');
 		uint64_t one;
 
@@ -43,19 +40,13 @@ int rates_check(const struct options *options, struct braid_error *err)
 	uint64_t ignored;
 
 	if (!look_up(options->user_rates, "", braid_rate_parse, &ignored))
-		return braid_fail(err, BRAID_FAULT_USAGE, EINVAL,
-				  "user_rates is %s, and not such as alice=1G,*=200M",
-				  options->user_rates);
+		return options_refuse(err, "user_rates is %s, and not such as alice=1G,*=200M",
+				      options->user_rates);
 	if (!look_up(options->user_weights, "", parse_weight, &ignored))
-		return braid_fail(err, BRAID_FAULT_USAGE, EINVAL,
-				  "user_weights is %s, and not such as alice=3,*=1, from 1 to %d",
-				  options->user_weights, BRAID_SHARE_WEIGHT_MAX);
+		return options_refuse(
+			err, "user_weights is %s, and not such as alice=3,*=1, from 1 to %d",
+			options->user_weights, BRAID_SHARE_WEIGHT_MAX);
 	return 0;
-}
-
-bool rates_are_limited(const struct options *options)
-{
-	return options->total_rate || options->user_rates;
 }
 
 uint32_t rates_weight_of(const struct options *options, const char *user)
@@ -64,14 +55,6 @@ uint32_t rates_weight_of(const struct options *options, const char *user)
 
 	look_up(options->user_weights, user, parse_weight, &weight);
 	return (uint32_t)weight;
-}
-
-void rates_start(struct seat *seat, const struct options *options)
-{
-	for (size_t way = 0; rates_are_limited(options) && way < BRAID_COUNT(seat->quotas); way++) {
-		seat->quotas[way].rate = LEAST_RATE;
-		seat->quotas[way].held = true;
-	}
 }
 
 /* A user's logins lie together in the arrays. */
@@ -152,8 +135,9 @@ static void split_among_logins(struct plan *plan, const struct user *user, uint6
 		spare -= claims[i].share;
 	for (size_t i = 0; i < user->count; i++)
 		plan->logins[user->first + i]->seat->quotas[way].rate =
-			rate == UINT64_MAX ? 0
-					   : MAX(claims[i].share + spare / user->count, LEAST_RATE);
+			rate == UINT64_MAX
+				? 0
+				: MAX(claims[i].share + spare / user->count, SEAT_LEAST_RATE);
 }
 
 static void allot(struct plan *plan, uint64_t total, size_t way, uint64_t elapsed_us)

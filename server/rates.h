@@ -7,11 +7,8 @@ enum { RATES_PERIOD_MS = 50 };
 
 /* Refuses a user_rates or a user_weights that cannot be read. */
 int rates_check(const struct options *options, struct braid_error *err);
-bool rates_are_limited(const struct options *options);
 uint32_t rates_weight_of(const struct options *options, const char *user);
 
-/* Gives a new login the least, until the next allotment, if there are limits. */
-void rates_start(struct seat *seat, const struct options *options);
 /* Gives each login its rates, by what it has used since the last call. Without limits it lifts
  * them. */
 void rates_allot(struct roster *roster, const struct options *options, uint64_t elapsed_us);

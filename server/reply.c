@@ -139,6 +139,14 @@ void reply_errno(struct session *session, int rc, const char *action)
 		reply_line(session, 250, "OK.");
 }
 
+void reply_understood(struct session *session, bool understood)
+{
+	if (understood)
+		reply_line(session, 200, "OK.");
+	else
+		reply_line(session, 501, "The argument is not understood.");
+}
+
 void reply_markers_start(struct session *session, int code, const _Atomic uint64_t *bytes,
 			 unsigned seconds)
 {

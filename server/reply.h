@@ -25,6 +25,8 @@ void reply_turn_away(int fd, const char *text);
 void reply_error(struct session *session, const struct braid_error *err);
 /* "cannot ACTION" for a negative rc, else "250 OK." */
 void reply_errno(struct session *session, int rc, const char *action);
+/* 200, or 501 for the argument. */
+void reply_understood(struct session *session, bool understood);
 
 /* Has a 112 or 113 marker with the count in *bytes sent every so many seconds, until stopped. */
 void reply_markers_start(struct session *session, int code, const _Atomic uint64_t *bytes,

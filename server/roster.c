@@ -8,7 +8,6 @@
 #include <unistd.h>
 
 #include "log.h"
-#include "rates.h"
 #include "util.h"
 
 void roster_init(struct roster *roster)
@@ -168,6 +167,15 @@ bool roster_is_full(const struct roster *roster, const struct options *options)
 	return reaches(roster->counts[STAGE_LOGGED_IN], options->connections_max);
 }
 
+/* A new login has the least, until the listener next allots the rates. */
+static void ration(struct seat *seat)
+{
+	for (size_t way = 0; way < BRAID_COUNT(seat->quotas); way++) {
+		seat->quotas[way].rate = SEAT_LEAST_RATE;
+		seat->quotas[way].held = true;
+	}
+}
+
 /* A user is a certificate's subject, since many may share one account. */
 static enum verdict judge_login(struct roster *roster, struct visitor *visitor,
 				const struct plea *plea, const struct options *options)
@@ -184,7 +192,8 @@ static enum verdict judge_login(struct roster *roster, struct visitor *visitor,
 	memcpy(visitor->user, plea->user, sizeof(visitor->user) - 1);
 	visitor->uid = plea->uid;
 	memcpy(visitor->id, plea->id, sizeof(visitor->id) - 1);
-	rates_start(visitor->seat, options);
+	if (options_limit_rates(options))
+		ration(visitor->seat);
 	roster_move(roster, visitor, STAGE_LOGGED_IN);
 	roster->events[EVENT_LOGIN]++;
 	return VERDICT_GRANTED;

@@ -24,6 +24,9 @@ enum tally {
 	TALLIES,
 };
 
+/* A quota of 0 would be no limit, and a login must be able to show that it wants more. */
+enum { SEAT_LEAST_RATE = 256 };
+
 struct seat {
 	_Atomic uint64_t tallies[TALLIES];
 	struct braid_quota quotas[2];	/* the listener sets their rates: to send, and to receive */
@@ -41,7 +44,7 @@ struct plea {
 	char user[LOGIN_NAME_MAX], subject[BRAID_DN_SIZE];
 };
 
-enum verdict { VERDICT_GRANTED, VERDICT_FULL, VERDICT_USER_FULL, VERDICT_NO_LOGIN, VERDICTS };
+enum verdict { VERDICT_GRANTED, VERDICT_FULL, VERDICT_USER_FULL, VERDICT_NO_LOGIN };
 
 /* The text of the reply that refuses. */
 const char *verdict_text(enum verdict verdict);

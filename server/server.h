@@ -25,8 +25,10 @@ int server_prepare(struct server *server, struct braid_error *err);
 void server_dispose(struct server *server);
 /* Names the settings that have no effect, in the log or else on standard error. */
 void server_tell_warnings(struct server *server, bool logged);
-/* Why the settings do not let a peer connect, or NULL. */
-const char *server_objection(const struct server *server, const union braid_address *peer);
+
+/* checks.c, for server_prepare. The credentials come last, once it has changed directory. */
+int server_check(const struct server *server, struct braid_error *err);
+int server_check_credentials(const struct server *server, struct braid_error *err);
 
 /* reload.c: what the settings are read in, and can change. */
 struct surroundings {

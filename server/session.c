@@ -7,7 +7,6 @@
 #include "commands.h"
 #include "engine/inherit.h"
 #include "engine/worker.h"
-#include "exchange.h"
 #include "log.h"
 #include "privilege.h"
 #include "seat.h"
@@ -143,6 +142,7 @@ static void start_request(struct session *session)
 	STAILQ_REMOVE_HEAD(&session->queue, entry);
 	session->queued_bytes -= sizeof(*request) + strlen(request->line);
 	session->queued_uploads -= request->command && request->command->flags & COMMAND_UPLOADS;
+	session->aborts -= request->command && request->command->run == command_abor;
 	if (command_admit(session, request) && request->command) {
 		if (request->command->flags & COMMAND_STORAGE) {
 			session->checksum.stop = session_abandoned(session);
@@ -177,7 +177,6 @@ static void on_timer(uv_timer_t *timer)
 		_exit(0);
 	}
 	reply_marker_if_due(session);
-	exchange_show_progress(session);
 	serve(session);
 }
 

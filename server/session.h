@@ -42,9 +42,7 @@ struct session {
 	struct request *running;
 
 	/* Shared: */
-	pthread_mutex_t
-		reply_lock; /* recursive; over the socket, the GSI context, marker and moved */
-	const _Atomic uint64_t *moved; /* by the transfer that is under way, or NULL */
+	pthread_mutex_t reply_lock; /* recursive; over the socket, the GSI context and marker */
 	struct marker {
 		int code; /* 112 or 113; 0 for none */
 		const _Atomic uint64_t *bytes;

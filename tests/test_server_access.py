@@ -91,6 +91,28 @@ def test_ftp_stays_within_the_rules(site, top, start):
     assert snapshot(top) == before
 
 
+def test_a_refusal_says_that_it_is_the_rules(fenced, top):
+    verbs = ["RETR", "STOR", "MLSD", "MLSC", "MLST", "CWD", "SIZE", "CKSM MD5 0 -1", "SITE HELD"]
+    verbs += ["MKD", "RMD", "DELE", "RNFR", "SITE CHMOD 0600", "MFMT 20010101000000"]
+    with Control(fenced) as control:
+        control.anonymous()
+        for verb in verbs:
+            control.passive_port()
+            assert "the server restricts" in control(f"{verb} {top}/secret/f", 550)
+        assert "restricts" not in control(f"SIZE {top}/open/absent", 550)
+
+
+def test_what_may_only_be_written_has_no_checksum(site, top):
+    """Not even the one that was kept from its upload."""
+    with (
+        braid_server(site.server_env(), "-aa", "-rp", f"W{top}/open") as server,
+        Control(server) as control,
+    ):
+        control.anonymous()("OPTS CKSM InFlight=CRC64;")
+        assert control.put(f"STOR {top}/open/new", b"data").startswith("226")
+        control(f"CKSM CRC64 0 -1 {top}/open/new", 550)
+
+
 def test_no_listing_shows_what_is_hidden(fenced, top):
     with Control(fenced) as control:
         control.anonymous()

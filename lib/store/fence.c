@@ -7,7 +7,7 @@
 #include <sys/param.h>
 #include <sys/stat.h>
 
-#include "store/dir.h"
+#include "store/path.h"
 #include "wire/text.h"
 
 enum { RIGHTS = BRAID_MAY_READ | BRAID_MAY_WRITE };

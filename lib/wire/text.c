@@ -39,6 +39,24 @@ bool braid_scan_word(const char **cursor, const char *word)
 	return true;
 }
 
+bool braid_text_is(const char *text, const char *word)
+{
+	return strcasecmp(text, word) == 0;
+}
+
+bool braid_scan_item(const char **list, char *item, size_t size)
+{
+	if (!*list || !*(*list += strspn(*list, ", \t")))
+		return false;
+	size_t len = strcspn(*list, ","), kept = len;
+
+	while (strchr(" \t", (*list)[kept - 1]))
+		kept--;
+	snprintf(item, size, "%.*s", (int)kept, *list);
+	*list += len;
+	return true;
+}
+
 void braid_put_percent(FILE *out, const char *text)
 {
 	for (const unsigned char *at = (const unsigned char *)text; *at; at++) {
@@ -84,6 +102,13 @@ void braid_put_printable(FILE *out, const char *text)
 		text += len;
 		left -= len;
 	}
+}
+
+void braid_put_error(FILE *out, const char *program, const struct braid_error *err)
+{
+	fprintf(out, "%s: ", program);
+	braid_put_printable(out, err->text);
+	fprintf(out, "%s%s\n", err->remedy ? "; " : "", err->remedy ? err->remedy : "");
 }
 
 void braid_format_hex(char *out, const void *data, size_t len)

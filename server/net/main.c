@@ -220,8 +220,6 @@ int main(int argc, char **argv)
 		return 0;
 	if (!err.remedy && err.fault == BRAID_FAULT_USAGE)
 		err.remedy = "see 'braid-net --help'";
-	fputs("braid-net: ", stderr);
-	braid_put_printable(stderr, err.text);
-	fprintf(stderr, "%s%s\n", err.remedy ? "; " : "", err.remedy ? err.remedy : "");
+	braid_put_error(stderr, "braid-net", &err);
 	return (int)err.fault;
 }

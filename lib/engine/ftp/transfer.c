@@ -137,6 +137,8 @@ static int follow(struct transfer *transfer, bool reused)
 			transfer->began = true;
 			transfer->host->began(transfer, reused);
 		}
+		if (transfer->began && transfer->host->moved)
+			transfer->host->moved(transfer);
 		if (state == BRAID_LINK_DONE && *transfer->config.congestion.name)
 			braid_link_note_controls(link);
 		if (state < 0 || state == BRAID_LINK_DONE)

@@ -41,6 +41,8 @@ struct transfer_host {
 	void (*began)(struct transfer *transfer, bool reused);
 	/* More of a MODE E upload is stable. The offsets are the wire's. */
 	void (*stored)(struct transfer *transfer, const struct braid_ranges *news);
+	/* After began, as channel.moved grows. May be NULL. */
+	void (*moved)(struct transfer *transfer);
 };
 
 struct file_digest {
