@@ -126,7 +126,10 @@ static int read_files(struct options *options, const struct options *flags, stru
 	/* The file names a directory, over which it still has the last word. */
 	char directory[PATH_MAX];
 
-	rc = anchor_all(options, err);
+	if (flags->config_base_path)
+		rc = options_set_key(options, "config_base_path", flags->config_base_path, err);
+	if (rc == 0)
+		rc = anchor_all(options, err);
 	snprintf(directory, sizeof(directory), "%s", options->config_dir);
 	options_dispose(options);
 	if (rc == 0)

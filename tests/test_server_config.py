@@ -174,6 +174,12 @@ def test_under_inetd(braid, guc, site, tmp_path):
             (tmp_path / "copy").unlink()
 
 
+def test_a_directory_that_the_file_names_starts_at_the_base_path(check, tmp_path):
+    (tmp_path / "more").mkdir()
+    (tmp_path / "more/one").write_text("threads 4\n")
+    assert "threads" in check("config_dir more\n", "-config-base-path", tmp_path).errors
+
+
 def test_in_the_background_with_a_pidfile_and_a_rotated_log(site, tmp_path):
     flags = [
         "-S",
