@@ -32,7 +32,8 @@ test)
 	;;
 bench)
 	packages="$globus rsync openssh-client openssh-server xrootd-client xrootd-server time iproute2
-		python3-matplotlib valgrind iperf3 procps qemu-system-x86 cpio kmod xz-utils"
+		python3-matplotlib gfal2-util-scripts gfal2-plugin-gridftp gfal2-plugin-file valgrind
+		iperf3 procps qemu-system-x86 cpio kmod xz-utils"
 	;;
 lint) packages='clang-format clang-tidy git python3-venv shellcheck kmod xz-utils' ;;
 *)

@@ -20,6 +20,7 @@ from .queues import queues
 from .rows import FAR, NEAR
 from .shards import shards
 from .shares import shares
+from .survey import survey
 
 MEMORY_LIMIT_MIB = 128
 SHARING = (congestion_manager, shares, shards)
@@ -60,12 +61,14 @@ def run_rows(makers, servers, rounds):
 
 def main():
     settings = [([], [*NEAR, million]), *FAR]
-    names = [make.__name__ for _, makers in settings for make in makers] + list(EXPERIMENTS)
+    names = [make.__name__ for _, makers in settings for make in makers] + [*EXPERIMENTS, "survey"]
     parser = argparse.ArgumentParser(prog="bench", description=__doc__)
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--only", choices=list(dict.fromkeys(names)), action="append")
     parser.add_argument("--congestion", help="for the copies' links, in place of the machine's own")
     parser.add_argument("--plots", type=Path, default=BUILD / "plots", help="where pictures go")
+    parser.add_argument("--scenes", default="", help="a pattern that narrows the survey")
+    parser.add_argument("--jobs", default="", help="another")
     options = parser.parse_args()
     chosen = set(options.only or names)
     if chosen - {make.__name__ for make in settings[0][1]} - {"decisions"} and not IS_ROOT:
@@ -83,6 +86,8 @@ def main():
                     reached += run_rows(makers, servers, options.rounds)
     options.plots.mkdir(parents=True, exist_ok=True)
     reached += [run(options.plots) for name, run in EXPERIMENTS.items() if name in chosen]
+    if "survey" in chosen:
+        reached.append(survey(options.plots, options.rounds, options.scenes, options.jobs))
     return 0 if all(reached) else 1
 
 

@@ -37,3 +37,17 @@ def lines(panels, picture):
         axis.grid(alpha=0.3)
         axis.legend()
     figure.savefig(picture)
+
+
+def spread(rows, label, picture):
+    """rows[name] is a list of ratios, which are drawn as dots on one line."""
+    figure = Figure(figsize=(9, 1 + 0.27 * len(rows)), dpi=80, layout="constrained")
+    axis = figure.subplots()
+    for name, ratios in rows.items():
+        axis.plot(ratios, [name] * len(ratios), "o", color="tab:blue", alpha=0.5)
+    axis.axvline(1, color="black", linewidth=1)
+    axis.set(xlabel=label, xscale="log")
+    axis.set_xticks(ticks := [0.5, 1, 2, 5, 10, 20], map(str, ticks))
+    axis.minorticks_off()
+    axis.grid(alpha=0.3)
+    figure.savefig(picture)

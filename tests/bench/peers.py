@@ -35,7 +35,7 @@ def xrootd(directory, exported):
 class Servers(contextlib.ExitStack):
     """Each starts when it is first named. With links, they are across the first of those.
 
-    A link is its Mbit/s and its round trip in milliseconds.
+    A link is its Mbit/s and its round trip in milliseconds, and perhaps a dict of its other traits.
     """
 
     def __init__(self, work, links=(), congestion=None):
@@ -46,7 +46,10 @@ class Servers(contextlib.ExitStack):
         if links:
             network = self.enter_context(Network())
             near, far = self.hosts = network.host(congestion), network.host(congestion)
-            self.addresses = [network.link(near, far, rate * MBIT, ms)[1] for rate, ms in links]
+            self.addresses = [
+                network.link(near, far, rate * MBIT, ms, **dict(*traits))[1]
+                for rate, ms, *traits in links
+            ]
             self.address = self.addresses[0]
             self.host, self.near, self.far = "there-1", near.prefix, far.prefix
             self.site.ca.issue("far", [self.host]).save(self.site.host_file)
