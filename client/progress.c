@@ -1,6 +1,7 @@
 #include "progress.h"
 
 #include <inttypes.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/ioctl.h>
 #include <unistd.h>
@@ -29,6 +30,7 @@ static uint64_t count(const struct progress *progress, enum count which)
 void progress_init(struct progress *progress, const struct context *context, bool quiet)
 {
 	uint64_t now = braid_now_us();
+	const char *kind = getenv("TERM");
 
 	*progress = (struct progress){
 		.context = context,
@@ -37,6 +39,8 @@ void progress_init(struct progress *progress, const struct context *context, boo
 		.event_us = now,
 		.sample_us = now,
 	};
+	progress->has_bar = progress->on_terminal && !(kind && strcmp(kind, "dumb") == 0) &&
+			    !(context->order.to_stdout && isatty(STDOUT_FILENO));
 }
 
 /* Averages over about the last five seconds, or over the whole job while it is younger. */
@@ -84,7 +88,8 @@ static void draw(const struct progress *progress)
 {
 	char fields[4][3 * TEXT], first[TEXT], second[TEXT], text[sizeof(fields)] = "";
 	char line[LINE_MAX_COLUMNS + sizeof(text)];
-	const char *more = progress->context->total_known ? "" : "+";
+	bool known = progress->context->total_known;
+	const char *more = known ? "" : "+";
 	uint64_t total = MAX(count(progress, COUNT_BYTES_TOTAL), count(progress, COUNT_BYTES));
 	double left = seconds_left(progress);
 	uint64_t whole = (uint64_t)MIN(MAX(left, 0.0) + 0.5, 1e9);
@@ -106,14 +111,14 @@ static void draw(const struct progress *progress)
 	/* The bar keeps its length as the figures change theirs. */
 	size_t reserved = MAX(used, 62) + sizeof("[] 100% ");
 	size_t bar = width >= reserved + BAR_MIN ? width - reserved : 0;
-	double share = total ? (double)count(progress, COUNT_BYTES) / (double)total : 0;
+	double share = known && total ? (double)count(progress, COUNT_BYTES) / (double)total : 0;
 	char *at = line;
 
 	if (bar) {
 		*at++ = '[';
 		for (size_t i = 0; i < bar; i++)
 			*at++ = (double)i + 0.5 < share * (double)bar ? '#' : '.';
-		at += sprintf(at, "] %3d%% ", (int)(100 * share));
+		at += known ? sprintf(at, "] %3d%% ", (int)(100 * share)) : sprintf(at, "]  --%% ");
 	}
 	stpcpy(at, text);
 	report_status(line);
@@ -131,12 +136,33 @@ static json_t *counts_event(const struct progress *progress, const char *name, d
 	return event;
 }
 
+/* Work that was done after ssh started shows that ssh has no more questions. */
+static void watch_for_work(struct progress *progress)
+{
+	uint64_t work = 0;
+
+	for (enum count which = 0; which < COUNTS; which++)
+		work += count(progress, which);
+	if (work > progress->sample_work)
+		report_reclaim_terminal(progress->sample_us);
+	progress->sample_work = work;
+}
+
+/* The line is then the shell's. */
+static bool is_in_background(void)
+{
+	pid_t foreground = tcgetpgrp(STDERR_FILENO);
+
+	return foreground > 0 && foreground != getpgrp();
+}
+
 void progress_tick(struct progress *progress)
 {
 	uint64_t now = braid_now_us();
 
+	watch_for_work(progress);
 	update_rates(progress, now);
-	if (progress->on_terminal)
+	if (progress->has_bar && !is_in_background())
 		draw(progress);
 	if (now - progress->event_us < 1000000)
 		return;

@@ -20,9 +20,9 @@ struct progress {
 	enum limit limit;
 	bool names_controls; /* on a terminal too */
 
-	bool on_terminal;
+	bool on_terminal, has_bar;
 	uint64_t started_us, event_us;
-	uint64_t sample_us, sample_bytes, sample_files;
+	uint64_t sample_us, sample_bytes, sample_files, sample_work;
 	double byte_rate, file_rate; /* smoothed, for each second */
 };
 

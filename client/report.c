@@ -10,12 +10,15 @@
 #include "wire/text.h"
 #include "wire/url.h"
 
+#define NO_WRAP "\033[?7l"
+#define WRAP "\033[?7h"
 #define MEMORY_REMEDY "free some memory there and run it again"
 
 static struct {
 	pthread_mutex_t lock;
 	FILE *events;
 	bool quiet, status_shown;
+	uint64_t lent_us; /* when the terminal was lent, or 0 */
 	enum braid_fault first_fault;
 	unsigned errors;
 } state = { .lock = PTHREAD_MUTEX_INITIALIZER };
@@ -77,18 +80,38 @@ bool report_wants_events(void)
 static void clear_status(void)
 {
 	if (state.status_shown)
-		fputs("\r\033[K", stderr);
+		fputs("\r\033[J", stderr);
 	state.status_shown = false;
 }
 
+/* The cursor rests at the line's start, and all below is erased: a window that gets narrower wraps
+ * the line, and its first rows would otherwise stay. The next line may be drawn before the new
+ * width is known, so it must not wrap. */
 void report_status(const char *line)
 {
 	pthread_mutex_lock(&state.lock);
-	if (*line)
-		fprintf(stderr, "\r%s\033[K", line);
-	else
+	if (*line && !state.lent_us) {
+		fprintf(stderr, "\r" NO_WRAP "%s\033[J" WRAP "\r", line);
+		state.status_shown = true;
+	} else {
 		clear_status();
-	state.status_shown = *line;
+	}
+	pthread_mutex_unlock(&state.lock);
+}
+
+void report_lend_terminal(void)
+{
+	pthread_mutex_lock(&state.lock);
+	clear_status();
+	state.lent_us = braid_now_us();
+	pthread_mutex_unlock(&state.lock);
+}
+
+void report_reclaim_terminal(uint64_t lent_before_us)
+{
+	pthread_mutex_lock(&state.lock);
+	if (state.lent_us < lent_before_us)
+		state.lent_us = 0;
 	pthread_mutex_unlock(&state.lock);
 }
 
@@ -192,6 +215,7 @@ void report_item(FILE *out, const char *change, const char *origin, const char *
 	fputs(braid_url_separator(origin, path), out);
 	braid_put_printable(out, path);
 	fputs(directory && *basename(path) ? "/\n" : "\n", out);
+	fflush(out); /* or a signal would cut the list short */
 	pthread_mutex_unlock(&state.lock);
 }
 

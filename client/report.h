@@ -31,6 +31,10 @@ void report_emit(json_t *event);
 
 /* Replaces the terminal's last line. Other output pushes it out of the way. */
 void report_status(const char *line);
+/* Shows no status from now on, since ssh may ask a question on that line. */
+void report_lend_terminal(void);
+/* Ends that, unless it began at this time or later. */
+void report_reclaim_terminal(uint64_t lent_before_us);
 
 unsigned report_error_count(void);
 /* Flushes standard output, and returns the exit status. */

@@ -10,27 +10,37 @@
 #include <unistd.h>
 
 #include "engine/net.h"
+#include "report.h"
 #include "wire/text.h"
 
-enum { NOT_FOUND = 127, EXIT_WAIT_MS = 2000, WORDS_MAX = 16 };
+enum { NOT_THERE = 97, NO_COMMAND = 127, SSH_FAILED = 255, EXIT_WAIT_MS = 2000, WORDS_MAX = 16 };
 
+/* The far end's login shell may be of any kind, so it only starts sh. A command of ssh's gets a
+ * PATH without the usual place for a user's own programs. */
+#define FIRST_OF(tries) "sh -c '" tries "exit 97'" /* NOT_THERE */
+#define TRY_BRAID "PATH=$PATH:$HOME/.local/bin; command -v braid >/dev/null && exec braid remote; "
 /* Globus's sites enable sshftp:// by putting a script in one of these places. */
-#define FIND_GRIDFTP                                                                               \
-	"for s in .globus/sshftp /etc/grid-security/sshftp; do test -x $s && exec $s; done; exit " \
-	"127"
+#define TRY_GRIDFTP                                                                                \
+	"for s in .globus/sshftp /etc/grid-security/sshftp; do test -x $s && exec $s; done; "
 
-static const char *far_command(enum ssh_command command)
+/* Fills in up to two words. */
+static void choose_far_command(enum ssh_command command, const char *words[2])
 {
-	const char *named = getenv("GLOBUS_REMOTE_SSHFTP");
+	const char *braid = getenv("BRAID_REMOTE"), *gridftp = getenv("GLOBUS_REMOTE_SSHFTP");
 
-	if (command == SSH_BRAID || command == SSH_DESCRIBE)
-		return command == SSH_BRAID ? "braid" : NULL;
-	if (named && *named)
-		return named;
-	return command == SSH_GRIDFTP
-		       ? "sh -c '" FIND_GRIDFTP "'"
-		       : "sh -c 'command -v braid >/dev/null && exec braid remote; " FIND_GRIDFTP
-			 "'";
+	if (command == SSH_DESCRIBE)
+		return;
+	if (command != SSH_BRAID && gridftp && *gridftp) {
+		words[0] = gridftp;
+	} else if (command == SSH_GRIDFTP) {
+		words[0] = FIRST_OF(TRY_GRIDFTP);
+	} else if (braid && *braid) {
+		words[0] = braid;
+		words[1] = "remote";
+	} else {
+		words[0] = command == SSH_BRAID ? FIRST_OF(TRY_BRAID)
+						: FIRST_OF(TRY_BRAID TRY_GRIDFTP);
+	}
 }
 
 /* The user's command is a line for the shell. All else is added to it as arguments, and so stays
@@ -41,6 +51,7 @@ static int spawn(pid_t *pid, const char *shell, const struct braid_url *url,
 	bool describe = command == SSH_DESCRIBE;
 	char port[8], *script = NULL;
 	const char *words[WORDS_MAX] = { "sh", "-c", NULL, "braid" }, **next = words + 4;
+	const char *far[2] = { 0 };
 	posix_spawn_file_actions_t actions;
 	posix_spawnattr_t attributes;
 	sigset_t signals;
@@ -49,14 +60,15 @@ static int spawn(pid_t *pid, const char *shell, const struct braid_url *url,
 		return -ENOMEM;
 	words[2] = script;
 	snprintf(port, sizeof(port), "%u", url->port);
+	choose_far_command(command, far);
 	const char *const added[] = { describe ? "-G" : NULL,
 				      url->port ? "-p" : NULL,
 				      url->port ? port : NULL,
 				      url->user ? "-l" : NULL,
 				      url->user,
 				      url->host,
-				      far_command(command),
-				      command == SSH_BRAID ? "remote" : NULL };
+				      far[0],
+				      far[1] };
 
 	for (size_t i = 0; i < sizeof(added) / sizeof(*added); i++)
 		if (added[i])
@@ -98,6 +110,7 @@ static int run(pid_t *pid, const char *shell, const struct braid_url *url, enum 
 int ssh_start(struct ssh *ssh, const char *shell, const struct braid_url *url,
 	      enum ssh_command command, struct braid_error *err)
 {
+	report_lend_terminal();
 	int fd = run(&ssh->pid, shell, url, command);
 
 	ssh->command = command;
@@ -140,6 +153,36 @@ void ssh_find_host(struct ssh *ssh, const char *shell, const struct braid_url *u
 	ssh->address_count = count < 0 ? 0 : count;
 }
 
+static int explain_exit(enum ssh_command command, int status, struct braid_error *err)
+{
+	static const char *const sought[] = { [SSH_BRAID] = "braid",
+					      [SSH_BRAID_OR_GRIDFTP] = "braid or a GridFTP server",
+					      [SSH_GRIDFTP] = "a GridFTP server" };
+
+	if (status == NOT_THERE)
+		return braid_advise(
+			err,
+			braid_fail(err, BRAID_FAULT_NETWORK, EPROTO, "%s was not found there",
+				   sought[command]),
+			command != SSH_BRAID
+				? "put a script at ~/.globus/sshftp there that runs 'braid-server "
+				  "-ssh', or globus-gridftp-server's"
+				: "install braid on that host, in the PATH or ~/.local/bin, or set "
+				  "BRAID_REMOTE to its path there");
+	if (status == NO_COMMAND)
+		return braid_advise(
+			err,
+			braid_fail(err, BRAID_FAULT_NETWORK, EPROTO,
+				   "ssh, or the command that it was to run, was not found"),
+			"install it, or correct its name");
+	return braid_advise(err,
+			    braid_fail(err, BRAID_FAULT_NETWORK, ECONNREFUSED,
+				       "ssh ended with status %d before braid answered", status),
+			    status == SSH_FAILED
+				    ? "check that you can log in there with ssh"
+				    : "check that 'braid --version' works on that host");
+}
+
 int ssh_failure(struct ssh *ssh, struct braid_error *err)
 {
 	int status = 0;
@@ -149,26 +192,7 @@ int ssh_failure(struct ssh *ssh, struct braid_error *err)
 			ssh->pid = 0;
 		usleep(1000);
 	}
-	if (WEXITSTATUS(status) == NOT_FOUND && ssh->command != SSH_BRAID)
-		return braid_advise(err,
-				    braid_fail(err, BRAID_FAULT_NETWORK, EPROTO,
-					       "%s was not found there, or ssh here",
-					       ssh->command == SSH_GRIDFTP
-						       ? "a GridFTP server"
-						       : "braid or a GridFTP server"),
-				    "put a script at ~/.globus/sshftp there that runs "
-				    "'braid-server -ssh', or globus-gridftp-server's");
-	if (WEXITSTATUS(status) == NOT_FOUND)
-		return braid_advise(
-			err,
-			braid_fail(err, BRAID_FAULT_NETWORK, EPROTO,
-				   "braid was not found there, or ssh here"),
-			"install braid on that host, in the PATH that ssh commands get");
-	return braid_advise(err,
-			    braid_fail(err, BRAID_FAULT_NETWORK, ECONNREFUSED,
-				       "ssh ended with status %d before braid answered",
-				       WEXITSTATUS(status)),
-			    "check that 'ssh HOST braid --version' works");
+	return explain_exit(ssh->command, WEXITSTATUS(status), err);
 }
 
 void ssh_stop(struct ssh *ssh)

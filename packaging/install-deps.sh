@@ -23,7 +23,7 @@ deb) packages=$deb ;;
 rpm) packages=$rpm ;;
 packages) packages="$deb $rpm lintian debootstrap eatmydata e2fsprogs" ;;
 test)
-	packages="git man-db zsh
+	packages="git man-db tmux zsh
 		$globus globus-proxy-utils python3-pytest python3-pytest-xdist curl strace iperf3
 		iproute2 nftables rsync openssh-client openssh-server libfaketime python3-matplotlib
 		gfal2-util-scripts gfal2-plugin-gridftp gfal2-plugin-file nordugrid-arc-client

@@ -11,6 +11,10 @@ from harness.programs import ACCOUNT, BRAID, NETWORK, Client, environment
 from harness.servers import wait_until
 from harness.ssh import free_port, sshd
 
+FAR_COMMAND = (
+    "sh -c 'PATH=$PATH:$HOME/.local/bin; command -v braid >/dev/null && exec braid remote; exit 97'"
+)
+
 
 @pytest.fixture
 def bare():
@@ -53,7 +57,7 @@ def test_paths_are_text_and_never_part_of_the_command(bare, ssh, tmp_path):
     name = f"$(touch {tmp_path.name}); 'a' \"b\" *%41\n"
     (script := tmp_path / "spy").write_text(f'echo "$@" >{tmp_path}/words; {ssh.command} "$@"\n')
     bare("cp", "-e", f"sh {script}", sample(tmp_path / "source", 10), ssh.url(tmp_path / name))
-    assert (tmp_path / "words").read_text() == f"-l {ACCOUNT} 127.0.0.1 braid remote\n"
+    assert (tmp_path / "words").read_text() == f"-l {ACCOUNT} 127.0.0.1 {FAR_COMMAND}\n"
     assert_same(tmp_path / "source", tmp_path / name)
 
 
@@ -86,8 +90,19 @@ def test_what_keeps_braid_from_answering_is_named(bare, tmp_path):
     source = sample(tmp_path / "source", 10)
     with sshd(tmp_path, path=tmp_path) as ssh:
         words = ["cp", "-e", ssh.command, source, ssh.url(tmp_path / "copy")]
-        assert "target: braid was not found" in bare(*words, status=NETWORK).errors
+        assert "target: braid was not found there" in bare.fails(NETWORK, *words)
     assert "ssh ended with status 255" in bare(*words, status=NETWORK).errors
+    words[2] = "no-such-ssh"
+    assert "target: ssh, or the command" in bare(*words, status=NETWORK).errors
+
+
+def test_braid_is_found_outside_the_path(bare, tmp_path):
+    with sshd(tmp_path, path=tmp_path) as ssh:
+        words = ["stat", "-e", ssh.command, ssh.url(tmp_path)]
+        bare.using(BRAID_REMOTE=BRAID)(*words)
+        (tmp_path / ".local/bin").mkdir(parents=True)
+        (tmp_path / ".local/bin/braid").symlink_to(BRAID)
+        bare(*words)
 
 
 def test_the_port_is_in_the_range_and_closes_with_ssh(bare, ssh, tmp_path):
