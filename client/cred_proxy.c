@@ -142,7 +142,10 @@ void command_cred_proxy(const struct options *options)
 				 options->phrase_from_stdin ? ask_stdin : ask_terminal, &err);
 
 	if (rc < 0 && !err.remedy)
-		err.remedy = "name your certificate and key with --cert and --key";
+		err.remedy = rc == -ENOENT ? "name your certificate and key with --cert and --key; "
+					     "if you have none, use ssh (HOST:PATH), or make them "
+					     "with 'braid cred init'"
+					   : "name your certificate and key with --cert and --key";
 	if (rc == 0)
 		rc = braid_cred_check(&user, &err);
 	if (rc == 0)

@@ -64,7 +64,7 @@ static const struct command {
 	  "  braid probe gsiftp://dtn.example.org/\n"
 	  "  braid probe --json me@login.example.org:\n" },
 	{ "remote", command_remote, 0, 0, "", "", "be the far end of an ssh connection",
-	  "braid runs this through ssh, always in these words, so a forced command can be:\n\n"
+	  "braid runs this through ssh, with no other arguments, so a forced command can be:\n\n"
 	  "  braid remote\n" },
 	{ "cred init", command_cred_init, 0, 1, "[DIRECTORY]", " host user days quiet ",
 	  "make a small site's CA, certificates and grid-mapfile",
@@ -92,6 +92,7 @@ static void show_help(FILE *out)
 		fprintf(out, "  %-12s %s\n", commands[i].name, commands[i].summary);
 	fputs("\nA name is a local path, '-', gsiftp://HOST[:PORT]/PATH, ftp://..., "
 	      "or [USER@]HOST:PATH for ssh.\n\n"
+	      "  braid cp -r run42 me@login.example.org:data\n"
 	      "  braid cred proxy\n"
 	      "  braid cp -r run42 gsiftp://dtn.example.org/data/\n"
 	      "  braid cp --help\n\n"
@@ -99,13 +100,25 @@ static void show_help(FILE *out)
 	      out);
 }
 
-/* Returns how many words of argv name the command, or 0. */
-static int words_naming(const struct command *command, int argc, char **argv)
+static void show_command_help(const struct command *command)
+{
+	printf("Usage: braid %s [OPTION...] %s\n\n", command->name, command->operands);
+	options_help(stdout, command->options);
+	printf("\n%s", command->details);
+}
+
+/* The command that the first one or two words name, or NULL. A NULL ends the words. */
+static const struct command *find_command(char **words)
 {
 	char two[64];
 
-	snprintf(two, sizeof(two), "%s %s", argv[1], argc > 2 ? argv[2] : "");
-	return strcmp(command->name, argv[1]) == 0 ? 1 : strcmp(command->name, two) == 0 ? 2 : 0;
+	if (!words[0])
+		return NULL;
+	snprintf(two, sizeof(two), "%s %s", words[0], words[1] ? words[1] : "");
+	for (size_t i = 0; i < BRAID_COUNT(commands); i++)
+		if (strcmp(commands[i].name, strchr(commands[i].name, ' ') ? two : words[0]) == 0)
+			return &commands[i];
+	return NULL;
 }
 
 static void run(const struct command *command, int argc, char **argv)
@@ -116,9 +129,7 @@ static void run(const struct command *command, int argc, char **argv)
 	if (options_parse(&options, command->options, argc, argv, &err) < 0) {
 		report_usage("%s; see 'braid %s --help'", err.text, command->name);
 	} else if (options.help) {
-		printf("Usage: braid %s [OPTION...] %s\n\n", command->name, command->operands);
-		options_help(stdout, command->options);
-		printf("\n%s", command->details);
+		show_command_help(command);
 	} else if (options.count < command->least || options.count > command->most) {
 		report_usage("%s takes %s; see 'braid %s --help'", command->name,
 			     *command->operands ? command->operands : "only options",
@@ -132,25 +143,26 @@ static void run(const struct command *command, int argc, char **argv)
 
 static void dispatch(int argc, char **argv)
 {
-	for (size_t i = 0; i < BRAID_COUNT(commands); i++) {
-		int words = words_naming(&commands[i], argc, argv);
-
-		if (words) {
-			run(&commands[i], argc - words, argv + words);
-			return;
-		}
-	}
+	bool helps = strcmp(argv[1], "help") == 0;
+	const struct command *command = find_command(argv + 1 + helps);
 	const char *last = argv[argc - 1];
+	int words = command && strchr(command->name, ' ') ? 2 : 1;
 
-	if (strcmp(argv[1], "--version") == 0)
+	if (command && helps)
+		show_command_help(command);
+	else if (command)
+		run(command, argc - words, argv + words);
+	else if (strcmp(argv[1], "--version") == 0)
 		puts("braid " BRAID_VERSION);
-	else if (strcmp(last, "--help") == 0 || strcmp(last, "-h") == 0 ||
+	else if (helps || strcmp(last, "--help") == 0 || strcmp(last, "-h") == 0 ||
 		 strcmp(last, "help") == 0)
 		show_help(stdout);
 	else if (strcmp(argv[1], "cred") == 0)
 		report_usage("cred takes init, proxy or info; see 'braid --help'");
 	else
-		report_usage("unknown command '%s'; see 'braid --help'", argv[1]);
+		report_usage("unknown command '%s'; start with one such as cp, sync or ls, or see "
+			     "'braid --help'",
+			     argv[1]);
 }
 
 int main(int argc, char **argv)

@@ -11,9 +11,13 @@
 
 static int make(struct endpoint *endpoint, const struct braid_url *url, struct braid_error *err)
 {
-	return options_of(endpoint)->parents
-		       ? endpoint_make_path(endpoint, url->path, err)
-		       : endpoint->ops->make_dir(endpoint, place_of(url->path), err);
+	if (options_of(endpoint)->parents)
+		return endpoint_make_path(endpoint, url->path, err);
+	int rc = endpoint->ops->make_dir(endpoint, place_of(url->path), err);
+
+	return rc == -ENOENT && err->fault == BRAID_FAULT_FILES
+		       ? braid_advise(err, rc, "check the path, or give -p to make its parents")
+		       : rc;
 }
 
 void command_mkdir(const struct options *options)

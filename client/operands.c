@@ -13,6 +13,17 @@ void operands_free(struct braid_url *urls, const struct options *options)
 	free(urls);
 }
 
+static int parse(struct braid_url *url, const char *text, struct braid_error *err)
+{
+	int rc = braid_url_parse(url, text, err);
+
+	if (rc == 0 && url->scheme == BRAID_SCHEME_SSH && strcmp(url->origin, "gsiftp:") == 0)
+		return braid_advise(
+			err, braid_fail(err, BRAID_FAULT_USAGE, EINVAL, "the URL lacks a slash"),
+			"write gsiftp://HOST[:PORT]/PATH");
+	return rc;
+}
+
 struct braid_url *operands_parse(const struct options *options)
 {
 	struct braid_url *urls = calloc((size_t)options->count, sizeof(*urls));
@@ -25,7 +36,7 @@ struct braid_url *operands_parse(const struct options *options)
 	for (int i = 0; urls && i < options->count; i++) {
 		const char *text = options->operands[i];
 
-		if (braid_url_parse(&urls[i], text, &err) == 0)
+		if (parse(&urls[i], text, &err) == 0)
 			continue;
 		/* What comes before an '@' may be a password. */
 		report_error("", strrchr(text, '@') ? strrchr(text, '@') + 1 : text, &err);

@@ -105,14 +105,20 @@ static const struct flag {
 	{ "help", 'h', SWITCH, AT(help), "", "show this text" },
 };
 
-enum { FLAGS = BRAID_COUNT(flags), LONG_BASE = 256 };
+enum { FLAGS = BRAID_COUNT(flags), LONG_BASE = 256, NAME_SIZE = 32 };
+
+/* Each word of the list has a blank before and after. */
+static bool is_listed(const char *word, const char *list)
+{
+	char spaced[NAME_SIZE];
+
+	snprintf(spaced, sizeof(spaced), " %s ", word);
+	return strstr(list, spaced);
+}
 
 static bool is_accepted(const struct flag *flag, const char *accepted)
 {
-	char word[32];
-
-	snprintf(word, sizeof(word), " %s ", flag->name);
-	return strstr(accepted, word) || flag->offset == AT(help);
+	return is_listed(flag->name, accepted) || flag->offset == AT(help);
 }
 
 static bool parse_protocol(const char *value, enum protocol *protocol)
@@ -196,6 +202,99 @@ static bool assign(struct options *options, const struct flag *flag, char *value
 	}
 }
 
+/* How many letters must be changed, added or removed. typed is shorter than NAME_SIZE. */
+static size_t distance(const char *typed, const char *name)
+{
+	size_t row[NAME_SIZE], len = strlen(typed);
+
+	for (size_t i = 0; i <= len; i++)
+		row[i] = i;
+	for (; *name; name++) {
+		size_t diagonal = row[0]++;
+
+		for (size_t i = 1; i <= len; i++) {
+			size_t changed = diagonal + (typed[i - 1] != *name);
+			size_t gapped = MIN(row[i], row[i - 1]) + 1;
+
+			diagonal = row[i];
+			row[i] = MIN(changed, gapped);
+		}
+	}
+	return row[len];
+}
+
+/* The accepted option that a name, up to any '=', may be a slip for, or NULL. */
+static const struct flag *nearest(const char *name, const char *accepted)
+{
+	const struct flag *best = NULL;
+	char typed[NAME_SIZE];
+
+	snprintf(typed, sizeof(typed), "%.*s", (int)strcspn(name, "="), name);
+	size_t bound = strlen(typed) < 5 ? 2 : 3;
+
+	for (const struct flag *flag = flags; flag < flags + FLAGS; flag++) {
+		if (is_accepted(flag, accepted) && distance(typed, flag->name) < bound) {
+			bound = distance(typed, flag->name);
+			best = flag;
+		}
+	}
+	return best;
+}
+
+/* getopt would take -exclude=x for -e with the value xclude=x, and so exclude nothing. A short word
+ * may well be letters. */
+static int check_dashes(const char *word, const char *accepted, struct braid_error *err)
+{
+	bool is_long = word && word[0] == '-' && word[1] != '-' && strcspn(word, "=") > 5;
+	const struct flag *meant = is_long ? nearest(word + 1, accepted) : NULL;
+
+	if (!meant)
+		return 0;
+	return braid_fail(err, BRAID_FAULT_USAGE, EINVAL,
+			  "unknown option '%s'; write --%s, with two dashes", word, meant->name);
+}
+
+/* For the options that users of cp, scp and rsync type by habit. */
+static const char *advice_on_habit(const char *word)
+{
+	static const char *const habits[][2] = {
+		{ " -a --archive -R ", "-r copies trees, with their modes, times and links" },
+		{ " -P --progress --partial ", "progress and resuming need no option" },
+		{ " -z --compress ", "braid does not compress" },
+		{ " --delete ", "'braid sync' has it" },
+	};
+
+	for (size_t i = 0; i < BRAID_COUNT(habits); i++)
+		if (is_listed(word, habits[i][0]))
+			return habits[i][1];
+	return NULL;
+}
+
+static int refuse_unknown(const char *word, const char *accepted, struct braid_error *err)
+{
+	bool copies = is_listed("dry-run", accepted);
+	const char *advice = copies ? advice_on_habit(word) : NULL;
+	const struct flag *near = nearest(word + 2, accepted);
+
+	if (advice)
+		return braid_fail(err, BRAID_FAULT_USAGE, EINVAL, "unknown option '%s'; %s", word,
+				  advice);
+	if (near)
+		return braid_fail(err, BRAID_FAULT_USAGE, EINVAL,
+				  "unknown option '%s'; the nearest is --%s", word, near->name);
+	return braid_fail(err, BRAID_FAULT_USAGE, EINVAL, "unknown option '%s'", word);
+}
+
+/* For what getopt has just refused. Inside a word of letters it has not yet moved on. */
+static int refuse_last(char **argv, bool is_letter, const char *accepted, struct braid_error *err)
+{
+	if (!is_letter)
+		return refuse_unknown(argv[optind - 1], accepted, err);
+	int rc = check_dashes(argv[optind], accepted, err);
+
+	return rc < 0 ? rc : refuse_unknown((char[]){ '-', (char)optopt, '\0' }, accepted, err);
+}
+
 struct options options_default(void)
 {
 	return (struct options){ .streams = STREAMS_AUTOMATIC,
@@ -225,12 +324,13 @@ int options_parse(struct options *options, const char *accepted, int argc, char 
 	for (int code; (code = getopt_long(argc, argv, letters, longs, NULL)) >= 0;) {
 		const struct flag *flag = by_code[code == ':' ? optopt : code];
 
-		if (!flag && optopt > 0 && optopt < LONG_BASE && !by_code[optopt])
-			return braid_fail(err, BRAID_FAULT_USAGE, EINVAL, "unknown option '-%c'",
-					  optopt);
 		if (!flag)
-			return braid_fail(err, BRAID_FAULT_USAGE, EINVAL, "unknown option '%s'",
-					  argv[optind - 1]);
+			return refuse_last(argv,
+					   optopt > 0 && optopt < LONG_BASE && !by_code[optopt],
+					   accepted, err);
+		if (optarg && optarg != argv[optind - 1] &&
+		    check_dashes(argv[optind - 1], accepted, err) < 0)
+			return -EINVAL;
 		if (code == ':' || !assign(options, flag, optarg))
 			return braid_fail(err, BRAID_FAULT_USAGE, EINVAL, "--%s takes %s: %s",
 					  flag->name, flag->value, flag->help);

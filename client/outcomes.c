@@ -10,13 +10,32 @@ static const char *const changes[] = { [CHANGE_NONE] = "none",
 				       [CHANGE_ATTRIBUTES] = "attributes",
 				       [CHANGE_DELETE] = "delete" };
 
+/* A better remedy for a missing name than to check the path, or NULL. */
+static const char *remedy_for_missing(const struct copy *copy, const struct outcome *outcome)
+{
+	bool as_globus = copy->client.options->lenient;
+
+	if (strcmp(outcome->name, ".") != 0)
+		return NULL;
+	if (outcome->err->side == BRAID_SIDE_TARGET)
+		return as_globus ? "check the path, or give -cd to make its directories"
+				 : "check the path, or make its directories with 'braid mkdir -p'";
+	if (!as_globus && outcome->source && strpbrk(outcome->source, "*?"))
+		return "braid expands no wildcards, so copy the directory, with --include and "
+		       "--exclude";
+	return NULL;
+}
+
 static void tell_failure(struct copy *copy, const struct outcome *outcome)
 {
 	bool at_source =
 		outcome->err->side == BRAID_SIDE_SOURCE && outcome->source && *outcome->source;
+	struct braid_error err = *outcome->err;
 
+	if (err.fault == BRAID_FAULT_FILES && err.code == ENOENT && !err.remedy)
+		err.remedy = remedy_for_missing(copy, outcome);
 	report_error((at_source ? copy->source : copy->target)->origin,
-		     at_source ? outcome->source : outcome->target, outcome->err);
+		     at_source ? outcome->source : outcome->target, &err);
 	if (copy->failures && strcmp(outcome->name, ".") != 0)
 		name_list_put(copy->failures, outcome->name);
 	else

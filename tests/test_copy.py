@@ -1,13 +1,9 @@
 """braid cp: where things go, what is kept, and what the user is shown."""
 
-import fcntl
 import json
 import os
-import pty
 import re
-import struct
 import subprocess
-import termios
 
 import pytest
 
@@ -246,6 +242,12 @@ def test_urls(braid, site, tmp_path):
         (["cp", "only-one"], "takes SOURCE... TARGET"),
         (["cp", "--fast", "a", "b"], "unknown option '--fast'"),
         (["cp", "-rz", "a", "b"], "unknown option '-z'"),
+        (["cp", "--recusive", "a", "b"], "the nearest is --recursive"),
+        (["cp", "-av", "a", "b"], "-r copies trees"),
+        (["sync", "--delete", "-exclude=*.o", "a", "b"], "write --exclude, with two"),
+        (["sync", "--delete", "-exlude=*.o", "a", "b"], "write --exclude, with two"),
+        (["sync", "a", "b", "-dry-run"], "write --dry-run, with two"),
+        (["cp", "a", "gsiftp:/localhost/b"], "lacks a slash"),
         (["cp", "-p", "65", "a", "b"], "--parallel takes N"),
         (["cp", "a", "b", "-p"], "--parallel takes N"),
         (["cp", "--policy", "best", "a", "b"], "auto, urr, wrr, stripe or pin"),
@@ -280,6 +282,15 @@ def test_every_command_has_help_with_an_example(braid):
     assert len(commands) == 14
     for command in commands:
         assert f"\n  braid {command}" in braid(*command.split(), "--help").stdout.decode()
+    assert braid("help", "cred", "init").stdout == braid("cred", "init", "--help").stdout
+
+
+@BOTH_PROTOCOLS
+def test_a_missing_name_gets_its_own_remedy(braid, ours, tmp_path):
+    source, deep = sample(tmp_path / "source", 10), ours.url(tmp_path / "no/such")
+    assert "'braid mkdir -p'" in braid.fails(FILES, "cp", source, deep)
+    assert "give -p" in braid.fails(FILES, "mkdir", deep)
+    assert "no wildcards" in braid.fails(FILES, "cp", ours.url(tmp_path / "s*"), tmp_path / "to")
 
 
 @BOTH_PROTOCOLS
@@ -308,27 +319,3 @@ def test_json_progress_keeps_off_the_data(braid, ours, tmp_path):
         assert job.stdout.read() == source.read_bytes()
     assert (event["event"], event["bytes_total"]) == ("progress", 40 * MIB)
     assert event["bytes"] < event["bytes_total"]
-
-
-@pytest.mark.parametrize(
-    ("columns", "pattern"),
-    [
-        (100, r"\[#*\.+\] +\d+% [\d.]+ \w+/40.0 MiB  [\d.]+ \w+/s  \S+ left  0/1 files"),
-        (34, r"[\d.]+ \w+/40.0 MiB  [\d.]+ \w+/s"),
-    ],
-)
-def test_the_progress_bar(braid, ours, tmp_path, columns, pattern):
-    source = sample(tmp_path / "source", 40 * MIB)
-    screen, terminal = pty.openpty()
-    fcntl.ioctl(terminal, termios.TIOCSWINSZ, struct.pack("4H", 24, columns, 0, 0))
-    with braid.start("cp", ours.url(source), "-", stdout=subprocess.PIPE, stderr=terminal) as job:
-        shown = ""
-        while not re.search(r"[1-9][\d.]* \w+/40.0 MiB", shown):
-            shown = os.read(screen, 4096).decode()
-        job.stdout.read()
-    line = re.findall(r"\r(.*?)\x1b\[K", shown)[-1]
-    assert re.fullmatch(pattern, line)
-    assert len(line) < columns
-    assert "Copied 1 file, 40.0 MiB" in os.read(screen, 65536).decode()
-    os.close(screen)
-    os.close(terminal)

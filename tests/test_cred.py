@@ -48,6 +48,10 @@ def test_globus_accepts_the_site_and_its_proxies(made, tmp_path, start, maker):
     assert_same(source, tmp_path / "down")
 
 
+def test_a_user_without_a_certificate_is_told_how_to_go_on():
+    assert "'braid cred init'" in Client([BRAID], environment()).fails(CREDENTIALS, "cred", "proxy")
+
+
 def test_init_again_adds_users_and_keeps_keys(tmp_path):
     braid = Client([BRAID], environment())
     braid("cred", "init", "--user", "first", "--host", "dtn.test", cwd=tmp_path)

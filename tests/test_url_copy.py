@@ -171,6 +171,10 @@ def test_a_list_as_it_is_really_saved(buc, url, tree, tmp_path, line_end):
     assert not (tmp_path / "no").exists()
 
 
+def test_a_missing_directory_names_the_flag_that_makes_it(buc, tree, tmp_path):
+    assert "give -cd" in buc.fails(1, tree / "a.txt", tmp_path / "no/such")
+
+
 def test_a_long_list_is_one_login(buc, site, theirs, tree, tmp_path):
     lines = [
         f"{theirs.url(tree / 'a.txt')} {theirs.url(tmp_path / f'to/{n % 3}/{n}')}\n"
