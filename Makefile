@@ -8,7 +8,8 @@ RELEASE_TESTS ?= -k "once or test_copy.py or test_units.py or test_server_proces
 setup_release = -Dwerror=$(if $(WERROR),true,false)
 setup_sanitize = $(setup_release) -Db_sanitize=address,undefined -Db_lundef=false -Doptimization=1
 setup_threads = $(setup_release) -Db_sanitize=thread -Doptimization=1 -Ddsi=disabled -Dkernel=disabled
-setup_install = -Dtests=false --prefix "$$(realpath -m "$(PREFIX)")"
+# zsh and dash leave the ~ of PREFIX=~/.local as it is.
+setup_install = -Dtests=false --prefix "$$(realpath -m "$(patsubst ~/%,$$HOME/%,$(PREFIX))")"
 
 .PHONY: all deps demo test test-packages fuzz bench lint install deb rpm clean
 

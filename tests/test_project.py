@@ -26,7 +26,7 @@ def test_a_clone_installs_inside_its_prefix_and_copies_a_tree(site, tmp_path):
     prefix, clone = tmp_path / "a prefix", tmp_path / "clone"
     run("git", "clone", commit_the_source(tmp_path), clone, env=environment())
     env = environment(CFLAGS="-O0 -g0", HOME=tmp_path)  # unoptimised, to save time
-    run("make", "install", f"PREFIX={prefix}", env=env, cwd=clone, timeout=900)
+    run("make", "install", "PREFIX=~/a prefix", env=env, cwd=clone, timeout=900)
     assert sorted(os.listdir(prefix)) == ["bin", "include", "lib", "sbin", "share", "src"]
     log = (clone / "build/install/meson-logs/install-log.txt").read_text().splitlines()
     shutil.rmtree(clone)
