@@ -286,7 +286,7 @@ static int upload_relayed(struct check *check, struct endpoint *source, struct b
 
 	if (pipe2(ends, O_CLOEXEC) < 0)
 		return braid_file_error(err, braid_errno(), "relay the file");
-	fcntl(ends[0], F_SETPIPE_SZ, BRAID_MIB);
+	braid_file_widen_pipe(ends[0]);
 	relay.sink.fd = ends[1];
 	check->file = (struct local_file){ .fd = ends[0], .in_order = true, .limit = UINT64_MAX };
 	int started = -pthread_create(&thread, NULL, relay_fetch, &relay);

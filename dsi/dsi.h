@@ -48,6 +48,9 @@ struct session {
 	struct settings settings;
 	struct braid_controls controls;
 	struct bridge bridge;
+	pthread_t thread; /* that runs the errands, or 0 before the first */
+	sem_t errand_due;
+	struct errand *errand; /* NULL ends the thread */
 	struct braid_engine *engine;
 	SSL_CTX *tls;
 	struct braid_trust trust; /* opened when first needed */
@@ -71,7 +74,7 @@ void channel_active(globus_gfs_operation_t op, globus_gfs_data_info_t *info, voi
 void channel_passive(globus_gfs_operation_t op, globus_gfs_data_info_t *info, void *session);
 void channel_destroy(void *channel, void *session);
 
-/* One transfer command. It runs on a thread of its own. */
+/* One transfer command. It runs on the session's own thread. */
 struct errand {
 	struct transfer transfer;
 	struct session *session;
@@ -82,13 +85,13 @@ struct errand {
 	struct upload_terms terms;
 	const globus_gfs_transfer_info_t *info; /* of a listing */
 
-	pthread_t thread;
 	int rc;
+	bool opened;
 	bool announced; /* the server knows of it, and so says when to free it */
 	atomic_bool aborted, marker_due;
 	uint64_t reported; /* bytes */
 	uint64_t alive_ms;
-	const struct braid_ranges *news;
+	struct braid_ranges news; /* stored, and not yet told */
 	struct braid_flush pending;
 	struct timespec mtime;
 };
@@ -96,6 +99,7 @@ struct errand {
 void errand_send(globus_gfs_operation_t op, globus_gfs_transfer_info_t *info, void *session);
 void errand_receive(globus_gfs_operation_t op, globus_gfs_transfer_info_t *info, void *session);
 void errand_list(globus_gfs_operation_t op, globus_gfs_transfer_info_t *info, void *session);
+void errand_end_all(struct session *session);
 void errand_event(globus_gfs_event_info_t *event, void *session);
 
 enum { FOLDER_PAGE = 256 };

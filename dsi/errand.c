@@ -45,6 +45,8 @@ static void tell_opened(void *arg)
 
 static void tell_began(void *arg)
 {
+	if (!((struct errand *)arg)->announced)
+		tell_opened(arg);
 	tell(arg, (globus_gfs_event_info_t){ .type = GLOBUS_GFS_EVENT_TRANSFER_CONNECTED });
 }
 
@@ -54,12 +56,13 @@ static void tell_stored(void *arg)
 	globus_gfs_event_info_t event = { .type = GLOBUS_GFS_EVENT_RANGES_RECVD };
 
 	globus_range_list_init(&event.recvd_ranges);
-	for (const struct braid_range *range = errand->news->items;
-	     range < errand->news->items + errand->news->count; range++)
+	for (const struct braid_range *range = errand->news.items;
+	     range < errand->news.items + errand->news.count; range++)
 		globus_range_list_insert(event.recvd_ranges, (globus_off_t)range->start,
 					 (globus_off_t)(range->end - range->start));
 	tell(errand, event);
 	globus_range_list_destroy(event.recvd_ranges);
+	braid_ranges_dispose(&errand->news);
 }
 
 static void ask(struct transfer *transfer, void (*call)(void *arg))
@@ -76,6 +79,10 @@ static bool abandoned(struct transfer *transfer)
 	 */
 	struct pollfd control = { .fd = STDIN_FILENO, .events = POLLRDHUP };
 
+	if (errand->opened && !errand->announced)
+		ask(transfer, tell_opened);
+	if (errand->news.count > 0)
+		ask(transfer, tell_stored);
 	if (atomic_exchange(&errand->marker_due, false))
 		ask(transfer, tell_bytes);
 	if (braid_now_ms() - errand->alive_ms > ALIVE_MS) {
@@ -85,9 +92,13 @@ static bool abandoned(struct transfer *transfer)
 	return errand->aborted || (errand->session->has_control && poll(&control, 1, 0) > 0);
 }
 
+/* Each call of the server costs about as much as a small file. So what can wait goes along with the
+ * next, or with the next look at whether the transfer is abandoned. */
 static void opened(struct transfer *transfer)
 {
-	ask(transfer, tell_opened);
+	((struct errand *)transfer)->opened = true;
+	if (!transfer->port->link)
+		ask(transfer, tell_opened);
 }
 
 static void began(struct transfer *transfer, bool reused)
@@ -97,13 +108,13 @@ static void began(struct transfer *transfer, bool reused)
 
 static void stored(struct transfer *transfer, const struct braid_ranges *news)
 {
-	((struct errand *)transfer)->news = news;
-	ask(transfer, tell_stored);
+	braid_ranges_merge(&((struct errand *)transfer)->news, news);
 }
 
 static void errand_free(struct errand *errand)
 {
 	transfer_dispose(&errand->transfer);
+	braid_ranges_dispose(&errand->news);
 	free(errand);
 }
 
@@ -121,19 +132,24 @@ static void log_peer(const struct errand *errand)
 			braid_address_format_host(&transfer->peer, text), transfer->streams);
 }
 
-static void conclude(struct errand *errand)
+static void conclude(void *arg)
 {
+	struct errand *errand = arg;
 	struct transfer *transfer = &errand->transfer;
 	char text[REFUSAL_TEXT];
 	globus_gfs_finished_info_t reply = { .type = GLOBUS_GFS_OP_TRANSFER };
 	globus_result_t result = errand->rc < 0 ? result_of(&transfer->err) : GLOBUS_SUCCESS;
-	bool announced = errand->announced;
+	bool announced = errand->opened;
 
+	if (announced && !errand->announced)
+		tell_opened(errand);
 	log_peer(errand);
 	if (errand->rc < 0) {
 		reply.code = refusal_for(&transfer->err, transfer->reply_code, text);
 		reply.msg = text;
 	}
+	if (announced && errand->news.count > 0)
+		tell_stored(errand);
 	if (announced)
 		tell_bytes(errand);
 	/* Or else the server would die of the next transfer command. */
@@ -145,20 +161,40 @@ static void conclude(struct errand *errand)
 		errand_free(errand);
 }
 
-static void join_and_conclude(void *arg)
-{
-	pthread_join(((struct errand *)arg)->thread, NULL);
-	conclude(arg);
-}
-
 static void *work(void *arg)
 {
-	struct errand *errand = arg;
+	struct session *session = arg;
 
-	errand->rc = errand->run(errand);
-	transfer_settle(&errand->transfer, errand->rc);
-	bridge_call_last(&errand->session->bridge, join_and_conclude, errand);
-	return NULL;
+	for (;;) {
+		if (sem_wait(&session->errand_due) < 0)
+			continue;
+		struct errand *errand = session->errand;
+
+		if (!errand)
+			return NULL;
+		errand->rc = errand->run(errand);
+		transfer_settle(&errand->transfer, errand->rc);
+		bridge_call_last(&session->bridge, conclude, errand);
+	}
+}
+
+static int hand_over(struct session *session, struct errand *errand)
+{
+	int rc = session->thread ? 0 : braid_thread_start(&session->thread, work, session);
+
+	if (rc < 0)
+		return rc;
+	bridge_open(&session->bridge);
+	session->errand = errand;
+	return sem_post(&session->errand_due);
+}
+
+void errand_end_all(struct session *session)
+{
+	session->errand = NULL;
+	sem_post(&session->errand_due);
+	if (session->thread)
+		pthread_join(session->thread, NULL);
 }
 
 /* A server with threads holds a lock here that any answer would need. */
@@ -226,13 +262,10 @@ static void start(globus_gfs_operation_t op, const globus_gfs_transfer_info_t *i
 	if (rc == 0)
 		rc = prepare(errand, info);
 	if (rc == 0)
-		rc = braid_file_error(&transfer->err,
-				      braid_thread_start(&errand->thread, work, errand),
+		rc = braid_file_error(&transfer->err, hand_over(session, errand),
 				      "start the transfer");
-	if (rc == 0) {
-		bridge_open(&session->bridge);
+	if (rc == 0)
 		return;
-	}
 	errand->rc = rc;
 	transfer_settle(transfer, rc);
 	conclude(errand);

@@ -26,6 +26,7 @@ static void end_session(void *arg)
 {
 	struct session *session = arg;
 
+	errand_end_all(session);
 	bridge_dispose(&session->bridge);
 	braid_engine_free(session->engine);
 	braid_trust_dispose(&session->trust);
@@ -38,6 +39,7 @@ static int prepare_session(struct session *session, struct braid_error *err)
 	const char *perms = globus_gfs_config_get_string("perms");
 	union braid_address client;
 
+	sem_init(&session->errand_due, 0, 0);
 	session->settings = site_settings;
 	session->file_mode =
 		braid_file_mode(perms ? (mode_t)strtoul(perms, NULL, 8) & ACCESSPERMS : 0644);

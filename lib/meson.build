@@ -79,6 +79,7 @@ core = declare_dependency(
       'engine/peer/sender.c',
       'engine/peer/serve.c',
       'engine/peer/talk.c',
+      'engine/peer/wants.c',
       'engine/pipe.c',
       'engine/receive.c',
       'engine/sample.c',

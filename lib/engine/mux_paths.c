@@ -10,7 +10,8 @@ enum {
 	JOIN_PAUSE_MS = 200, /* doubles with each failure in a row */
 	DOUBLINGS = 8,
 	DOUBLINGS_IF_KNOWN = 3, /* for a path that has worked, and so may well return */
-	STRAYS_MAX = 64,	/* in a row, before the pauses begin */
+	GUESSED_RTT_US = 50000,
+	STRAYS_MAX = 64, /* in a row, before the pauses begin */
 };
 
 void braid_mux_add_path(struct braid_link *link, const struct braid_path *path, bool has_first)
@@ -78,6 +79,7 @@ int braid_mux_path_error(struct braid_link *link, unsigned index, struct braid_e
 struct lack {
 	unsigned streams;
 	bool for_messages; /* one more, since they would be cut off if the others' path died */
+	bool guessed;
 };
 
 /* A fixed number is spread over the paths that work. */
@@ -102,10 +104,15 @@ static unsigned streams_for(struct braid_link *link, struct braid_route *route)
 		return share_of_fixed(link, route);
 	if (!mux->bulk)
 		return 0;
+	uint32_t rtt_us = route->rtt_us ? route->rtt_us : mux->rtt_us;
+
+	/* Over ssh it is not known until a stream connects. Those too many are dropped then. */
+	if (!rtt_us)
+		return MIN(braid_growth_start(braid_engine_cores(link->engine), GUESSED_RTT_US),
+			   BRAID_STREAMS_MAX / mux->route_count);
 	if (mux->route_count == 1)
 		braid_share_guide(link->config.share, &route->growth, braid_now_us());
-	unsigned grown = braid_growth_step(&route->growth, braid_engine_cores(link->engine),
-					   route->rtt_us ? route->rtt_us : mux->rtt_us,
+	unsigned grown = braid_growth_step(&route->growth, braid_engine_cores(link->engine), rtt_us,
 					   braid_now_us(), route->moved);
 
 	return MIN(grown, BRAID_STREAMS_MAX / mux->route_count);
@@ -128,17 +135,44 @@ static struct lack lack_of(struct braid_link *link, struct braid_route *route)
 		wanted = braid_now_ms() < route->next_dial_ms ? 0 : MIN(wanted, open + 1);
 	return (struct lack){ wanted - MIN(wanted, all),
 			      link->config.protection == BRAID_PROTECT_IDENTITY &&
-				      link->mux->route_count > 1 && wanted > 0 && spare == 0 };
+				      link->mux->route_count > 1 && wanted > 0 && spare == 0,
+			      !route->rtt_us && !link->mux->rtt_us };
 }
 
-static void dial(struct braid_link *link, struct braid_route *route, bool for_messages)
+bool braid_mux_keeps(struct braid_stream *stream)
 {
+	struct braid_link *link = stream->link;
+	struct braid_route *route = stream->duplex.route;
+	const struct braid_stream *other;
+	unsigned ahead = 0;
+
+	if (!stream->duplex.guessed)
+		return true;
+	pthread_mutex_lock(&link->lock);
+	if (!route->rtt_us)
+		route->rtt_us = braid_net_rtt_us(stream->transport.fd);
+	LIST_FOREACH (other, &link->streams, entry)
+		ahead += other->duplex.route == route && !other->duplex.reserve &&
+			 !other->duplex.guessed;
+	bool kept = stream->duplex.reserve || ahead < streams_for(link, route);
+
+	stream->duplex.guessed = !kept;
+	stream->duplex.awaited &= kept;
+	pthread_mutex_unlock(&link->lock);
+	return kept;
+}
+
+static void dial(struct braid_link *link, struct braid_route *route, struct lack lack,
+		 unsigned index)
+{
+	bool for_messages = index == lack.streams;
 	struct braid_error err;
 	int rc;
 	struct braid_stream *stream = braid_link_dial(link, &route->path, &rc);
 
 	if (stream) {
 		stream->duplex.route = route;
+		stream->duplex.guessed = lack.guessed;
 		stream->duplex.reserve = stream->transport.stays_private = for_messages;
 	}
 	if ((rc = braid_stream_start(stream, rc)) == 0)
@@ -173,7 +207,7 @@ void braid_mux_tend(struct braid_link *link)
 
 		pthread_mutex_unlock(&link->lock);
 		for (unsigned i = 0; i < lack.streams + lack.for_messages; i++)
-			dial(link, route, i == lack.streams);
+			dial(link, route, lack, i);
 	}
 	pthread_mutex_unlock(&mux->dialler);
 }

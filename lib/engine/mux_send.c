@@ -2,6 +2,7 @@
 #include "engine/mux_state.h"
 
 #define CONFIRM_BYTES (4 * BRAID_MIB)
+#define FIRST_FLIGHT (64 * BRAID_KIB)
 
 enum {
 	CONFIRM_MS = 10,
@@ -125,12 +126,22 @@ static struct braid_channel *look_for_work(struct braid_stream *stream, uint64_t
 	return flow ? BRAID_OWNER(flow, struct braid_channel, flow) : NULL;
 }
 
-/* The most that the channel's next block may hold. Talk is not held to the pace. */
+/* ssh takes megabytes at once, and a new connection needs many round trips to deliver them, while
+ * streams that have joined meanwhile stand by. So its load only doubles with each round trip. */
+static uint64_t flight_room(const struct braid_stream *stream)
+{
+	uint64_t most = FIRST_FLIGHT + 2 * stream->strand.delivered;
+
+	return stream->duplex.vital ? most - MIN(most, stream->sent) : UINT64_MAX;
+}
+
+/* The most that the channel's next block may hold. Talk is never held back. */
 static uint64_t block_limit(struct braid_stream *stream, const struct braid_channel *channel)
 {
-	uint64_t paced = channel->number == BRAID_PIPE_TALK
-				 ? UINT64_MAX
-				 : braid_pace_allowance(stream->link->config.pace);
+	uint64_t paced =
+		channel->number == BRAID_PIPE_TALK
+			? UINT64_MAX
+			: MIN(braid_pace_allowance(stream->link->config.pace), flight_room(stream));
 
 	return MIN(paced,
 		   braid_stream_sends_directly(stream, channel) ? BRAID_BLOCK_MAX : BRAID_CHUNK);

@@ -200,6 +200,8 @@ static int finish_dialling(struct braid_stream *stream, struct braid_error *err)
 		return BRAID_WANT_WRITE;
 	int rc = braid_net_pending_error(stream->transport.fd);
 
+	if (rc == 0 && stream->link->mux && !braid_mux_keeps(stream))
+		return BRAID_WANT_CLOSE;
 	rc = rc < 0 ? braid_stream_dial_error(&stream->remote, rc, err)
 		    : begin_handshake(stream, err);
 	return rc < 0 ? rc : BRAID_WANT_AGAIN;

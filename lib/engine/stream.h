@@ -61,6 +61,7 @@ struct braid_duplex {
 	bool vital;   /* losing it ends the link */
 	bool idle;    /* it could send, and must be woken for that */
 	bool awaited; /* it is joining, and began to before the link was left without a way */
+	bool guessed; /* it was dialled before the round trip was known, and may not be needed */
 	struct braid_route *_Atomic route; /* that it was dialled on, or NULL */
 
 	uint64_t received, reported, unreported_bytes, unreported_ms;
@@ -160,6 +161,8 @@ int braid_stream_receive(struct braid_stream *stream, struct braid_channel *chan
 int braid_stream_dial_error(const union braid_address *to, int rc, struct braid_error *err);
 int braid_stream_lost(const struct braid_stream *stream, int rc, struct braid_error *err);
 
+/* Whether a stream that has just connected under braid/1 is wanted. */
+bool braid_mux_keeps(struct braid_stream *stream);
 /* A stream under braid/1 is starting (under the link's lock), has opened, takes a step, or has
  * failed. */
 void braid_mux_expect(struct braid_stream *stream);

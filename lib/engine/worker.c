@@ -7,8 +7,9 @@
 #include <unistd.h>
 
 #include "error.h"
+#include "store/file.h"
 
-enum { WORKERS_MAX = 32, PIPE_BYTES = 1 << 20, LOOP_FDS = 6 };
+enum { WORKERS_MAX = 32, LOOP_FDS = 6 };
 
 struct braid_engine {
 	pthread_mutex_t lock;
@@ -107,7 +108,7 @@ static int add_worker(struct braid_engine *engine)
 		free_worker(worker);
 		return rc;
 	}
-	fcntl(worker->pipe[0], F_SETPIPE_SZ, PIPE_BYTES); /* a smaller pipe is only slower */
+	braid_file_widen_pipe(worker->pipe[0]);
 	engine->workers[engine->started++] = worker;
 	return 0;
 }

@@ -1,4 +1,5 @@
 #include "store/file.h"
+#include "util.h"
 
 #include <fcntl.h>
 #include <isa-l/crc64.h>
@@ -50,6 +51,12 @@ int braid_file_adopt(int fd, struct stat *st)
 		return fd;
 	close(fd);
 	return rc < 0 ? rc : -EISDIR;
+}
+
+void braid_file_widen_pipe(int fd)
+{
+	if (fcntl(fd, F_GETPIPE_SZ) < (int)BRAID_MIB)
+		fcntl(fd, F_SETPIPE_SZ, BRAID_MIB);
 }
 
 bool braid_file_is_special(int dir_fd, const char *name)

@@ -21,6 +21,9 @@ int braid_file_open(int dir_fd, const char *name, int flags, struct stat *st);
 /* The same for one that was opened with O_NONBLOCK. It passes on an error in the place of fd. */
 int braid_file_adopt(int fd, struct stat *st);
 
+/* If fd is a pipe, lets it hold a block, so that its two ends wake each other seldom. */
+void braid_file_widen_pipe(int fd);
+
 /* Whether a name is that of a device, a pipe or a socket, which no upload may replace. */
 bool braid_file_is_special(int dir_fd, const char *name);
 

@@ -44,6 +44,8 @@ int local_open(struct endpoint *self, const struct item *item, struct local_file
 	file->fd = open_source((struct local *)self, item, &file->st);
 	if (file->fd < 0)
 		return endpoint_blame(self, braid_file_error(err, file->fd, "open the file"), err);
+	if (file->in_order)
+		braid_file_widen_pipe(file->fd);
 	if (item->is_part && !file->in_order)
 		lseek(file->fd, (off_t)part.start, SEEK_SET);
 	if (file->in_order ||

@@ -95,6 +95,7 @@ static int write_in_place(struct local *local, struct landing *landing, struct e
 	if (!local->standard && fstat(fd, &st) == 0 && S_ISREG(st.st_mode))
 		lseek(fd, (off_t)local->endpoint.context->order.part.start,
 		      is_part ? SEEK_SET : SEEK_END);
+	braid_file_widen_pipe(fd);
 	landing->sink.fd = fd;
 	landing->sink.put = put_in_order;
 	int rc = fill(landing, source, err);

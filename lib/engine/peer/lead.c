@@ -70,10 +70,11 @@ int peer_copy(struct peer *peer, struct endpoint *local, names_fn *names, void *
 	order_code(&message, order);
 	int rc = peer_say(peer, &message, err);
 
-	/* Over a long path, streams take too long to join to wait and see whether they are needed.
-	 */
+	/* Over a path that is long, or through ssh may be, streams take too long to join to wait
+	 * and see whether they are needed. */
 	braid_mux_describe(peer->link, &state);
-	if (state.rtt_us >= BRAID_NEAR_US && !order->dry_run && (order->recursive || !uploads))
+	if ((!state.rtt_us || state.rtt_us >= BRAID_NEAR_US) && !order->dry_run &&
+	    (order->recursive || !uploads))
 		braid_mux_expect_bulk(peer->link);
 	braid_mux_tend(peer->link);
 	if (rc == 0)

@@ -10,14 +10,8 @@
 #include "store/file.h"
 #include "util.h"
 
-/* One thread's means to send findings. */
-struct courier {
-	struct sender *sender;
-	struct endpoint *source;
-	enum braid_pipe_id pipe;
-	struct braid_codec message;
-	uint8_t content[SMALL_MAX + 1];
-};
+/* A read from memory takes no longer than this, and one byte for each nanosecond. */
+enum { QUICK_US = 40, QUICK_BYTES_PER_US = 1000, SLOW_READS = 16 };
 
 static uint64_t ticket_for(const struct sender *sender, unsigned root, const char *path)
 {
@@ -62,6 +56,17 @@ void sender_log(const struct sender *sender, const char *path, uint64_t bytes, u
 					     .err = err });
 }
 
+/* It counts reads, and not their time, since any one may have waited for a core. */
+static void time_read(struct courier *courier, uint64_t started_us, uint64_t size)
+{
+	if (braid_now_us() - started_us > QUICK_US + size / QUICK_BYTES_PER_US)
+		courier->slow_reads++;
+	else if (courier->slow_reads > 0)
+		courier->slow_reads--;
+	if (courier->slow_reads >= SLOW_READS)
+		courier->sender->is_slow = true;
+}
+
 /* A file that cannot be read in one go is sent bare, and the receiver's request finds out why. */
 static void enclose(struct courier *courier, struct finding *finding, enum enclosure enclosure)
 {
@@ -71,9 +76,13 @@ static void enclose(struct courier *courier, struct finding *finding, enum enclo
 	struct place place;
 
 	if (!enclosure || !is_small(entry->mode, entry->size, entry->holes) ||
-	    !locate(sender, finding->root, finding->path, &place, path) ||
-	    !local_read_small(courier->source, place, entry, courier->content))
+	    !locate(sender, finding->root, finding->path, &place, path))
 		return;
+	uint64_t started_us = braid_now_us();
+
+	if (!local_read_small(courier->source, place, entry, courier->content))
+		return;
+	time_read(courier, started_us, entry->size);
 	finding->enclosure = enclosure;
 	finding->content = (struct braid_blob){ courier->content, entry->size };
 	finding->sum = crc64_ecma_refl(0, courier->content, entry->size);
@@ -81,7 +90,7 @@ static void enclose(struct courier *courier, struct finding *finding, enum enclo
 		sender_log(sender, path, entry->size, 0, NULL);
 }
 
-static int dispatch(struct courier *courier, struct finding *finding, enum enclosure enclosure)
+int courier_dispatch(struct courier *courier, struct finding *finding, enum enclosure enclosure)
 {
 	struct sender *sender = courier->sender;
 	struct braid_error ignored;
@@ -113,15 +122,16 @@ static int send_found(void *arg, struct finding *finding)
 	const struct order *order = &sender->peer->context->order;
 	enum enclosure enclosure = sender->enclosure;
 
-	/* With weights the listing runs ahead, to find the heavy files; light ones follow. */
-	if (enclosure == ENCLOSE_CONTENT && order->weight_count && finding->step == STEP_NAME &&
-	    order_weight(order, finding->root, finding->path) == 1)
+	/* The listing runs ahead: with weights to find the heavy files, and on slow storage so that
+	 * many are read at once. The receiver then wants the light ones. */
+	if (enclosure == ENCLOSE_CONTENT && (order->weight_count || sender->is_slow) &&
+	    finding->step == STEP_NAME && order_weight(order, finding->root, finding->path) == 1)
 		enclosure = ENCLOSE_NOTHING;
 	if (finding->claim != CLAIM_OURS)
 		enclosure = ENCLOSE_NOTHING;
 	/* Only one of a file's names needs its content. */
-	return dispatch(courier, finding,
-			entry->links > 1 ? MIN(enclosure, ENCLOSE_SUM) : enclosure);
+	return courier_dispatch(courier, finding,
+				entry->links > 1 ? MIN(enclosure, ENCLOSE_SUM) : enclosure);
 }
 
 static void *walk(void *arg)
@@ -130,53 +140,7 @@ static void *walk(void *arg)
 	struct sender *sender = courier->sender;
 
 	if (walk_run(courier->source, send_found, courier, sender->names, sender->names_arg) == 0)
-		dispatch(courier, &(struct finding){ .step = STEP_END }, ENCLOSE_NOTHING);
-	return NULL;
-}
-
-static int send_wanted(struct courier *courier, struct braid_codec *message,
-		       struct braid_error *err)
-{
-	struct sender *sender = courier->sender;
-	struct braid_error problem;
-	struct ask ask = { 0 };
-	char path[PATH_MAX];
-	struct place place;
-
-	ask_code(message, &ask, sender->peer->context->order.root_count);
-	braid_ranges_dispose(&ask.held);
-	if (message->failed || !*ask.path || !sender_locate(sender, &ask, &place, path))
-		return peer_violation(sender->peer, err);
-	struct finding finding = { .step = STEP_NAME,
-				   .root = ask.root,
-				   .path = ask.path,
-				   .change = ask.change,
-				   .problem = &problem };
-	int rc = courier->source->ops->look(courier->source, place, &finding.entry, &problem);
-
-	if (rc < 0 || (!S_ISREG(finding.entry.mode) && braid_file_changed(&problem) < 0))
-		finding.step = STEP_PROBLEM;
-	return dispatch(courier, &finding, ENCLOSE_CONTENT);
-}
-
-static void *serve_wants(void *arg)
-{
-	struct courier *courier = arg;
-	struct peer *peer = courier->sender->peer;
-	struct braid_codec message = { 0 };
-	struct braid_error err;
-
-	for (int rc = 0; rc == 0;) {
-		int type = peer_next(peer, BRAID_PIPE_SMALL, &message, &err);
-
-		if (type == STEP_END)
-			dispatch(courier, &(struct finding){ .step = STEP_END }, ENCLOSE_NOTHING);
-		if (type != -EAGAIN)
-			rc = type == MESSAGE_WANT	    ? send_wanted(courier, &message, &err)
-			     : type < 0 || type == STEP_END ? 1
-							    : peer_violation(peer, &err);
-	}
-	braid_codec_dispose(&message);
+		courier_dispatch(courier, &(struct finding){ .step = STEP_END }, ENCLOSE_NOTHING);
 	return NULL;
 }
 
@@ -212,7 +176,7 @@ static int listen_to_receiver(struct sender *sender, struct braid_error *err)
 int peer_send(struct peer *peer, struct endpoint *source, names_fn *names, void *names_arg,
 	      struct braid_error *err)
 {
-	static void *(*const duties[])(void *) = { walk, serve_wants };
+	static void *(*const duties[])(void *) = { walk, courier_serve_wants };
 	struct sender sender = { .peer = peer,
 				 .source = source,
 				 .names = names,

@@ -1,5 +1,5 @@
-/* Inside the end that has the source. One thread walks, one sends the small files that were wanted
- * after all, and each request about a large file has one of its own. */
+/* Inside the end that has the source. One thread walks, one or a crew sends the small files that
+ * were wanted after all, and each request about a large file has one of its own. */
 #pragma once
 #include "engine/peer/talk.h"
 
@@ -10,12 +10,27 @@ struct sender {
 	void *names_arg;
 	uint8_t key[BRAID_TLS_SECRET]; /* for tickets */
 	_Atomic(enum enclosure) enclosure;
+	atomic_bool is_slow; /* small files have kept their readers waiting */
 
 	pthread_mutex_t lock; /* over the requests */
 	pthread_cond_t ended;
 	LIST_HEAD(, request) requests;
 	unsigned request_count;
 };
+
+/* One thread's means to send findings. */
+struct courier {
+	struct sender *sender;
+	struct endpoint *source;
+	enum braid_pipe_id pipe;
+	struct braid_codec message;
+	unsigned slow_reads; /* more than quick ones, lately */
+	uint8_t content[SMALL_MAX + 1];
+};
+
+int courier_dispatch(struct courier *courier, struct finding *finding, enum enclosure enclosure);
+/* wants.c: a thread's function, which takes a courier for SMALL. */
+void *courier_serve_wants(void *arg);
 
 /* The receiver is served only what it has been offered, which it shows by its ticket. Returns
  * false if it cannot. */
