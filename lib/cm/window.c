@@ -3,9 +3,6 @@
 #include <float.h>
 #include <sys/param.h>
 
-/* MTUs for each window. With TCP's 1, a paced flow takes up to 40% more than Linux's Reno. */
-#define INCREASE 0.8
-
 enum {
 	FIRST_WINDOW = 10,     /* MTUs, as in RFC 6928 */
 	FIRST_RTT_US = 333000, /* as in RFC 9002 */
@@ -68,13 +65,9 @@ static void grow(struct braid_window *window, double received)
 {
 	double size = window->size;
 	double grown = size < window->threshold ? MIN(size + received, window->threshold)
-						: size + INCREASE * window->mtu * received / size;
+						: size + window->mtu * received / size;
 
 	window->size = MAX(size, MIN(grown, MIN(2 * size, HEADROOM * used(window))));
-	/* As in TCP, each whole MTU that the window gains is sent at once. */
-	if (size >= window->threshold &&
-	    (uint64_t)(window->size / window->mtu) > (uint64_t)(size / window->mtu))
-		window->credit += window->mtu;
 }
 
 void braid_window_report(struct braid_window *window, const struct braid_report *report,

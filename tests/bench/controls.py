@@ -136,9 +136,9 @@ def rcp_rate(plots):
     return verdict(text, stayed and slowest <= 11 and queue_ms < 5)
 
 
-def arrivals(mbit, load, seconds, mean_segments=25, shape=1.2, most_segments=5000):
+def arrivals(mbit, load, seconds, mean_segments=25, shape=1.2, most_segments=5000, seed=1):
     """Poisson arrivals of Pareto sizes, as (start, bytes)."""
-    chance, at, made = random.Random(1), 0, []
+    chance, at, made = random.Random(seed), 0, []
     while (
         at := at + chance.expovariate(load * mbit * MBIT / 8 / SEGMENT / mean_segments)
     ) < seconds:

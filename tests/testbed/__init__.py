@@ -8,10 +8,12 @@ import contextlib
 import socket
 import subprocess
 from dataclasses import dataclass
+from pathlib import Path
 
 from harness.programs import BUILD, environment, run, tool, words
 
 MBIT = 1_000_000
+FLOWS = Path(__file__).with_name("flows.py")
 
 
 @dataclass

@@ -10,7 +10,7 @@ from pathlib import Path
 from harness.programs import BRAID, NET, SERVER, WITHOUT_PRIVILEGE, Client, environment, run, tool
 from harness.servers import AS_OURSELVES, Daemon, wait_until
 
-from . import MBIT, Network
+from . import FLOWS, MBIT, Network
 
 # The kernel has one table of congestion controls.
 LOCK = "/run/lock/braid-kernel-tests"
@@ -105,8 +105,7 @@ class Dumbbell:
 
     def flows(self, plan):
         """Sends from near to far. flows.py has the form of the plan and of the results."""
-        script = Path(__file__).with_name("flows.py")
-        line = [sys.executable, script, self.far.pid, self.NEAR]
+        line = [sys.executable, FLOWS, self.far.pid, self.NEAR]
         return json.loads(self.near.run(*line, input=json.dumps(plan).encode(), timeout=300).stdout)
 
 

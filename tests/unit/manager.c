@@ -106,7 +106,7 @@ void test_cm_window(void)
 	now_us += MS;
 	for (int i = 0; i < 3; i++)
 		round_trip(flow, &now_us, window_of(flow), BRAID_CM_NO_LOSS);
-	CHECK(window_of(flow) > 223 * MTU / 10 && window_of(flow) < 225 * MTU / 10);
+	CHECK(window_of(flow) > 229 * MTU / 10 && window_of(flow) < 231 * MTU / 10);
 	CHECK(round_trip(flow, &now_us, 22 * MTU, BRAID_CM_ECN) == 11 * MTU);
 	CHECK(round_trip(flow, &now_us, 11 * MTU, BRAID_CM_PERSISTENT) == MTU);
 	CHECK(round_trip(flow, &now_us, MTU, BRAID_CM_NO_LOSS) == 2 * MTU);
