@@ -115,11 +115,14 @@ int gridftp_connect(struct endpoint *self, struct braid_error *err);
 void gridftp_disconnect(struct gridftp *remote);
 /* Adds what a reply to FEAT lists, cutting the text up. */
 void gridftp_parse_features(struct gridftp *remote, char *text);
+/* Has braid-server flush what this login has changed. Other servers cannot be asked. */
+int gridftp_flush(struct gridftp *remote, struct braid_error *err);
+
+/* gridftp_terms.c: what follows each login. */
+int gridftp_agree(struct gridftp *remote, struct braid_error *err);
 /* Lowers or raises how data connections are protected. */
 int gridftp_protect(struct gridftp *remote, enum braid_protection protection,
 		    struct braid_error *err);
-/* Has braid-server flush what this login has changed. Other servers cannot be asked. */
-int gridftp_flush(struct gridftp *remote, struct braid_error *err);
 
 /* gridftp_ports.c: whether a file of that size is worth striping. A listing must not be. */
 bool gridftp_stripes(const struct gridftp *remote, uint64_t size);

@@ -5,6 +5,7 @@
 
 #include "gridftp.h"
 #include "wire/ftp.h"
+#include "wire/text.h"
 
 enum { MADE_AHEAD_MAX = 16384 };
 
@@ -46,11 +47,6 @@ int gridftp_set_attributes(struct gridftp *remote, const struct item *item, cons
 					 err);
 }
 
-static int compare_paths(const void *a, const void *b)
-{
-	return strcmp(a, b);
-}
-
 static void make_wanted(struct gridftp *remote)
 {
 	struct coming_dirs *coming = &remote->coming;
@@ -64,7 +60,7 @@ static void make_wanted(struct gridftp *remote)
 		char *path = coming->wanted[i];
 		char **kept = connected && control_finish(&remote->control, CONTROL_REPLY_MS,
 							  &ignored) == 0
-				      ? tsearch(path, &coming->made, compare_paths)
+				      ? tsearch(path, &coming->made, braid_text_order)
 				      : NULL;
 
 		if (kept && *kept == path)
@@ -91,10 +87,10 @@ static bool was_made_ahead(struct gridftp *remote, const char *path)
 	struct coming_dirs *coming = &remote->coming;
 
 	make_wanted(remote);
-	char **found = tfind(path, &coming->made, compare_paths), *kept = found ? *found : NULL;
+	char **found = tfind(path, &coming->made, braid_text_order), *kept = found ? *found : NULL;
 
 	if (kept) {
-		tdelete(path, &coming->made, compare_paths);
+		tdelete(path, &coming->made, braid_text_order);
 		coming->made_count--;
 		free(kept);
 	}

@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "engine/job/compare.h"
+#include "engine/job/name_set.h"
 #include "gridftp.h"
 #include "store/dir.h"
 

@@ -100,11 +100,6 @@ struct listing {
 	size_t bytes;
 };
 
-static int compare_rows(const void *a, const void *b)
-{
-	return strcmp(a, b);
-}
-
 static void print_row(const void *node, VISIT order, int depth)
 {
 	const char *row = *(const char *const *)node;
@@ -132,7 +127,7 @@ static int add_row(struct listing *listing, const struct braid_entry *entry,
 		return braid_no_memory(err);
 	fwrite(entry->name, 1, strlen(entry->name) + 1, out);
 	put_line(out, entry->name, entry, listing->long_form);
-	char **kept = fclose(out) == 0 ? tsearch(row, &listing->rows, compare_rows) : NULL;
+	char **kept = fclose(out) == 0 ? tsearch(row, &listing->rows, braid_text_order) : NULL;
 
 	if (!kept || *kept != row)
 		free(row);

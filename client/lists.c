@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "engine/job/compare.h"
+#include "engine/job/name_set.h"
 #include "store/dir.h"
 #include "wire/text.h"
 
@@ -193,19 +193,6 @@ int name_list_load(struct name_list *list, const char *path, const char *root, b
 	braid_spool_dispose(&reader.names);
 	free(reader.index.hashes);
 	return rc;
-}
-
-int name_list_next(void *arg, char name[PATH_MAX], struct braid_error *err)
-{
-	struct name_list *list = arg;
-	void *record;
-	int len = braid_spool_next(&list->names, &list->position, &record, err);
-
-	if (len <= 0)
-		return len;
-	memcpy(name, record, (size_t)len);
-	free(record);
-	return 1;
 }
 
 static bool needs_quotes(const char *name)

@@ -7,18 +7,11 @@
 #include <stdbool.h>
 #include <stdio.h>
 
-#include "store/spool.h"
-
-struct name_list {
-	struct braid_spool names;
-	uint64_t position;
-};
+#include "engine/job/walk.h"
 
 /* path may be "-". Absolute names are taken as below root, with or without its path in front. */
 int name_list_load(struct name_list *list, const char *path, const char *root, bool recursive,
 		   struct braid_error *err);
-/* A names_fn. */
-int name_list_next(void *arg, char name[PATH_MAX], struct braid_error *err);
 
 /* Writes one line, and flushes it. Any thread may call. */
 void name_list_put(FILE *out, const char *name);

@@ -7,6 +7,7 @@
 #include "paths.h"
 #include "report.h"
 #include "store/dir.h"
+#include "wire/text.h"
 
 const char *copy_own_name(const struct braid_url *source)
 {
@@ -14,11 +15,6 @@ const char *copy_own_name(const struct braid_url *source)
 	bool home = braid_url_is_remote(source) && name == source->path && *name == '~';
 
 	return braid_name_is_plain(name) && !home ? name : "";
-}
-
-static int compare_names(const void *a, const void *b)
-{
-	return strcmp(a, b);
 }
 
 static void keep_name(void *name)
@@ -92,7 +88,7 @@ static const char *objection(const struct copy *copy, const struct braid_url *so
 		return "--delete would remove what the other sources bring; sync them one by one";
 	if (refused || !*name || order->to_stdout)
 		return refused;
-	const char **first = tsearch(name, names, compare_names);
+	const char **first = tsearch(name, names, braid_text_order);
 
 	return first && *first != name ? "another source has the same name; copy them one by one"
 				       : NULL;

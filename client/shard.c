@@ -1,12 +1,12 @@
 #include "shard.h"
 
 #include <fcntl.h>
-#include <isa-l/crc64.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
 #include "report.h"
+#include "store/crc64.h"
 #include "store/dir.h"
 #include "wire/text.h"
 
@@ -186,11 +186,6 @@ bool shard_find(const struct copy *copy, struct shard *shard)
 	return true;
 }
 
-static uint64_t add_to_tag(uint64_t tag, const char *text)
-{
-	return crc64_ecma_refl(tag, (const uint8_t *)text, strlen(text) + 1);
-}
-
 /* Nodes may reach one source by different hosts and mounts, so only its last name counts. */
 uint64_t shard_tag(struct copy *copy)
 {
@@ -202,11 +197,11 @@ uint64_t shard_tag(struct copy *copy)
 	for (size_t i = 0; i < order->root_count; i++) {
 		snprintf(name, sizeof(name), "%s", order->roots[i].path);
 		braid_path_tidy(name);
-		tag = add_to_tag(tag, basename(name));
+		tag = braid_crc64_text(tag, basename(name));
 	}
 	for (size_t i = 0; i < order->rule_count; i++)
-		tag = add_to_tag(tag + order->rules[i].includes, order->rules[i].pattern);
+		tag = braid_crc64_text(tag + order->rules[i].includes, order->rules[i].pattern);
 	for (copy->selection.position = 0; name_list_next(&copy->selection, name, &ignored) > 0;)
-		tag = add_to_tag(tag, name);
+		tag = braid_crc64_text(tag, name);
 	return tag;
 }

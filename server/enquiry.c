@@ -6,6 +6,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "engine/door.h"
 #include "privilege.h"
 #include "report.h"
 #include "sockets.h"
@@ -61,7 +62,7 @@ static void answer_http(int fd, const char *text, size_t len)
 /* Root and the server's own user see every transfer. Others see those of their account. */
 static char *compose(const struct roster *roster, int fd, bool metrics, size_t *len)
 {
-	uid_t asker = metrics ? 0 : braid_net_peer_user(fd);
+	uid_t asker = metrics ? 0 : braid_door_peer_user(fd);
 	char *text = NULL;
 	FILE *out = open_memstream(&text, len);
 

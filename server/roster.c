@@ -7,6 +7,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "engine/door.h"
 #include "log.h"
 #include "util.h"
 
@@ -226,7 +227,7 @@ void roster_hear(struct roster *roster, struct visitor *visitor, const struct op
 		verdict = (uint8_t)judge_login(roster, visitor, &plea, options);
 	roster->events[EVENT_FULL] += verdict == VERDICT_FULL;
 	roster->events[EVENT_USER_FULL] += verdict == VERDICT_USER_FULL;
-	braid_net_hand_over(visitor->fd, door, &verdict, sizeof(verdict));
+	braid_door_hand_over(visitor->fd, door, &verdict, sizeof(verdict));
 	if (visitor->stage == STAGE_LOGGED_IN && !*visitor->id)
 		close_fd(visitor);
 }

@@ -3,6 +3,7 @@
 #include <poll.h>
 #include <unistd.h>
 
+#include "engine/door.h"
 #include "engine/net.h"
 #include "util.h"
 
@@ -37,9 +38,9 @@ static enum verdict plead(const struct plea *plea, int *fd)
 	size_t len;
 
 	*fd = -1;
-	if (braid_net_hand_over(door, -1, plea, sizeof(*plea)) == 0 &&
+	if (braid_door_hand_over(door, -1, plea, sizeof(*plea)) == 0 &&
 	    poll(&answer, 1, ANSWER_MS) > 0)
-		*fd = braid_net_take_over(door, &verdict, sizeof(verdict), &len);
+		*fd = braid_door_take_over(door, &verdict, sizeof(verdict), &len);
 	return verdict;
 }
 
@@ -81,7 +82,7 @@ enum verdict seat_plead_join(const char *id, int fd, struct braid_blob early)
 	}
 	if (verdict != VERDICT_GRANTED)
 		return verdict;
-	int rc = braid_net_hand_over(theirs, fd, early.bytes, early.len);
+	int rc = braid_door_hand_over(theirs, fd, early.bytes, early.len);
 
 	close(theirs);
 	return rc < 0 ? VERDICT_NO_LOGIN : VERDICT_GRANTED;

@@ -13,9 +13,14 @@ static int listen_at(union braid_address *address, bool multipath, struct braid_
 	char text[BRAID_ADDRESS_TEXT];
 	int fd = braid_net_listen(address, (struct braid_port_range){ 0 }, multipath);
 
-	return fd >= 0 ? fd
-		       : braid_fail(err, BRAID_FAULT_NETWORK, -fd, "cannot listen at %s: %s",
-				    braid_address_format(address, text), strerror(-fd));
+	if (fd >= 0)
+		return fd;
+	return braid_fail(
+		err, BRAID_FAULT_NETWORK, -fd, "cannot listen at %s: %s%s",
+		braid_address_format(address, text), strerror(-fd),
+		fd == -EADDRINUSE
+			? "; stop the server that has that port, or choose another with -p"
+			: "");
 }
 
 static int add(struct sockets *sockets, union braid_address *address, uint16_t port, bool multipath,

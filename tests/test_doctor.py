@@ -65,7 +65,7 @@ def test_a_clock_that_is_off(braid, site):
 @pytest.mark.parametrize("slow", ["source disk", "target disk"])
 def test_a_slow_end_is_named(braid, ours, tmp_path, slow):
     """A pipe stands in for the disk."""
-    source = sample(tmp_path / "source", MIB)
+    source = sample(tmp_path / "source", 4 * MIB)
     ends = ["-", ours.url(tmp_path / "f")] if slow == "source disk" else [ours.url(source), "-"]
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
     with braid.start("cp", "--json", *ends, **pipes) as job:

@@ -1,12 +1,13 @@
 """HOST:PATH, through a real sshd, with no certificates anywhere."""
 
+import csv
 import os
 import subprocess
 import sys
 
 import pytest
 
-from harness.files import MIB, assert_same, sample, snapshot
+from harness.files import MIB, assert_same, sample, small_tree, snapshot
 from harness.programs import ACCOUNT, BRAID, NETWORK, Client, environment
 from harness.servers import wait_until
 from harness.ssh import free_port, sshd
@@ -51,6 +52,25 @@ def test_streams_take_over_what_is_stuck_in_a_slow_ssh(bare, ssh, tmp_path):
     flags = ["-r", "--no-verify", "--retry=0", "--bwlimit=40M", "-e", f"sh {script}"]
     bare("cp", *flags, root, ssh.url(tmp_path / "to"), timeout=50)
     assert snapshot(tmp_path / "to/tree") == snapshot(root)
+
+
+def test_ssh_is_given_little_until_the_far_end_confirms(bare, tmp_path):
+    tree, sent = small_tree(tmp_path / "tree", 100), tmp_path / "sent"
+    (script := tmp_path / "mute").write_text(
+        f"echo 220 braid; head -c 60000 >{sent}; timeout 0.3 cat >>{sent}\n"
+    )
+    bare.fails(NETWORK, "cp", "-r", "-e", f"sh {script}", tree, "127.0.0.1:to")
+    assert 60_000 <= sent.stat().st_size < 80_000
+
+
+def test_streams_that_were_dialled_for_a_long_path_are_dropped_on_a_short_one(bare, ssh, tmp_path):
+    source, trace = sample(tmp_path / "source", 4 * MIB), tmp_path / "trace"
+    flags = ["-e", ssh.command, "--bwlimit=8M", "--trace", trace]
+    bare("cp", *flags, ssh.url(source), tmp_path / "copy")
+    rows = csv.DictReader(trace.read_text().splitlines())
+    streams = {row["stream"] for row in rows if row["local"] != "ssh"}
+    assert 1 <= len(streams) <= max(2, min(len(os.sched_getaffinity(0)) // 2, 8))
+    assert_same(source, tmp_path / "copy")
 
 
 def test_paths_are_text_and_never_part_of_the_command(bare, ssh, tmp_path):

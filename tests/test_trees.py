@@ -7,8 +7,8 @@ import subprocess
 
 import pytest
 
-from harness.files import GIB, MIB, assert_same, roomy_directory, sample, snapshot
-from harness.programs import FILES, WITHOUT_PRIVILEGE
+from harness.files import GIB, MIB, assert_same, roomy_directory, sample, small_tree, snapshot
+from harness.programs import FILES, WITHOUT_PRIVILEGE, tool
 from harness.routes import FAITHFUL, OVER_FTP, events_in
 
 faithful = pytest.mark.parametrize("copy", FAITHFUL, indirect=True)
@@ -225,3 +225,13 @@ def test_a_large_directory_starts_to_move_before_it_has_been_read(copy, tmp_path
             job.kill()
     assert events_in(progress)[0]["files_total"] < 60_000
     assert any((tmp_path / os.path.basename(root)).glob("[0-9]*"))
+
+
+def test_small_files_on_slow_storage_are_read_many_at_once(braid, ours, tmp_path):
+    tree, calls = small_tree(tmp_path / "tree", 400), tmp_path / "calls"
+    slow = [tool("strace"), "-fqq", "--seccomp-bpf", "-s0", "-o", calls, "-e", "trace=pread64"]
+    slow += ["-e", "inject=pread64:delay_enter=5000"]
+    client = braid.using(*slow, ASAN_OPTIONS="detect_leaks=0")
+    client("cp", "-r", tree, ours.url(tmp_path / "to"))
+    assert exact(tmp_path / "to/tree") == exact(tree)
+    assert len({line.split()[0] for line in calls.read_text().splitlines()}) > 8

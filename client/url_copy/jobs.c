@@ -59,11 +59,6 @@ static bool goes_alone(const struct errand *errand)
 	       errand->target.url.scheme == BRAID_SCHEME_STDIO;
 }
 
-static int compare_paths(const void *a, const void *b)
-{
-	return strcmp(a, b);
-}
-
 static void keep_path(void *path)
 {
 }
@@ -73,10 +68,10 @@ static bool may_join(const struct errand *first, const struct errand *next, void
 	return !goes_alone(first) && !goes_alone(next) &&
 	       braid_url_same_site(&first->source.url, &next->source.url) &&
 	       braid_url_same_site(&first->target.url, &next->target.url) &&
-	       !tfind(next->target_path, targets, compare_paths) &&
+	       !tfind(next->target_path, targets, braid_text_order) &&
 	       !(braid_url_same_site(&next->source.url, &next->target.url) &&
 		 (first->is_directory || next->is_directory ||
-		  tfind(next->source.url.path, targets, compare_paths)));
+		  tfind(next->source.url.path, targets, braid_text_order)));
 }
 
 /* Fills run->errands from that position on. */
@@ -93,7 +88,7 @@ static int gather(struct url_copy *run, uint64_t *position, struct braid_error *
 
 		rc = errand_read(run, &after, next, err);
 		if (rc > 0 && (run->count == 0 || may_join(run->errands, next, &targets))) {
-			tsearch(next->target_path, &targets, compare_paths);
+			tsearch(next->target_path, &targets, braid_text_order);
 			*position = after;
 			run->count++;
 		} else {

@@ -173,15 +173,18 @@ int pairs_save(struct braid_spool *pairs, const char *path, struct braid_error *
 	snprintf(temporary, sizeof(temporary), "%s.XXXXXX", path);
 	int fd = mkstemp(temporary); /* private, since a URL may hold a password */
 	FILE *out = fd < 0 ? NULL : fdopen(fd, "w");
+	int rc = out ? put_pairs(out, pairs, err)
+		     : braid_file_error(err, braid_errno(), "create the list");
 
-	if (!out)
-		return braid_file_error(err, braid_errno(), "create the list");
-	int rc = put_pairs(out, pairs, err);
-
+	if (fd < 0)
+		return rc;
 	if (rc == 0 && (fsync(fd) < 0 || rename(temporary, path) < 0))
 		rc = braid_file_error(err, braid_errno(), "write the list");
 	if (rc < 0)
 		unlink(temporary);
-	fclose(out);
+	if (out)
+		fclose(out);
+	else
+		close(fd);
 	return rc;
 }

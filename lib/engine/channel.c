@@ -12,7 +12,6 @@
 
 #define SEND_RING (2 * BRAID_MIB)
 #define RECALL_STEP (32 * BRAID_MIB)
-#define WRITE_BACK_STEP (16 * BRAID_MIB)
 
 /* What a file has already does not pass through the ring. */
 static void skip_stored(struct braid_channel *channel)
@@ -323,8 +322,6 @@ int braid_channel_pump(struct braid_channel *channel, bool *at_end, struct braid
 
 void braid_channel_write_back(struct braid_channel *channel)
 {
-	if (channel->drain || channel->moved - channel->written_back < WRITE_BACK_STEP)
-		return;
-	channel->written_back = channel->moved;
-	sync_file_range(channel->fd, 0, 0, SYNC_FILE_RANGE_WRITE);
+	if (!channel->drain)
+		braid_file_write_back(channel->fd, channel->moved, &channel->written_back);
 }

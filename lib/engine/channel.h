@@ -68,7 +68,6 @@ int braid_channel_stored(struct braid_channel *channel, struct braid_ranges *set
  * May be called during the transfer. */
 int braid_channel_recall(struct braid_channel *channel, struct braid_ranges *kept,
 			 struct braid_error *err);
-/* Starts the device on what was stored, so that the flush at the end has little left to do. */
 void braid_channel_write_back(struct braid_channel *channel);
 /* After the transfer: one past the last byte, and the CRC-64 of all the bytes before that. */
 uint64_t braid_channel_size(const struct braid_channel *channel);

@@ -9,6 +9,8 @@
 
 enum { SLICES_PER_SECOND = 50, BURST_US = 20000, COST_MAX_US = 1000000 };
 
+enum { LEAD_PARTS = 16, LEAD_MAX_US = 100000 };
+
 bool braid_rate_parse(const char *text, uint64_t *rate)
 {
 	static const char *const units[] = { "B", "K", "M", "G", "T" };
@@ -46,15 +48,22 @@ static struct braid_quota *strictest(struct braid_pace *pace, uint64_t *rate)
 	return best;
 }
 
-uint64_t braid_pace_allowance(struct braid_pace *pace)
+uint64_t braid_pace_allowance(struct braid_pace *pace, uint64_t *refused_us)
 {
 	uint64_t rate;
 	struct braid_quota *quota = pace ? strictest(pace, &rate) : NULL;
 
 	if (!quota)
 		return UINT64_MAX;
-	if (pace->due_us <= braid_now_us())
+	uint64_t now_us = braid_now_us();
+
+	if (!*refused_us)
+		*refused_us = now_us;
+	/* Whoever has waited longest may go furthest ahead of time, and so is the next. */
+	if (pace->due_us <= now_us + MIN((now_us - *refused_us) / LEAD_PARTS, LEAD_MAX_US)) {
+		*refused_us = 0;
 		return rate / SLICES_PER_SECOND + 1;
+	}
 	quota->held = true;
 	return 0;
 }

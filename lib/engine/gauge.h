@@ -27,9 +27,9 @@ struct braid_pace {
 	_Atomic uint64_t due_us;
 };
 
-/* How much may move now: nothing, a small part of a second's worth, or any amount. Both take NULL.
- */
-uint64_t braid_pace_allowance(struct braid_pace *pace);
+/* How much may move now: nothing, a small part of a second's worth, or any amount. Each caller has
+ * its own *refused_us, zeroed at first, by which they take turns. Both take a NULL pace. */
+uint64_t braid_pace_allowance(struct braid_pace *pace, uint64_t *refused_us);
 void braid_pace_spend(struct braid_pace *pace, uint64_t bytes);
 
 /* These go around calls that wait for storage, and may nest. */

@@ -57,7 +57,7 @@ struct braid_link_config {
 	/* Streams come from a listening socket, which the link duplicates, */
 	int listener;
 	union braid_address only_from; /* zeroed for any host */
-	bool handed_over;	       /* by braid_net_hand_over, to that socket */
+	bool handed_over;	       /* by braid_door_hand_over, to that socket */
 	/* or, if that is -1, they are dialled. A braid/1 link is given its paths one by one. */
 	struct braid_path path;
 	unsigned streams; /* to each stripe */

@@ -115,6 +115,9 @@ static unsigned streams_for(struct braid_link *link, struct braid_route *route)
 	unsigned grown = braid_growth_step(&route->growth, braid_engine_cores(link->engine), rtt_us,
 					   braid_now_us(), route->moved);
 
+	/* Decrypting and writing can fill a core, so a second is worth a stream at once. */
+	if (link->config.protection == BRAID_PROTECT_PRIVATE)
+		grown = MAX(grown, MIN(braid_engine_cores(link->engine), 2));
 	return MIN(grown, BRAID_STREAMS_MAX / mux->route_count);
 }
 

@@ -97,7 +97,7 @@ static int read_payload(struct braid_stream *stream, uint64_t now_ms, struct bra
 	struct braid_route *route = stream->duplex.route;
 	struct braid_pace *pace =
 		frame->channel == BRAID_PIPE_TALK ? NULL : stream->link->config.intake;
-	uint64_t paced = braid_pace_allowance(pace);
+	uint64_t paced = braid_pace_allowance(pace, &stream->in_refused_us);
 	struct braid_channel *channel;
 
 	/* A stream that is not being read is not a silent one. */

@@ -138,10 +138,11 @@ static uint64_t flight_room(const struct braid_stream *stream)
 /* The most that the channel's next block may hold. Talk is never held back. */
 static uint64_t block_limit(struct braid_stream *stream, const struct braid_channel *channel)
 {
-	uint64_t paced =
-		channel->number == BRAID_PIPE_TALK
-			? UINT64_MAX
-			: MIN(braid_pace_allowance(stream->link->config.pace), flight_room(stream));
+	uint64_t paced = channel->number == BRAID_PIPE_TALK
+				 ? UINT64_MAX
+				 : MIN(braid_pace_allowance(stream->link->config.pace,
+							    &stream->out_refused_us),
+				       flight_room(stream));
 
 	return MIN(paced,
 		   braid_stream_sends_directly(stream, channel) ? BRAID_BLOCK_MAX : BRAID_CHUNK);

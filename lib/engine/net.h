@@ -57,15 +57,6 @@ int braid_net_check_multipath(struct braid_error *err);
 int braid_net_pending_error(int fd);
 int braid_net_local_address(int fd, union braid_address *address);
 int braid_net_remote_address(int fd, union braid_address *address);
-/* Who is at the other end of a Unix socket, or -1. */
-uid_t braid_net_peer_user(int fd);
-
-/* A descriptor can be passed over a Unix datagram socket, with some bytes: those that were read
- * from a connection already. Neither call waits. With fd -1 only the bytes go, and taking them
- * gives -ENOMSG. */
-int braid_net_hand_over(int door, int fd, const void *bytes, size_t len);
-int braid_net_take_over(int door, void *bytes, size_t size, size_t *len);
-
 /* Writes all of data, waiting up to timeout_ms each time that the socket is full. */
 int braid_net_send(int fd, const void *data, size_t len, int timeout_ms);
 /* One read into lines. Returns the count, 0 at the end, or an error such as -EAGAIN. */

@@ -142,7 +142,8 @@ static int read_payload(struct braid_stream *stream, struct braid_channel *chann
 	struct braid_frame *frame = &stream->turn.in.frame;
 	uint64_t offset = channel->base + frame->offset;
 	uint64_t limit = channel->limit ? channel->limit : INT64_MAX;
-	uint64_t room = braid_channel_room(channel, offset), paced = braid_pace_allowance(pace);
+	uint64_t room = braid_channel_room(channel, offset);
+	uint64_t paced = braid_pace_allowance(pace, &stream->in_refused_us);
 	/* At the limit, one more byte is read to tell the end of a stream from too much data. */
 	uint64_t allowed = offset < limit ? limit - offset : 1;
 	int stored = 0;

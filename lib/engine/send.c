@@ -153,7 +153,7 @@ static int take_block(struct braid_stream *stream, struct braid_channel *channel
 		      struct braid_error *err)
 {
 	struct braid_link *link = stream->link;
-	uint64_t most = MIN(braid_pace_allowance(link->config.pace),
+	uint64_t most = MIN(braid_pace_allowance(link->config.pace, &stream->out_refused_us),
 			    channel->fill ? BRAID_CHUNK : BRAID_BLOCK_MAX);
 	const struct braid_sched *sched = braid_stream_sched(stream);
 	enum braid_verdict verdict = BRAID_IDLE;

@@ -5,6 +5,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "engine/door.h"
 #include "engine/net.h"
 #include "engine/worker.h"
 #include "util.h"
@@ -41,7 +42,7 @@ static int dial(void)
 	if (fd < 0)
 		return -1;
 	if (connect(fd, (struct sockaddr *)&address, len) == 0) {
-		uid_t owner = braid_net_peer_user(fd);
+		uid_t owner = braid_door_peer_user(fd);
 
 		if (getenv(VARIABLE) || owner == 0 || owner == geteuid())
 			return fd;

@@ -1,5 +1,6 @@
 /* The life of a stream on its worker: accepting or dialling, the handshake, waiting and closing. */
 #include "engine/stream.h"
+#include "engine/door.h"
 
 #include <isa-l/crc.h>
 #include <stdlib.h>
@@ -139,8 +140,8 @@ static int accept_streams(struct braid_stream *listener, struct braid_error *err
 	uint8_t *chunk = listener->task.worker->chunk;
 	struct braid_blob early = { chunk, 0 };
 	union braid_address peer = { 0 };
-	int fd = link->config.handed_over ? braid_net_take_over(listener->transport.fd, chunk,
-								BRAID_CHUNK, &early.len)
+	int fd = link->config.handed_over ? braid_door_take_over(listener->transport.fd, chunk,
+								 BRAID_CHUNK, &early.len)
 					  : braid_net_accept(listener->transport.fd, &peer);
 
 	if (fd == -EMFILE || fd == -ENFILE || fd == -ENOMEM || fd == -ENOBUFS)

@@ -105,6 +105,7 @@ struct braid_stream {
 		struct braid_cursor in, out;
 	} turn;
 	bool throttled;
+	uint64_t in_refused_us, out_refused_us; /* by a pace */
 	struct braid_duplex duplex;
 };
 

@@ -199,7 +199,9 @@ static int load_first(struct braid_cred *cred, struct braid_error *err)
 	braid_path_user(cert, key);
 	if (access(cert, F_OK) == 0)
 		return braid_cred_load(cred, cert, key, NULL, err);
-	return refuse(err, ENOENT, "found no certificate, and no proxy at %s", proxy);
+	return braid_advise(err,
+			    refuse(err, ENOENT, "found no certificate, and no proxy at %s", proxy),
+			    "get one from your site or 'braid cred init', or use ssh as HOST:PATH");
 }
 
 int braid_cred_find(struct braid_cred *cred, struct braid_error *err)

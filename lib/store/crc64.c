@@ -2,6 +2,7 @@
 
 #include <isa-l/crc64.h>
 #include <pthread.h>
+#include <string.h>
 
 /* A CRC without its inversions is linear: a piece that ends n bytes before the end of the file
  * contributes its own remainder times x^(8n). The file's size may not be known yet, so a term is
@@ -54,4 +55,9 @@ uint64_t braid_crc64_term(uint64_t offset, const void *data, size_t len)
 uint64_t braid_crc64_finish(uint64_t terms, uint64_t size)
 {
 	return ~shift(~terms, forward, size);
+}
+
+uint64_t braid_crc64_text(uint64_t crc, const char *text)
+{
+	return crc64_ecma_refl(crc, (const uint8_t *)text, strlen(text) + 1);
 }

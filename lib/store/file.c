@@ -143,6 +143,14 @@ int braid_file_write(int fd, const void *data, size_t len, int64_t offset)
 	return 0;
 }
 
+void braid_file_write_back(int fd, uint64_t written, uint64_t *started)
+{
+	if (written - *started < 16 * BRAID_MIB)
+		return;
+	*started = written;
+	sync_file_range(fd, 0, 0, SYNC_FILE_RANGE_WRITE);
+}
+
 int braid_file_check_space(int fd, uint64_t bytes)
 {
 	struct statvfs fs;

@@ -41,6 +41,10 @@ int braid_file_read(int fd, void *data, size_t len, uint64_t offset, struct brai
 /* Writes all of data at offset, or at the file position if offset is -1. */
 int braid_file_write(int fd, const void *data, size_t len, int64_t offset);
 
+/* Starts the device on what was written, so that the flush at the end has little left to do. It
+ * acts only once written has grown well past *started. */
+void braid_file_write_back(int fd, uint64_t written, uint64_t *started);
+
 /* -ENOSPC if the file system that holds fd has no room for so many more bytes. */
 int braid_file_check_space(int fd, uint64_t bytes);
 

@@ -121,3 +121,8 @@ void braid_format_hex(char *out, const void *data, size_t len)
 	}
 	*out = '\0';
 }
+
+int braid_text_order(const void *a, const void *b)
+{
+	return strcmp(a, b);
+}

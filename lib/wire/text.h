@@ -33,3 +33,6 @@ void braid_put_error(FILE *out, const char *program, const struct braid_error *e
 
 /* Writes 2 * len lower-case digits and a NUL. */
 void braid_format_hex(char *out, const void *data, size_t len);
+
+/* strcmp, for qsort and tsearch. */
+int braid_text_order(const void *a, const void *b);

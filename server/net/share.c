@@ -7,6 +7,7 @@
 #include <systemd/sd-daemon.h>
 #include <unistd.h>
 
+#include "engine/door.h"
 #include "engine/net.h"
 #include "engine/share.h"
 #include "net.h"
@@ -115,7 +116,7 @@ static void admit(struct daemon *daemon)
 		daemon->polled->events = 0; /* until the next period, lest it spin */
 		return;
 	}
-	uid_t user = braid_net_peer_user(fd);
+	uid_t user = braid_door_peer_user(fd);
 
 	for (size_t i = 0; i < daemon->count; i++)
 		theirs += daemon->members[i]->job.user == user;

@@ -11,7 +11,6 @@ from harness.programs import BRAID, URL_COPY, tool, words
 from .inputs import files_in
 from .measure import assert_same_tree
 
-
 # Such a job is shown and not judged, since the server does more for braid.
 UNEVEN = " (the peer in clear and unverified)"
 

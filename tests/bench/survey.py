@@ -22,7 +22,8 @@ from .jobs import UNEVEN, Jobs
 from .measure import busy_seconds, remove, reserve_warm_memory, size_of, verdict
 from .peers import Servers
 
-ENOUGH_SECONDS = 2.5  # a program that has run for this long in all gets no further turn
+ENOUGH_SECONDS = 1.5  # a program that has run for this long in all gets no further turn
+PATIENCE = 5  # a peer that takes this many times as long as braid is stopped
 LEVEL = 0.95  # ratios from here to 1 are within the noise
 TIMED_OUT = 124
 
@@ -47,22 +48,37 @@ SCENES = [
     Scene("8 GiB", inputs.file_of(8 * GIB), "native"),
     Scene("headers", HEADERS, f"{ALL} local"),
     Scene("/usr/share", inputs.system_tree("/usr/share"), "native ssh local"),
-    Scene("huge and tiny", inputs.mix(200 * MIB), f"{ALL} local"),
-    Scene("600 of 1 MiB", inputs.files_of(600, MIB), f"{ALL} local"),
+    Scene("huge and tiny", inputs.mix(200 * MIB), "native ssh clear replacing local"),
+    Scene("600 of 1 MiB", inputs.files_of(600, MIB), "native ssh with_globus local"),
     Scene("sparse image", inputs.sparse_image, "sparse"),
     Scene("100 names", inputs.wide(100), "listing"),
     Scene("100,000 names", inputs.wide(100_000), "listing"),
     Scene("headers, 5 changed", HEADERS, "sync sync_sums sync_with_globus", changed=5),
     Scene("600 of 1 MiB, 5 changed", inputs.files_of(600, MIB), "sync sync_sums", changed=5),
     Scene("700 MiB on disk", inputs.file_of(700 * MIB), "native ssh local", on_disk=True),
-    Scene("headers on disk", HEADERS, "native ssh replacing local", on_disk=True),
+    Scene("headers on disk", HEADERS, "replacing", on_disk=True),
+    Scene(
+        "/usr/include on disk", inputs.system_tree("/usr/include"), "native ssh local", on_disk=True
+    ),
     Scene("600 of 1 MiB on disk", inputs.files_of(600, MIB), "native local", on_disk=True),
     Scene("200 MiB, 5 ms", inputs.file_of(200 * MIB), "native ssh", (1000, 5), "cubic"),
-    Scene("100 bytes, 80 ms", inputs.file_of(100), ALL, (1000, 80), "cubic"),
+    Scene("100 bytes, 80 ms", inputs.file_of(100), "native ssh", (1000, 80), "cubic"),
     Scene("3 MiB, 80 ms", inputs.file_of(3 * MIB), f"{ALL} pipes", (1000, 80), "cubic"),
-    Scene("100 MiB, 80 ms", inputs.file_of(100 * MIB), f"{ALL} pipes", (1000, 80), "cubic"),
+    Scene(
+        "100 MiB, 80 ms",
+        inputs.file_of(100 * MIB),
+        "native ssh with_globus pipes",
+        (1000, 80),
+        "cubic",
+    ),
     Scene("headers, 80 ms", HEADERS, "native ssh", (1000, 80), "cubic"),
-    Scene("200 of 1 MiB, 20 ms", inputs.files_of(200, MIB), ALL, (1000, 20), "bbr"),
+    Scene(
+        "200 of 1 MiB, 20 ms",
+        inputs.files_of(200, MIB),
+        "native ssh with_globus third_party",
+        (1000, 20),
+        "bbr",
+    ),
     Scene("100 names, 80 ms", inputs.wide(100), "listing", (1000, 80), "bbr"),
     Scene("headers, 5 changed, 80 ms", HEADERS, "sync", (1000, 80), "bbr", changed=5),
     Scene("60 MiB, 200 ms", inputs.file_of(60 * MIB), "native ssh", (1000, 200), "bbr"),
@@ -98,8 +114,8 @@ def prepare(scene, source, target, size):
 
 
 def race(scene, jobs, chosen, rounds):
-    """Returns each way's median seconds and processor seconds. A peer that has taken ten times as
-    long as braid is stopped, and counts with the time that it had."""
+    """Returns each way's median seconds and processor seconds. A peer that was stopped counts with
+    the time that it had."""
     source, target, servers = jobs.source, jobs.target, jobs.servers
     env = servers.site.client_env() | {"GFAL_PYTHONBIN": "/usr/bin/python3"}
     ours = list(dict.fromkeys(job.ours for job in chosen))
@@ -110,7 +126,7 @@ def race(scene, jobs, chosen, rounds):
             if sum(seconds for seconds, _ in times[way]) > ENOUGH_SECONDS:
                 continue
             rivals = [times[job.ours][0][0] for job in chosen if way in job.peers]
-            limit = max(ENOUGH_SECONDS, 10 * max(rivals)) if rivals else 600
+            limit = max(ENOUGH_SECONDS, PATIENCE * max(rivals)) if rivals else 600
             flush = f" && sync -f {target}" * scene.on_disk
             command = [*servers.near, "timeout", limit, "sh", "-c", way.script + flush]
             prepare(scene, source, target, size)

@@ -1,7 +1,5 @@
 #include "engine/job/compare.h"
 
-#include <isa-l/crc64.h>
-#include <stdlib.h>
 #include <string.h>
 
 static bool owners_differ(const struct item *item, const struct braid_entry *old)
@@ -68,60 +66,4 @@ void compare_item(struct item *item, const struct braid_entry *old, const struct
 	item->in_doubt = order->checksum || !same_time || !trusted;
 	item->change = !same_time || attributes_differ(item, old, target) ? CHANGE_ATTRIBUTES
 									  : CHANGE_NONE;
-}
-
-uint64_t name_hash(const char *name)
-{
-	return crc64_ecma_refl(0, (const uint8_t *)name, strlen(name));
-}
-
-int name_hash_order(const void *a, const void *b)
-{
-	uint64_t first = *(const uint64_t *)a, second = *(const uint64_t *)b;
-
-	return (first > second) - (first < second);
-}
-
-int name_set_add(struct name_set *set, uint64_t hash)
-{
-	if (set->count == NAME_SET_MAX)
-		return -E2BIG;
-	if (set->count == set->capacity) {
-		size_t capacity = set->capacity ? 2 * set->capacity : 256;
-		uint64_t *hashes = reallocarray(set->hashes, capacity, sizeof(*hashes));
-
-		if (!hashes)
-			return -ENOMEM;
-		set->hashes = hashes;
-		set->capacity = capacity;
-	}
-	set->hashes[set->count++] = hash;
-	set->sorted = false;
-	return 0;
-}
-
-size_t name_set_rank(struct name_set *set, uint64_t hash)
-{
-	size_t low = 0, high = set->count;
-
-	if (!set->sorted && set->count > 0)
-		qsort(set->hashes, set->count, sizeof(hash), name_hash_order);
-	set->sorted = true;
-	while (low < high) {
-		size_t middle = low + (high - low) / 2;
-
-		if (set->hashes[middle] < hash)
-			low = middle + 1;
-		else
-			high = middle;
-	}
-	return low;
-}
-
-bool name_set_has(struct name_set *set, const char *name)
-{
-	uint64_t hash = name_hash(name);
-	size_t rank = name_set_rank(set, hash);
-
-	return rank < set->count && set->hashes[rank] == hash;
 }

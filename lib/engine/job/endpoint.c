@@ -1,4 +1,5 @@
 #include "engine/job/endpoint.h"
+#include "engine/worker.h"
 
 #include <pthread.h>
 #include <string.h>
@@ -78,7 +79,7 @@ int endpoint_connect_both(struct endpoint *first, struct endpoint *second, struc
 	/* An endpoint that allows only one login may be asking for a password. */
 	bool at_once = first && second && first->ops->connect && second->ops->connect &&
 		       (first->lanes > 1 || second->lanes > 1) &&
-		       pthread_create(&thread, NULL, log_in, &logins[1]) == 0;
+		       braid_thread_start(&thread, log_in, &logins[1]) == 0;
 
 	log_in(&logins[0]);
 	if (at_once)

@@ -5,6 +5,7 @@
 #include "engine/job/compare.h"
 #include "engine/job/job.h"
 #include "engine/job/ledger.h"
+#include "engine/job/name_set.h"
 #include "engine/job/plan.h"
 #include "engine/job/removal.h"
 #include "store/entry.h"

@@ -6,6 +6,7 @@
 #include <string.h>
 #include <sys/resource.h>
 
+#include "engine/worker.h"
 #include "store/dir.h"
 #include "util.h"
 
@@ -131,7 +132,7 @@ static void add_lane(struct job *job)
 
 		lane->job = job;
 		queue_count_takers(&job->queue, 1);
-		if (pthread_create(&lane->thread, NULL, help, lane) == 0)
+		if (braid_thread_start(&lane->thread, help, lane) == 0)
 			job->lanes_started++;
 		else
 			queue_count_takers(&job->queue, -1);
@@ -152,7 +153,7 @@ static void add_express_lane(struct job *job, uint32_t weight)
 	if (had < wanted && job->express_started < MIN(EXPRESS_LANES_MAX, job->lanes_allowed)) {
 		lane->job = job;
 		lane->weight = weight;
-		job->express_started += pthread_create(&lane->thread, NULL, help, lane) == 0;
+		job->express_started += braid_thread_start(&lane->thread, help, lane) == 0;
 	}
 	pthread_mutex_unlock(&job->lock);
 }

@@ -95,13 +95,15 @@ struct copy {
 	struct local_file from;
 	struct sink *to;
 	uint8_t *buffer;
+	uint64_t written_back, refused_us;
 };
 
 /* Returns how much may be read now, after waiting a little if that is nothing. */
 static size_t allowance(struct copy *copy)
 {
-	uint64_t paced =
-		copy->to->is_paced ? UINT64_MAX : braid_pace_allowance(&copy->self->context->pace);
+	uint64_t paced = copy->to->is_paced ? UINT64_MAX
+					    : braid_pace_allowance(&copy->self->context->pace,
+								   &copy->refused_us);
 
 	if (paced == 0)
 		usleep(1000);
@@ -156,6 +158,7 @@ static int copy_piece(struct copy *copy, struct braid_range piece, struct braid_
 		return rc;
 	braid_storage_enter();
 	rc = braid_file_write(copy->to->fd, copy->buffer, len, (int64_t)piece.start);
+	braid_file_write_back(copy->to->fd, copy->item->moved, &copy->written_back);
 	braid_storage_leave();
 	if (rc == 0)
 		rc = braid_ranges_add(&copy->to->held, piece.start, piece.end);

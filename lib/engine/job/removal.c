@@ -5,17 +5,13 @@
 #include <string.h>
 
 #include "store/dir.h"
-
-static int compare_paths(const void *a, const void *b)
-{
-	return strcmp(a, b);
-}
+#include "wire/text.h"
 
 static void keep_parent(struct removal *removal, const char *path)
 {
 	size_t len = braid_path_dir_length(path);
 	char *parent = strndup(path, len - (len > 0));
-	char **kept = parent ? tsearch(parent, &removal->kept, compare_paths) : NULL;
+	char **kept = parent ? tsearch(parent, &removal->kept, braid_text_order) : NULL;
 
 	if (!kept || *kept != parent)
 		free(parent);
@@ -81,7 +77,7 @@ static void remove_one(struct removal *removal, const struct item *item)
 	struct endpoint *endpoint = removal->endpoint;
 	struct place place = item_target(item);
 	struct braid_error err;
-	bool kept = S_ISDIR(item->mode) && tfind(place.path, &removal->kept, compare_paths);
+	bool kept = S_ISDIR(item->mode) && tfind(place.path, &removal->kept, braid_text_order);
 	int rc = kept || endpoint->context->order.dry_run
 			 ? 0
 			 : endpoint->ops->remove(endpoint, place, S_ISDIR(item->mode), &err);

@@ -1,10 +1,10 @@
 #include "engine/job/shard.h"
 
-#include <isa-l/crc64.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include "engine/job/compare.h"
+#include "engine/job/name_set.h"
+#include "store/crc64.h"
 #include "util.h"
 
 enum {
@@ -21,11 +21,6 @@ struct heavy {
 	unsigned shard;
 };
 
-static uint64_t add_to_key(uint64_t key, const char *text)
-{
-	return crc64_ecma_refl(key, (const uint8_t *)text, strlen(text) + 1);
-}
-
 static bool has_other_names(const struct braid_entry *entry)
 {
 	return S_ISREG(entry->mode) && entry->links > 1;
@@ -38,11 +33,12 @@ static uint64_t key_of(const struct split *split, const struct finding *finding)
 	char facts[64];
 
 	if (!has_other_names(entry))
-		return add_to_key(add_to_key(0, split->order->roots[finding->root].name),
-				  finding->path);
+		return braid_crc64_text(
+			braid_crc64_text(0, split->order->roots[finding->root].name),
+			finding->path);
 	snprintf(facts, sizeof(facts), "%ju %jd %ld", (uintmax_t)entry->size,
 		 (intmax_t)entry->mtime.tv_sec, entry->mtime.tv_nsec);
-	return add_to_key(0, facts);
+	return braid_crc64_text(0, facts);
 }
 
 /* A CRC is linear, so without the product names in a series could favour some shards. */

@@ -305,8 +305,7 @@ struct survey {
 	struct endpoint *source;
 	struct split split;
 	/* A list of names can be read only once, so it is kept. */
-	struct braid_spool names;
-	uint64_t position;
+	struct name_list kept;
 };
 
 /* The second walk meets any problem again, and tells of it. */
@@ -318,17 +317,17 @@ static int weigh(void *arg, struct finding *finding)
 	return survey->source->context->cancelled || survey->source->unreachable ? -ECANCELED : 0;
 }
 
-static int next_kept(void *arg, char name[PATH_MAX], struct braid_error *err)
+int name_list_next(void *arg, char name[PATH_MAX], struct braid_error *err)
 {
-	struct survey *survey = arg;
+	struct name_list *list = arg;
 	void *record;
-	int len = braid_spool_next(&survey->names, &survey->position, &record, err);
+	int len = braid_spool_next(&list->names, &list->position, &record, err);
 
-	if (len > 0) {
-		memcpy(name, record, (size_t)len);
-		free(record);
-	}
-	return MIN(len, 1);
+	if (len <= 0)
+		return len;
+	memcpy(name, record, (size_t)len);
+	free(record);
+	return 1;
 }
 
 static int take_survey(struct survey *survey, names_fn *names, void *arg, struct braid_error *err)
@@ -341,12 +340,12 @@ static int take_survey(struct survey *survey, names_fn *names, void *arg, struct
 	int rc = 0;
 
 	while (order->selects && rc == 0 && (rc = names(arg, name, err)) > 0)
-		rc = braid_spool_append(&survey->names, name, strlen(name) + 1, err);
+		rc = braid_spool_append(&survey->kept.names, name, strlen(name) + 1, err);
 	if (rc < 0)
 		return rc;
-	walk_all(&walk, next_kept, survey);
+	walk_all(&walk, name_list_next, &survey->kept);
 	split_settle(&survey->split);
-	survey->position = 0;
+	survey->kept.position = 0;
 	return 0;
 }
 
@@ -362,14 +361,14 @@ int walk_run(struct endpoint *source, finding_fn *take, void *arg, names_fn *nam
 
 	if (rc == 0 && split_needs_survey(order)) {
 		rc = take_survey(&survey, names, names_arg, &err);
-		names = next_kept;
-		names_arg = &survey;
+		names = name_list_next;
+		names_arg = &survey.kept;
 	}
 	if (rc < 0)
 		complain(&walk, "", err);
 	else
 		walk_all(&walk, names, names_arg);
-	braid_spool_dispose(&survey.names);
+	braid_spool_dispose(&survey.kept.names);
 	split_dispose(&survey.split);
 	return walk.stopped;
 }

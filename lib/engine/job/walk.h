@@ -6,6 +6,14 @@
 /* Gives the next name of a list, below the one root. Returns 1, 0 at the end, or an error. */
 typedef int names_fn(void *arg, char name[PATH_MAX], struct braid_error *err);
 
+struct name_list {
+	struct braid_spool names;
+	uint64_t position;
+};
+
+/* A names_fn, for one of those. */
+int name_list_next(void *arg, char name[PATH_MAX], struct braid_error *err);
+
 /* names is used if the order selects. Returns the error with which take stopped it, or 0. */
 int walk_run(struct endpoint *source, finding_fn *take, void *arg, names_fn *names,
 	     void *names_arg);

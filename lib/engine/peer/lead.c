@@ -1,5 +1,6 @@
 /* The client's end: hello, and ordering a copy. */
 #include "engine/peer/talk.h"
+#include "engine/worker.h"
 #include "sched/growth.h"
 
 int peer_greet(struct peer *peer, struct hello *hello, struct braid_error *err)
@@ -47,7 +48,7 @@ static int download(struct peer *peer, struct endpoint *target, struct selection
 {
 	bool selects = peer->context->order.selects;
 	pthread_t thread;
-	int rc = selects ? -pthread_create(&thread, NULL, send_selection, selection) : 0;
+	int rc = selects ? braid_thread_start(&thread, send_selection, selection) : 0;
 
 	if (rc < 0)
 		return braid_file_error(err, rc, "start the copy");

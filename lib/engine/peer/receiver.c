@@ -1,6 +1,7 @@
 /* The end that has the target: taking in what the sender finds. */
 #include "engine/peer/receiver.h"
 
+#include "engine/worker.h"
 #include "util.h"
 
 enum { MISFITS_MAX = 32 };
@@ -92,7 +93,7 @@ bool receiver_foresee(struct receiver *receiver, const struct item *item)
 	if (!needed || item->content || !*ask.path || item->weight > 1)
 		return false;
 	if (!receiver->collecting &&
-	    pthread_create(&receiver->collector, NULL, collect, receiver) != 0)
+	    braid_thread_start(&receiver->collector, collect, receiver) != 0)
 		return false;
 	receiver->collecting = true;
 	receiver->wanted++;
@@ -168,7 +169,7 @@ int peer_receive(struct peer *peer, struct endpoint *target, struct braid_error 
 				     .last_number = BRAID_PIPES - 1 };
 	struct endpoint *source = receiver_source(&receiver);
 	pthread_t listener;
-	int rc = source ? -pthread_create(&listener, NULL, take_answers, &receiver) : -ENOMEM;
+	int rc = source ? braid_thread_start(&listener, take_answers, &receiver) : -ENOMEM;
 	bool listening = braid_file_error(err, rc, "start the copy") == 0;
 
 	if (listening && (rc = intake_init(&receiver.intake, source, target, err)) == 0) {

@@ -6,6 +6,7 @@
 #include "engine/job/job.h"
 #include "engine/job/local.h"
 #include "engine/peer/sender.h"
+#include "engine/worker.h"
 #include "store/crc64.h"
 #include "store/file.h"
 #include "util.h"
@@ -249,7 +250,7 @@ int sender_start_request(struct sender *sender, struct braid_codec *message,
 	};
 	pthread_mutex_lock(&sender->lock);
 	bool allowed = admits(sender, request);
-	int rc = allowed ? -pthread_create(&thread, NULL, serve, request) : -EPROTO;
+	int rc = allowed ? braid_thread_start(&thread, serve, request) : -EPROTO;
 
 	if (rc == 0) {
 		pthread_detach(thread);

@@ -7,6 +7,7 @@
 #include <string.h>
 
 #include "engine/job/local.h"
+#include "engine/worker.h"
 #include "store/file.h"
 #include "util.h"
 
@@ -201,7 +202,7 @@ int peer_send(struct peer *peer, struct endpoint *source, names_fn *names, void 
 		courier->sender = &sender;
 		courier->source = started ? second : source;
 		courier->pipe = started ? BRAID_PIPE_SMALL : BRAID_PIPE_TREE;
-		rc = -pthread_create(&threads[started], NULL, duties[started], courier);
+		rc = braid_thread_start(&threads[started], duties[started], courier);
 		started += rc == 0;
 	}
 	rc = rc < 0 ? braid_file_error(err, rc, "start the copy")

@@ -60,15 +60,6 @@ static int expand(const struct host *host, const char **path, int rc, struct bra
 	return rc == 0 && !*path ? braid_no_memory(err) : rc;
 }
 
-void peer_tell_progress(const struct peer *peer)
-{
-	const struct context *context = peer->context;
-
-	if (peer->host->moved)
-		peer->host->moved(peer->host->arg, peer->receives ? context->counts[COUNT_BYTES]
-								  : context->pace.own.spent);
-}
-
 static int carry_out(struct server_end *end, bool receives, struct braid_error *err)
 {
 	struct order *order = &end->context.order;

@@ -65,6 +65,9 @@ struct answer {
 };
 
 void hello_code(struct braid_codec *codec, struct hello *hello);
+void reading_code(struct braid_codec *codec, struct braid_reading *reading);
+/* At the client, notes the controls that the server sends with. */
+void peer_take_controls(struct peer *peer, const struct braid_controls *servers);
 void welcome_code(struct braid_codec *codec, struct welcome *welcome);
 void ask_code(struct braid_codec *codec, struct ask *ask, size_t root_count);
 void answer_code(struct braid_codec *codec, struct answer *answer);
