@@ -5,11 +5,12 @@
 #include "gridftp.h"
 #include "gsi/proxy.h"
 #include "report.h"
+#include "sched/growth.h"
 #include "util.h"
 #include "wire/ftp.h"
 #include "wire/text.h"
 
-enum { WARN_SECONDS = 3600, RENEW_SECONDS = 300 };
+enum { WARN_SECONDS = 3600, RENEW_SECONDS = 300, NEAR_LOGINS = 4 };
 
 static void warn_of_expiry(struct gridftp *remote)
 {
@@ -209,6 +210,17 @@ static int open_control(struct gridftp *remote, struct braid_security *security,
 			    err);
 }
 
+/* On a short path there are no round trips to hide, and a login costs a Globus server an RSA key.
+ */
+static void limit_logins(struct gridftp *remote)
+{
+	struct endpoint *self = &remote->endpoint;
+
+	if (!options_of(self)->logins && braid_net_rtt_us(remote->control.fd) < BRAID_NEAR_US)
+		self->lanes = MIN(self->lanes,
+				  MAX(NEAR_LOGINS, braid_engine_cores(self->context->engine)));
+}
+
 static int open_login(struct gridftp *remote, struct braid_error *err)
 {
 	struct client *client = client_of(&remote->endpoint);
@@ -218,6 +230,7 @@ static int open_login(struct gridftp *remote, struct braid_error *err)
 	if (rc < 0 || remote->control.chose_braid)
 		return rc;
 	rc = log_in(remote, err);
+	limit_logins(remote);
 	/* On a data connection the server acts as us. */
 	security.subject = remote->identity;
 	security.host = NULL;

@@ -9,6 +9,7 @@ from harness.files import GIB, roomy_directory
 from harness.programs import BRAID, BUILD, IS_ROOT
 
 from .controls import CONTROLS
+from .library import library
 from .logins import logins
 from .manager import congestion_manager
 from .measure import judge, measure, remove
@@ -26,7 +27,7 @@ MEMORY_LIMIT_MIB = 128
 SHARING = (congestion_manager, shares, shards)
 EXPERIMENTS = {
     experiment.__name__: experiment
-    for experiment in (logins, outage, *PAPERS, *CONTROLS, queues, *SHARING)
+    for experiment in (logins, library, outage, *PAPERS, *CONTROLS, queues, *SHARING)
 }
 
 

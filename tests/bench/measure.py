@@ -21,6 +21,7 @@ class Runner:
     command: list
     seconds: list = field(default_factory=list)
     cpu_seconds: list = field(default_factory=list)
+    own_cpu_seconds: list = field(default_factory=list)  # of the client alone
     peak_mib: float = 0
 
     @property
@@ -67,10 +68,12 @@ def size_of(path):
 
 def time_command(runner, memory, env):
     cpu, start = busy_seconds(), time.perf_counter()
-    run(tool("time"), "-f", "%M", "-o", memory, *runner.command, env=env, timeout=600)
+    run(tool("time"), "-f", "%M %U %S", "-o", memory, *runner.command, env=env, timeout=600)
     runner.seconds.append(time.perf_counter() - start)
     runner.cpu_seconds.append(busy_seconds() - cpu)
-    runner.peak_mib = max(runner.peak_mib, int(memory.read_text()) / 1024)
+    kib, user, system = map(float, memory.read_text().split())
+    runner.own_cpu_seconds.append(user + system)
+    runner.peak_mib = max(runner.peak_mib, kib / 1024)
 
 
 def assert_same_tree(source, target):
@@ -92,7 +95,7 @@ def measure(row, target, env, rounds):
             time_command(runner, target.with_name("memory"), env)
             assert_same_tree(row.source, target)
             if number == 0:
-                runner.seconds, runner.cpu_seconds = [], []
+                runner.seconds, runner.cpu_seconds, runner.own_cpu_seconds = [], [], []
     remove(target)
 
 
@@ -103,11 +106,12 @@ def verdict(text, reached):
 
 def show(title, runners):
     print(f"\n{title}")
-    print(f"  {'':48}{'median':>8}{'least':>8}{'most':>8}{'CPU s':>8}{'MiB':>6}")
+    print(f"  {'':48}{'median':>8}{'least':>8}{'most':>8}{'CPU s':>8}{'own':>6}{'MiB':>6}")
     for one in runners:
         print(
             f"  {one.label:48}{one.median:8.3f}{min(one.seconds):8.3f}{max(one.seconds):8.3f}"
-            f"{statistics.mean(one.cpu_seconds):8.2f}{one.peak_mib:6.0f}"
+            f"{statistics.mean(one.cpu_seconds):8.2f}"
+            f"{statistics.mean(one.own_cpu_seconds):6.2f}{one.peak_mib:6.0f}"
         )
 
 

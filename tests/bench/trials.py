@@ -29,15 +29,21 @@ class Trial:
     cross_flows: int = 0
     seed: int = 0
 
+    def hosts(self, network):
+        """Returns the sender, the receiver and its addresses. Without links, they are one host."""
+        sender = network.host(self.congestion)
+        receiver = network.host(self.congestion) if self.links else sender
+        addresses = [
+            network.link(sender, receiver, **link, back_loss=0, seed=self.seed)[1]
+            for link in self.links
+        ]
+        for host in (sender, receiver):
+            host.run("sh", "-c", LARGE_BUFFERS)
+        return sender, receiver, addresses or ["127.0.0.1"]
+
     def run(self):
         with Network() as network:
-            sender, receiver = network.host(self.congestion), network.host(self.congestion)
-            addresses = [
-                network.link(sender, receiver, **link, back_loss=0, seed=self.seed)[1]
-                for link in self.links
-            ]
-            for host in (sender, receiver):
-                host.run("sh", "-c", LARGE_BUFFERS)
+            sender, receiver, addresses = self.hosts(network)
             output = run(
                 *[BUILD / "tests/channels", sender.pid, receiver.pid, self.policy, self.seconds],
                 *[self.cross_flows, ",".join(map(str, self.weights)), *addresses * self.streams],
