@@ -32,7 +32,7 @@ int braid_channel_prepare(struct braid_channel *channel, bool receiving)
 	channel->flow.weight = MAX(channel->flow.weight, 1);
 	channel->offered_all = !channel->fill;
 	channel->copies = channel->digest || ring;
-	if ((channel->fill && !(channel->staging = malloc(BRAID_CHUNK))) ||
+	if ((channel->fill && !(channel->staging = braid_file_buffer(BRAID_CHUNK))) ||
 	    (ring && braid_reorder_init(&channel->ring, ring) < 0))
 		return -ENOMEM;
 	if (!receiving)
@@ -106,7 +106,7 @@ int braid_channel_read(struct braid_channel *channel, uint64_t offset, void *dat
 int braid_channel_recall(struct braid_channel *channel, struct braid_ranges *kept,
 			 struct braid_error *err)
 {
-	uint8_t *buffer = malloc(BRAID_CHUNK);
+	uint8_t *buffer = braid_file_buffer(BRAID_CHUNK);
 	int rc = buffer ? 0 : braid_no_memory(err);
 
 	for (size_t done = 0; rc == 0 && kept->count > 0 && done < RECALL_STEP;

@@ -104,7 +104,9 @@ uint32_t braid_net_rtt_us(int fd)
 {
 	struct subflows all;
 
-	return read_subflows(fd, false, &all) ? all.infos->tcpi_rtt : 0;
+	if (!read_subflows(fd, false, &all))
+		return 0;
+	return MIN(all.infos->tcpi_min_rtt, all.infos->tcpi_rtt);
 }
 
 char *braid_net_setting(const char *name, char *text, size_t size)

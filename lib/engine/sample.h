@@ -19,7 +19,8 @@ struct braid_delivery {
 };
 
 struct braid_delivery braid_net_delivery(int fd, bool multipath);
-/* The smoothed round trip, or 0 if fd is not TCP. */
+/* The least round trip, or 0 if fd is not TCP. The smoothed one would hold the peer's delayed
+ * acknowledgements, by which a busy server looks far away. */
 uint32_t braid_net_rtt_us(int fd);
 
 /* Fills and returns text: net.ipv4.NAME, with spaces between its words, or "" if it is unknown. */

@@ -12,6 +12,7 @@
 #include <unistd.h>
 
 #include "error.h"
+#include "store/file.h"
 #include "util.h"
 #include "wire/text.h"
 
@@ -144,7 +145,7 @@ int braid_checksum_file(int fd, enum braid_algorithm algorithm, uint64_t offset,
 			struct braid_watch *watch, char text[BRAID_SUM_TEXT])
 {
 	struct braid_checksum sum;
-	uint8_t *buffer = malloc(READ_SIZE);
+	uint8_t *buffer = braid_file_buffer(READ_SIZE);
 	int rc = buffer ? braid_checksum_init(&sum, algorithm) : -ENOMEM;
 
 	if (rc == 0) {

@@ -4,6 +4,7 @@
 #include <fcntl.h>
 #include <isa-l/crc64.h>
 #include <poll.h>
+#include <stdlib.h>
 #include <sys/param.h>
 #include <sys/resource.h>
 #include <sys/statvfs.h>
@@ -108,6 +109,11 @@ int braid_file_check_unchanged(int fd, const struct stat *st, struct braid_error
 					       "the file holds more than its size says"),
 				    "pipe it in, as in 'braid cp - TARGET < FILE'");
 	return 0;
+}
+
+void *braid_file_buffer(size_t size)
+{
+	return aligned_alloc(4 * BRAID_KIB, size);
 }
 
 int braid_file_read(int fd, void *data, size_t len, uint64_t offset, struct braid_error *err)

@@ -36,6 +36,10 @@ int braid_file_changed(struct braid_error *err);
  * or -EBADMSG if it never was. */
 int braid_file_check_unchanged(int fd, const struct stat *st, struct braid_error *err);
 
+/* Memory to read files into, for free() to release; size is whole pages. It starts on a page, since
+ * on AMD's Zen 3 the kernel copies five times as slowly to just past one, where malloc would put
+ * it. */
+void *braid_file_buffer(size_t size);
 /* Reads exactly len bytes. A file that ends before them has changed: -ESTALE. */
 int braid_file_read(int fd, void *data, size_t len, uint64_t offset, struct braid_error *err);
 /* Writes all of data at offset, or at the file position if offset is -1. */

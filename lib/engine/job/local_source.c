@@ -217,7 +217,7 @@ int local_fetch(struct endpoint *self, struct item *item, struct sink *to, struc
 
 	if (rc < 0)
 		return rc;
-	copy.buffer = malloc(COPY_SIZE);
+	copy.buffer = braid_file_buffer(COPY_SIZE);
 	rc = !copy.buffer ? braid_no_memory(err)
 			  : (to->put ? copy_in_order : copy_ranges)(&copy, err);
 	free(copy.buffer);
