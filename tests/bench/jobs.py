@@ -211,16 +211,16 @@ class Jobs:
             lambda up: [self.url_copy(self.servers.theirs, up, "-sync")],
         )
 
-    def asking(self, name, check, ours, shell, *theirs):
-        """Commands that move no file. Each of ours and theirs takes a URL."""
+    def asking(self, name, check, ours, shell, theirs):
+        """Commands that move no file. ours, and each of theirs by its label, takes a URL."""
         servers, path = self.servers, self.source / "d0" if self.tree else self.source
 
         def ask(label, command, server):
             return Way(label, line(*command, server.url(f"{path}{'/' * self.tree}")), check)
 
-        old = [ask(" ".join(one), [tool(one[0]), *one[1:]], servers.theirs) for one in theirs]
+        old = [ask(label, command, servers.theirs) for label, command in theirs.items()]
         by_ssh = Way(f"{shell} over ssh", self.remote(f"{shell} {path}"), check)
-        new = ask(old[0].label, [tool(theirs[0][0]), *theirs[0][1:]], servers.ours)
+        new = ask(old[0].label, theirs[old[0].label], servers.ours)
         over_ssh = [BRAID, *ours, "-e", servers.ssh.command]
         return [
             Job(name, ask("braid", [BRAID, *ours], servers.ours), [by_ssh, *old]),
@@ -235,13 +235,11 @@ class Jobs:
         def check(output):
             return output.count(b"file-") == count
 
-        peers = ["globus-url-copy", "-list"], ["gfal-ls", "-l"]
-        return self.asking("braid ls -l", check, ["ls", "-l"], "ls -l", *peers)
+        peers = {one: one.split() for one in ("globus-url-copy -list", "gfal-ls -l")}
+        return self.asking("braid ls -l", check, ["ls", "-l"], "ls -l", peers)
 
     def checksum(self):
         with open(self.source, "rb") as file:
             digest = hashlib.file_digest(file, "md5").hexdigest().encode()
-        ask = ["sh", "-c", 'gfal-sum "$0" MD5 || :']
-        jobs = self.asking("braid sum", lambda output: digest in output, ["sum"], "md5sum", ask)
-        jobs[-1].name = "gfal-sum with braid-server"
-        return jobs
+        peers = {"gfal-sum": ["sh", "-c", 'gfal-sum "$0" MD5 || :']}
+        return self.asking("braid sum", lambda output: digest in output, ["sum"], "md5sum", peers)
