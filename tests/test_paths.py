@@ -17,7 +17,7 @@ from testbed import MBIT, Network
 
 needs_links = pytest.mark.needs_root("make network namespaces")
 ways = pytest.mark.parametrize("way", ["up", "down"])
-FIRST, SECOND = "10.77.1.2", "10.77.2.2"
+LOGIN, FIRST, SECOND = "127.0.0.1", "10.77.1.2", "10.77.2.2"
 BOTH = [f"--path={FIRST}", f"--path={SECOND}"]
 
 
@@ -41,7 +41,12 @@ def test_only_the_named_paths_are_used(braid, site, source, trace, tmp_path, way
         paths = ["--path=127.0.0.8,127.0.0.2", f"--path=lo,127.0.0.3:{server.port}"]
         flags = ["--bwlimit=12M", "--policy=stripe", f"--trace={trace}"]
         assert Route(way, braid, server.url)(*paths, *flags, source, tmp_path / "to").errors == ""
-    assert busy("remote", trace) == {"127.0.0.2", "127.0.0.3"}
+    assert busy("remote", trace) - {LOGIN} == {"127.0.0.2", "127.0.0.3"}
+    # The login has data only until a named path works, which takes longer on a busy host.
+    rows = read_trace(trace)
+    named = [not row["remote"].startswith(LOGIN) and int(row["bytes"]) > MIB for row in rows]
+    early = bytes_by("remote", rows[: named.index(True)])
+    assert bytes_by("remote", rows)[LOGIN] - early[LOGIN] < MIB
     assert "127.0.0.8" in busy("local", trace)
     assert_same(source, tmp_path / "to")
 

@@ -232,15 +232,16 @@ def test_an_interrupted_copy_stays_in_the_dump_file(buc, ours, tmp_path):
 
 
 def test_listings_and_names_look_the_same(buc, guc, url, tree, tmp_path):
+    def lines(client, words):
+        (tmp_path / "b").unlink(missing_ok=True)  # braid would leave an equal copy alone
+        return {line for line in client(*words).stdout.splitlines() if line[:1] != b"g"} - {b""}
+
     for words in (
         ["-r", "-list", url(f"{tree}/")],
         ["-list", url(tree) + "/*.txt"],
         ["-v", url(tree / "a.txt"), f"file://{tmp_path}/b"],
     ):
-        theirs, ours = (client(*words).stdout.splitlines() for client in (guc, buc))
-        assert {line for line in ours if line[:1] != b"g"} - {b""} == {
-            line for line in theirs if line[:1] != b"g"
-        } - {b""}
+        assert lines(buc, words) == lines(guc, words)
 
 
 def test_data_is_encrypted_wherever_it_can_be(buc, site, old):
