@@ -87,7 +87,7 @@ def test_a_new_job_is_told_what_the_host_knows(name):
             grant = second.grant()
         assert (grant.rtt_us, grant.streams) == (20_000, 12)
         assert 35e6 < grant.path_rate <= 40e6
-        assert grant.rate == pytest.approx(1.25 * grant.path_rate / 4, rel=0.01)
+        assert grant.rate == pytest.approx(1.125 * grant.path_rate / 4, rel=0.01)
         first.close()
         time.sleep(0.2)
         with FalseJob(name) as lone:

@@ -10,21 +10,21 @@
 #define PERIOD_SECONDS (BRAID_SHARE_PERIOD_MS / 1e3)
 /* A job's grant is its part times this, less its lead in seconds. The margin lets the total grow,
  * and a job that always takes all it may settles at a lead that gives it just its part. */
-#define MARGIN 1.25
+#define MARGIN 1.125
 #define LEAD_MAX_SECONDS 1.0
 /* Below this much of the most that the path has carried, some of it is going unused. */
 #define FULL 0.93
 /* In a period, a grant falls to no less than the first of itself, or the second for a while after a
- * loan has paid. */
+ * loan has paid that will never be repaid. */
 #define FALL 0.88
 #define GENTLE_FALL 0.99
 /* While part of the path is unused, the jobs that are held get this much of the total more in each
  * period. If a trial of that adds less than GAIN, the path is full after all. */
 #define LOAN 0.02
 #define GAIN 1.05
-/* Now and then the path is supposed to have grown so much, since the job that is behind may be
- * unable to show it. */
-#define HOPE 1.2
+/* The job that is behind may be unable to show that the path has grown. So now and then the others
+ * get this much of the total more. That skews the split, so it is brief unless it adds GAIN. */
+#define PULSE 0.1
 #define RATE_MIN 16384.0
 #define RATE_MAX 1e13
 
@@ -32,8 +32,10 @@ enum {
 	SILENT_PERIODS = 5, /* after which a job counts as sending nothing */
 	TRIAL_PERIODS = 7,
 	GENTLE_PERIODS = 20,
-	CALM_PERIODS = 100, /* between hopes that have come to nothing */
-	MEMORY_MS = 600000, /* for a path that no job uses */
+	PULSE_PERIODS = 4,	 /* and two round trips */
+	CALM_PERIODS = 100,	 /* from one pulse to the next */
+	FIRST_CALM_PERIODS = 15, /* lest slow start pass for its effect */
+	MEMORY_MS = 600000,	 /* for a path that no job uses */
 	IDLE_PATHS_MAX = 1024,
 };
 
@@ -42,9 +44,10 @@ struct braid_share_path {
 	LIST_HEAD(, braid_share_job) jobs;
 	uint8_t host[16];
 	double total, peak; /* smoothed; the most that it is known to carry */
-	double goal;	    /* the same, or what it is hoped to */
 	double trial_least; /* the total's, in this trial */
-	unsigned trial_periods, calm_periods, gentle_periods;
+	double unpulsed;    /* the total before the last pulse */
+	unsigned trial_periods, gentle_periods;
+	unsigned pulse_periods, calm_periods; /* left of this one; until the next */
 	uint32_t rtt_us, streams;
 	uint64_t left_ms;
 };
@@ -60,6 +63,7 @@ static struct braid_share_path *find_path(struct braid_shares *shares, const uin
 	if (!path)
 		return NULL;
 	memcpy(path->host, host, sizeof(path->host));
+	path->calm_periods = FIRST_CALM_PERIODS;
 	LIST_INSERT_HEAD(&shares->paths, path, entry);
 	return path;
 }
@@ -144,7 +148,7 @@ static void weigh(struct braid_share_path *path)
 struct survey {
 	double total;
 	double level; /* bytes a second for each weight, among the hungry; 0 if there is none */
-	double least_lead; /* among them too */
+	double least_lead, most_lead; /* among them too */
 	double limited_weight;
 	bool held;
 };
@@ -170,6 +174,7 @@ static struct survey take_reports(struct braid_share_path *path)
 			continue;
 		if (hungry_weight == 0 || job->lead < survey.least_lead)
 			survey.least_lead = job->lead;
+		survey.most_lead = MAX(survey.most_lead, job->lead);
 		hungry_rate += job->rate;
 		hungry_weight += job->weight;
 	}
@@ -177,24 +182,43 @@ static struct survey take_reports(struct braid_share_path *path)
 	return survey;
 }
 
+/* After a passing dip, as when BBR probes, the job that is behind takes its part back at once. */
+static void reward_loan(struct braid_share_path *path, const struct survey *survey)
+{
+	if (survey->most_lead - survey->least_lead >= LEAD_MAX_SECONDS * survey->level)
+		path->gentle_periods = GENTLE_PERIODS;
+}
+
+/* A pulse that has raised the total is kept, and the next follows at once. */
+static void time_pulse(struct braid_share_path *path, const struct survey *survey, bool slack)
+{
+	unsigned periods = PULSE_PERIODS + 2 * path->rtt_us / (BRAID_SHARE_PERIOD_MS * 1000);
+	bool paid = path->pulse_periods > 0 && survey->total >= GAIN * path->unpulsed;
+	struct braid_share_job *job;
+
+	path->pulse_periods -= path->pulse_periods > 0;
+	if (!paid && (slack || !survey->held || path->calm_periods-- > 0))
+		return;
+	LIST_FOREACH (job, &path->jobs, entry)
+		job->pulse = 0;
+	if (paid)
+		reward_loan(path, survey);
+	path->unpulsed = MAX(survey->total, path->total);
+	path->pulse_periods = periods;
+	path->calm_periods = CALM_PERIODS;
+}
+
 /* Returns whether part of the path is taken to be unused. */
 static bool estimate(struct braid_share_path *path, const struct survey *survey)
 {
-	bool hoped = path->goal > path->peak;
-
 	path->total += (survey->total - path->total) / 4;
 	path->peak = MAX(path->peak, path->total);
-	path->goal = MAX(path->goal, path->peak);
 	path->gentle_periods -= path->gentle_periods > 0;
-	if (survey->total >= FULL * path->goal) {
-		bool hopes = survey->held && (hoped || path->calm_periods-- == 0);
-
+	if (survey->total >= FULL * path->peak) {
 		if (path->trial_periods > 0)
-			path->gentle_periods = GENTLE_PERIODS;
+			reward_loan(path, survey);
 		path->trial_periods = 0;
-		path->goal = hopes ? HOPE * survey->total : path->peak;
-		path->calm_periods = hopes ? CALM_PERIODS : path->calm_periods;
-		return hopes;
+		return false;
 	}
 	/* A trial counts from the bottom, since grants that were cut take a while to show. */
 	if (path->trial_periods++ == 0 || survey->total < path->trial_least / GAIN)
@@ -205,9 +229,9 @@ static bool estimate(struct braid_share_path *path, const struct survey *survey)
 		return true;
 	path->trial_periods = 0;
 	if (survey->total >= GAIN * path->trial_least) {
-		path->gentle_periods = GENTLE_PERIODS;
+		reward_loan(path, survey);
 	} else if (survey->level > 0) { /* jobs that want no more say nothing of the path */
-		path->goal = path->peak = path->total;
+		path->peak = path->total;
 	}
 	return true;
 }
@@ -218,8 +242,10 @@ static void share_out(struct braid_share_path *path)
 	bool slack = estimate(path, &survey);
 	struct braid_share_job *job;
 
+	time_pulse(path, &survey, slack);
 	LIST_FOREACH (job, &path->jobs, entry) {
-		double last = job->grant.rate ? MIN((double)job->grant.rate, MARGIN * job->rate)
+		double last = job->grant.rate ? MIN((double)job->grant.rate - job->pulse,
+						    MARGIN * job->rate)
 					      : job->rate;
 
 		/* A job that sends less than it may saves up nothing. */
@@ -230,13 +256,14 @@ static void share_out(struct braid_share_path *path)
 		if (job->lead == 0)
 			continue;
 		double part = job->weight * (MARGIN * survey.level - job->lead);
-		double loan = job->report.held
-				      ? LOAN * survey.total * job->weight / survey.limited_weight
-				      : 0;
-		double eased =
-			slack ? last + loan : last * (path->gentle_periods ? GENTLE_FALL : FALL);
+		double stake =
+			job->report.held ? survey.total * job->weight / survey.limited_weight : 0;
+		double eased = slack ? last + LOAN * stake
+				     : last * (path->gentle_periods ? GENTLE_FALL : FALL);
 
-		job->grant.rate = (uint64_t)MIN(MAX(MAX(part, eased), RATE_MIN), RATE_MAX);
+		job->pulse = path->pulse_periods ? PULSE * stake : 0;
+		job->grant.rate =
+			(uint64_t)MIN(MAX(MAX(part, eased) + job->pulse, RATE_MIN), RATE_MAX);
 	}
 }
 

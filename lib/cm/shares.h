@@ -48,6 +48,7 @@ struct braid_share_job {
 	double rate;   /* smoothed */
 	double weight; /* as far as it is allowed */
 	double lead;   /* over the job that is furthest behind, in bytes for each weight */
+	double pulse;  /* the part of its grant that only tries the path */
 };
 
 /* Zeroed is empty. */

@@ -26,6 +26,7 @@ static const struct {
 	{ "pinned_strands_keep_level", test_pinned_strands_keep_level },
 	{ "shares_go_by_weight", test_shares_go_by_weight },
 	{ "an_unused_share_goes_to_others", test_an_unused_share_goes_to_others },
+	{ "a_settled_split_stays_steady", test_a_settled_split_stays_steady },
 	{ "a_lone_job_is_never_held", test_a_lone_job_is_never_held },
 	{ "a_user_weighs_what_is_allowed", test_a_user_weighs_what_is_allowed },
 	{ "growth", test_growth },

@@ -109,6 +109,21 @@ void test_an_unused_share_goes_to_others(void)
 	}
 }
 
+/* Looking for unused capacity must not upset a split that is right. */
+void test_a_settled_split_stays_steady(void)
+{
+	struct sender senders[] = { { 3, 2, 0, .most = 0 }, { 1, 16, 1, .most = 0 } };
+
+	play(senders, 2, LINK);
+	for (int span = 0; span < 40; span++) {
+		senders[1].mean = 0;
+		for (int period = 0; period < 15; period++)
+			play_period(senders, 2, LINK);
+		CHECK(fabs(senders[1].mean / (15 * LINK) - 0.25) < 0.04);
+	}
+	finish(senders, 2);
+}
+
 void test_a_lone_job_is_never_held(void)
 {
 	struct sender lone = { 1, 4, 0, .most = 0 };

@@ -32,7 +32,7 @@ test_fn test_split, test_cm_window, test_cm_ageing, test_cm_shares, test_cm_call
 	test_cm_messages;
 test_fn test_cm_fills_a_link, test_cm_counts_losses, test_cm_survives_its_messages;
 test_fn test_shares_go_by_weight, test_an_unused_share_goes_to_others,
-	test_a_lone_job_is_never_held;
+	test_a_settled_split_stays_steady, test_a_lone_job_is_never_held;
 test_fn test_a_user_weighs_what_is_allowed;
 test_fn test_lines, test_facts, test_ascii, test_parsers_on_noise;
 test_fn test_rcp_settles, test_rcp_splits_fairly, test_rcp_sender, test_vrtt, test_afd;
