@@ -17,11 +17,12 @@ struct client {
 	atomic_bool passive_only; /* the server cannot connect to us */
 	atomic_bool called_back;  /* it has */
 	atomic_int aides;	  /* logins that only help another */
+	pthread_mutex_t data_cred_lock;
+	struct braid_cred data_cred; /* what servers are given by DCSC */
+	char data_subject[BRAID_DN_SIZE];
 	/* Of the job in hand: */
 	bool between_servers;
-	bool shares_cred; /* servers are given data_cred, with DCSC */
-	struct braid_cred data_cred;
-	char data_subject[BRAID_DN_SIZE];
+	bool shares_cred; /* its two servers would have no proxy in common */
 	atomic_bool warned_of_expiry, warned_of_passive, warned_of_paths, warned_of_mptcp;
 	atomic_bool warned_of_congestion, warned_of_weight;
 	struct braid_path paths[BRAID_PATHS_MAX]; /* of --path; a port of 0 is the server's own */
@@ -29,9 +30,8 @@ struct client {
 
 void client_init(struct client *client, const struct options *options);
 void client_dispose(struct client *client);
-/* Before logins that move data between those two, which may be the same. */
-int client_choose_data_cred(struct client *client, const struct braid_url *source,
-			    const struct braid_url *target, struct braid_error *err);
+/* Loads or makes data_cred, if that has not been done. Any thread may call it. */
+int client_load_data_cred(struct client *client, struct braid_error *err);
 
 static inline struct client *client_of(const struct endpoint *endpoint)
 {

@@ -31,9 +31,12 @@ struct control {
 	char text[CONTROL_REPLY_MAX];
 };
 
+enum delegation { DELEGATE_NEVER, DELEGATE_TO_UNKNOWN_SERVERS, DELEGATE_ALWAYS };
+
 struct control_wishes {
 	const struct braid_security *security; /* NULL for plain FTP */
-	bool delegate, offer_braid, multipath;
+	enum delegation delegation;
+	bool offer_braid, multipath;
 };
 
 /* Connects and reads the greeting. With security, also authenticates. */

@@ -72,7 +72,6 @@ static int ask_for_gsi(struct control *control, const struct braid_url *url,
 		rc = braid_gss_init(&control->gss, wishes.security, true, err);
 	if (rc < 0)
 		return rc;
-	control->gss.delegate = wishes.delegate;
 	snprintf(control->gss.account, sizeof(control->gss.account), "%s",
 		 url->user ? url->user : "");
 	if (wishes.offer_braid)
@@ -82,6 +81,9 @@ static int ask_for_gsi(struct control *control, const struct braid_url *url,
 		rc = control_finish(control, CONTROL_LOGIN_MS, err);
 	if (rc < 0)
 		return rc;
+	/* Globus and braid both greet with these words. */
+	control->gss.delegate = wishes.delegation == DELEGATE_ALWAYS ||
+				(wishes.delegation && !strstr(control->text, " GridFTP Server "));
 	rc = control_finish(control, CONTROL_LOGIN_MS, err);
 	if (rc < 0 && err->fault == BRAID_FAULT_FILES) {
 		err->fault = BRAID_FAULT_CREDENTIALS;

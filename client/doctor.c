@@ -82,7 +82,7 @@ static bool check_login(struct doctor *doctor)
 {
 	struct site *site = &doctor->site;
 	struct braid_error err;
-	int rc = probe_log_in(site, &doctor->client, doctor->url, &err);
+	int rc = site_log_in(site, &doctor->client, doctor->url, &err);
 
 	if (rc == 0)
 		finding("login", NULL, "the server speaks %s",
@@ -198,14 +198,10 @@ static void check_buffers(const char *host, struct braid_buffer_limits limits, u
 {
 	uint64_t window = MIN(limits.send, limits.receive / 2);
 	double rate = 8e6 * (double)window / rtt_us;
-	uint64_t needed = roundup((uint64_t)(FAST_PATH / 8e6 * rtt_us / 4), 16 * BRAID_MIB);
-	char advice[256];
+	const char *advice =
+		"on a faster path than that, have root run 'braid-net tune --apply' there";
 
-	snprintf(advice, sizeof(advice),
-		 "on a faster path than that, have root run there: sysctl -w "
-		 "net.ipv4.tcp_wmem='4096 16384 %ju' net.ipv4.tcp_rmem='4096 131072 %ju'",
-		 (uintmax_t)MAX(needed, limits.send), (uintmax_t)MAX(2 * needed, limits.receive));
-	rate *= braid_growth_start(2, rtt_us);
+	rate *= braid_growth_start((struct braid_outlook){ .cores = 2, .rtt_us = rtt_us });
 	if (window)
 		finding("sockets", rate < FAST_PATH ? advice : NULL,
 			"over %.1f ms, %s's buffers let a copy start at up to %.1f Gbit/s",

@@ -133,7 +133,12 @@ static int sum_remote(struct endpoint *self, struct place place, enum braid_algo
 
 static struct endpoint *clone_remote(const struct endpoint *self)
 {
-	return gridftp_new(client_of(self), ((const struct gridftp *)self)->url, self->side);
+	const struct gridftp *remote = (const struct gridftp *)self;
+	struct endpoint *clone = gridftp_new(client_of(self), remote->url, self->side);
+
+	if (clone)
+		gridftp_of(clone)->delegation = remote->delegation;
+	return clone;
 }
 
 struct gridftp *gridftp_aide(struct gridftp *remote, unsigned index)
@@ -158,6 +163,15 @@ static unsigned logins_for(const struct options *options, const struct braid_url
 		return (unsigned)MIN(MAX(options->logins, 1), 2 * (uint64_t)LOGINS_MAX);
 	return streams > 0 ? (unsigned)MAX(2, MIN(LOGINS_MAX, BRAID_STREAMS_MAX / streams))
 			   : LOGINS_MAX;
+}
+
+static enum delegation delegation_for(const struct client *client)
+{
+	bool needs_dcau = (client->lists || client->copies) && !client->options->no_dcau;
+
+	return client->options->delegate ? DELEGATE_ALWAYS
+	       : needs_dcau		 ? DELEGATE_TO_UNKNOWN_SERVERS
+					 : DELEGATE_NEVER;
 }
 
 struct endpoint *gridftp_new(struct client *client, const struct braid_url *url,
@@ -194,6 +208,7 @@ struct endpoint *gridftp_new(struct client *client, const struct braid_url *url,
 						      .is_ftp = true,
 						      .lanes = logins_for(client->options, url) };
 		remote->url = url;
+		remote->delegation = delegation_for(client);
 		remote->control.fd = -1;
 		remote->control.traces = client->options->debug;
 		TAILQ_INIT(&remote->foresight.listings);

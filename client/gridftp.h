@@ -10,7 +10,8 @@
 /* From FEAT. */
 struct features {
 	bool dcau, dcsc, parallel, mlst, eret, spas, getput;
-	bool dsi;    /* braid's, in a Globus server */
+	bool file_dsi; /* Globus's own, for plain files */
+	bool dsi;      /* braid's, in a Globus server */
 	bool dcache; /* lists only in stream mode, keeps no connection, and sums only whole files */
 	bool braid;  /* stages uploads, sums in flight, and keeps the text of links */
 };
@@ -59,6 +60,7 @@ struct gridftp {
 	struct braid_trust trust;
 	char identity[BRAID_DN_SIZE];
 	time_t renewal_checked;
+	enum delegation delegation; /* the first login settles it as never or always */
 
 	struct braid_link *link;
 	struct braid_link_config config; /* of link */
@@ -112,6 +114,9 @@ int gridftp_look(struct endpoint *self, struct place place, struct braid_entry *
 
 /* gridftp_login.c: logs in, unless the last login is still good. Every operation starts with it. */
 int gridftp_connect(struct endpoint *self, struct braid_error *err);
+/* The first logins at two servers that are to connect to each other. Either may be NULL, for want
+ * of memory. */
+int gridftp_connect_both(struct endpoint *source, struct endpoint *target, struct braid_error *err);
 void gridftp_disconnect(struct gridftp *remote);
 /* Adds what a reply to FEAT lists, cutting the text up. */
 void gridftp_parse_features(struct gridftp *remote, char *text);
@@ -120,6 +125,8 @@ int gridftp_flush(struct gridftp *remote, struct braid_error *err);
 
 /* gridftp_terms.c: what follows each login. */
 int gridftp_agree(struct gridftp *remote, struct braid_error *err);
+/* Whether data connections are to show the client's data_cred, and not the user's proxy. */
+bool gridftp_shares_cred(const struct gridftp *remote);
 /* Lowers or raises how data connections are protected. */
 int gridftp_protect(struct gridftp *remote, enum braid_protection protection,
 		    struct braid_error *err);

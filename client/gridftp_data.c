@@ -34,8 +34,9 @@ unsigned gridftp_streams_for(struct gridftp *remote, uint64_t size, bool sending
 	if (size < SMALL_FILE)
 		return sending || client->options->stripes ||
 		       (client->many_files && !remote->features.dcache);
-	unsigned streams = braid_growth_start(braid_engine_cores(client->context.engine),
-					      braid_net_rtt_us(remote->control.fd));
+	unsigned streams = braid_growth_start((struct braid_outlook){
+		braid_engine_cores(client->context.engine), braid_net_rtt_us(remote->control.fd),
+		remote->config.protection == BRAID_PROTECT_PRIVATE });
 
 	return (unsigned)MIN(streams, size / (SMALL_FILE / 2));
 }

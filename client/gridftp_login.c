@@ -90,6 +90,7 @@ void gridftp_parse_features(struct gridftp *remote, char *text)
 		if ((list = braid_ftp_match(line, "CKSM")) ||
 		    (list = braid_ftp_match(line, "CKSUM")))
 			remote->endpoint.sums |= parse_checksums(list);
+		features->file_dsi |= braid_scan_word(&line, "DSI file-");
 		features->dsi |= braid_scan_word(&line, "DSI braid-");
 	}
 }
@@ -184,7 +185,7 @@ static int open_control(struct gridftp *remote, struct braid_security *security,
 	struct client *client = client_of(&remote->endpoint);
 	const char *subject = client->options->sides[remote->endpoint.side].subject;
 	bool gsi = remote->url->scheme == BRAID_SCHEME_GSIFTP;
-	int rc = remote->tls || (!gsi && !client->shares_cred)
+	int rc = remote->tls || (!gsi && !gridftp_shares_cred(remote))
 			 ? 0
 			 : braid_tls_context_new(&remote->tls, err);
 
@@ -202,16 +203,13 @@ static int open_control(struct gridftp *remote, struct braid_security *security,
 		rc = load_credentials(remote, err);
 	if (rc < 0 || remote->url->scheme == BRAID_SCHEME_SSH)
 		return rc < 0 ? rc : open_over_ssh(remote, err);
-	bool delegates = (client->lists || client->copies) && !client->options->no_dcau;
-
 	return control_open(&remote->control, remote->url,
-			    (struct control_wishes){ gsi ? security : NULL, delegates,
+			    (struct control_wishes){ gsi ? security : NULL, remote->delegation,
 						     remote->offers_braid, client->options->mptcp },
 			    err);
 }
 
-/* On a short path there are no round trips to hide, and a login costs a Globus server an RSA key.
- */
+/* On a short path there are no round trips to hide, and each login costs the server a process. */
 static void limit_logins(struct gridftp *remote)
 {
 	struct endpoint *self = &remote->endpoint;
@@ -221,7 +219,8 @@ static void limit_logins(struct gridftp *remote)
 				  MAX(NEAR_LOGINS, braid_engine_cores(self->context->engine)));
 }
 
-static int open_login(struct gridftp *remote, struct braid_error *err)
+/* Sets *withheld if that login was made without a proxy, on trial. */
+static int open_login(struct gridftp *remote, bool *withheld, struct braid_error *err)
 {
 	struct client *client = client_of(&remote->endpoint);
 	struct braid_security security;
@@ -229,6 +228,9 @@ static int open_login(struct gridftp *remote, struct braid_error *err)
 
 	if (rc < 0 || remote->control.chose_braid)
 		return rc;
+	if (remote->control.gss.delegate)
+		remote->delegation = DELEGATE_ALWAYS;
+	*withheld = remote->control.secure && remote->delegation == DELEGATE_TO_UNKNOWN_SERVERS;
 	rc = log_in(remote, err);
 	limit_logins(remote);
 	/* On a data connection the server acts as us. */
@@ -249,6 +251,18 @@ static int open_login(struct gridftp *remote, struct braid_error *err)
 					    .pace = paced ? &client->context.pace : NULL };
 	remote->extended = false;
 	return rc < 0 ? rc : gridftp_agree(remote, err);
+}
+
+/* Other storage than plain files, and a server's data nodes, may be reached with the user's proxy.
+ * So may a site's rules for who can log in. */
+static bool may_need_proxy(const struct gridftp *remote, int rc, const struct braid_error *err)
+{
+	const struct features *features = &remote->features;
+
+	if (rc < 0)
+		return err->fault == BRAID_FAULT_CREDENTIALS;
+	return !remote->config.security.vouches ||
+	       !(features->file_dsi || features->dsi || features->braid);
 }
 
 void gridftp_disconnect(struct gridftp *remote)
@@ -311,10 +325,38 @@ int gridftp_connect(struct endpoint *self, struct braid_error *err)
 	if (remote->control.fd >= 0 && !control_has_input(&remote->control) && !was_renewed(remote))
 		return 0;
 	gridftp_disconnect(remote);
-	int rc = open_login(remote, err);
+	bool withheld = false;
+	int rc = open_login(remote, &withheld, err);
 
+	/* Taking a proxy costs a Globus server an RSA key, which is most of a login's time. So one
+	 * that greets like Globus is first tried without. */
+	if (withheld && may_need_proxy(remote, rc, err)) {
+		remote->delegation = DELEGATE_ALWAYS;
+		gridftp_disconnect(remote);
+		rc = open_login(remote, &withheld, err);
+	} else if (withheld && rc == 0) {
+		remote->delegation = DELEGATE_NEVER;
+	}
 	self->unreachable = rc < 0;
 	if (rc < 0)
 		gridftp_disconnect(remote);
 	return endpoint_blame(self, rc, err);
+}
+
+int gridftp_connect_both(struct endpoint *source, struct endpoint *target, struct braid_error *err)
+{
+	int rc = endpoint_connect_both(source, target, err);
+
+	if (rc < 0)
+		return rc;
+	bool source_has_proxy = gridftp_of(source)->delegation == DELEGATE_ALWAYS;
+	struct gridftp *other = gridftp_of(source_has_proxy ? target : source);
+
+	/* Both must show the same credential to each other. */
+	if (source_has_proxy == (gridftp_of(target)->delegation == DELEGATE_ALWAYS) ||
+	    other->delegation != DELEGATE_NEVER)
+		return 0;
+	other->delegation = DELEGATE_ALWAYS;
+	gridftp_disconnect(other);
+	return gridftp_connect(&other->endpoint, err);
 }

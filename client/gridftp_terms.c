@@ -24,21 +24,46 @@ int gridftp_protect(struct gridftp *remote, enum braid_protection protection,
 	return control_finish_all(control, rc, err);
 }
 
-/* From now on the server shows that credential on data connections, and accepts it. */
-static int share_credential(struct gridftp *remote, struct braid_error *err)
+bool gridftp_shares_cred(const struct gridftp *remote)
 {
-	struct client *client = client_of(&remote->endpoint);
-	struct braid_security *security = &remote->config.security;
-	char *text = braid_cred_encode(&client->data_cred);
-	int rc =
-		text ? control_run(&remote->control, err, "DCSC P %s", text) : braid_no_memory(err);
+	const struct client *client = client_of(&remote->endpoint);
+
+	return !client->options->no_dcau &&
+	       ((remote->control.secure && !remote->control.gss.delegate) ||
+		remote->url->scheme == BRAID_SCHEME_SSH || client->shares_cred ||
+		client->options->data_cred);
+}
+
+/* From then on the server shows that credential on data connections, and accepts it. */
+static int send_data_cred(struct gridftp *remote, struct braid_error *err)
+{
+	char *text = braid_cred_encode(&client_of(&remote->endpoint)->data_cred);
+	int rc = text ? control_send(&remote->control, err, "DCSC P %s", text)
+		      : braid_no_memory(err);
 
 	if (text)
 		explicit_bzero(text, strlen(text));
 	free(text);
-	security->cred = &client->data_cred;
-	security->subject = client->data_subject;
-	security->vouches = true;
+	return rc;
+}
+
+static int authenticate_data(struct gridftp *remote, struct braid_error *err)
+{
+	struct client *client = client_of(&remote->endpoint);
+	struct braid_security *security = &remote->config.security;
+	bool shares = gridftp_shares_cred(remote);
+	int rc = shares ? send_data_cred(remote, err) : 0;
+
+	if (rc == 0)
+		rc = gridftp_protect(remote,
+				     client->options->clear ? BRAID_PROTECT_IDENTITY
+							    : BRAID_PROTECT_PRIVATE,
+				     err);
+	if (rc == 0 && shares) {
+		security->cred = &client->data_cred;
+		security->subject = client->data_subject;
+		security->vouches = true;
+	}
 	return rc;
 }
 
@@ -47,17 +72,16 @@ static int agree_on_protection(struct gridftp *remote, struct braid_error *err)
 	struct client *client = client_of(&remote->endpoint);
 	const struct options *options = client->options;
 	struct control *control = &remote->control;
-	bool shares = client->shares_cred && !options->no_dcau;
+	bool shares = gridftp_shares_cred(remote);
 	bool able = !options->no_dcau && remote->features.dcau &&
 		    (shares ? remote->features.dcsc : control->secure);
 	bool may_be_clear = !options->must_encrypt && (options->clear || options->lenient ||
 						       remote->url->scheme == BRAID_SCHEME_FTP);
-	int rc = able && shares ? share_credential(remote, err) : 0;
 
-	if (able && rc == 0)
-		rc = gridftp_protect(
-			remote, options->clear ? BRAID_PROTECT_IDENTITY : BRAID_PROTECT_PRIVATE,
-			err);
+	if (shares && client_load_data_cred(client, err) < 0)
+		return -err->code;
+	int rc = able ? authenticate_data(remote, err) : 0;
+
 	if ((able && rc == 0) || control->fd < 0)
 		return rc;
 	if (!may_be_clear)

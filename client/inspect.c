@@ -95,7 +95,7 @@ static void put_line(FILE *out, const char *name, const struct braid_entry *entr
 /* Rows are "NAME\0LINE", kept in a tree by name. */
 struct listing {
 	const struct braid_url *url;
-	bool long_form;
+	bool long_form, began;
 	void *rows;
 	size_t bytes;
 };
@@ -142,6 +142,7 @@ static int visit(void *arg, const struct braid_entry *entry, const struct braid_
 {
 	struct listing *listing = arg;
 
+	listing->began = true;
 	if (!entry)
 		report_error(listing->url->origin, listing->url->path, problem);
 	else if (report_wants_events())
@@ -162,19 +163,24 @@ static int list(struct endpoint *endpoint, const struct braid_url *url, struct b
 {
 	const struct options *options = options_of(endpoint);
 	struct listing listing = { .url = url, .long_form = options->long_form };
+	struct place place = place_of(url->path);
+	bool titled = options->count > 1 && !options->json;
+	/* Listing at once saves a round trip, but FTP servers differ in how they list a file. */
+	bool at_once = !titled && !endpoint->is_ftp;
+	int rc = at_once ? endpoint->ops->list(endpoint, place, visit, &listing, err) : -ENOTDIR;
 	struct braid_entry entry;
-	int rc = endpoint->ops->stat(endpoint, url->path, &entry, err);
 
-	if (rc < 0)
-		return rc;
-	if (S_ISDIR(entry.mode) && options->count > 1 && !options->json) {
-		put_url(url);
-		puts(":");
+	if (rc < 0 && !listing.began && !endpoint->unreachable &&
+	    (rc = endpoint->ops->stat(endpoint, url->path, &entry, err)) == 0) {
+		if (S_ISDIR(entry.mode) && titled) {
+			put_url(url);
+			puts(":");
+		}
+		entry.name = basename(url->path);
+		rc = S_ISDIR(entry.mode)
+			     ? endpoint->ops->list(endpoint, place, visit, &listing, err)
+			     : visit(&listing, &entry, NULL, err);
 	}
-	entry.name = basename(url->path);
-	rc = S_ISDIR(entry.mode)
-		     ? endpoint->ops->list(endpoint, place_of(url->path), visit, &listing, err)
-		     : visit(&listing, &entry, NULL, err);
 	print_rows(&listing);
 	return rc;
 }

@@ -7,7 +7,7 @@
 #include "util.h"
 
 /* Every command takes these, so that a script can pass the same flags to all. */
-#define REMOTE " clear no-verify subject allow-other-host protocol rsh json quiet "
+#define REMOTE " clear no-verify subject delegate allow-other-host protocol rsh json quiet "
 #define COPY                                                                                       \
 	" dry-run exclude include files-from failures shard owners xattrs set-id bwlimit retry "   \
 	"job-weight parallel policy congestion weight path mptcp stripe relay ordered trace "      \

@@ -97,11 +97,8 @@ static void move_all(struct site *site, struct client *client, const struct brai
 		     const struct braid_url *target)
 {
 	struct braid_error err;
-	int rc = site_open(site, client, urls, BRAID_SIDE_UNKNOWN, &err);
+	int rc = site_log_in(site, client, urls, &err);
 	struct endpoint *endpoint = site->endpoint;
-
-	if (rc == 0 && site->peer.link)
-		rc = site_explain(site, peer_await_welcome(&site->peer, &err), &err);
 	bool into = rc == 0 && endpoint_has_directory(endpoint, target->path);
 
 	if (rc == 0 && !into && target > urls + 1)

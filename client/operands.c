@@ -61,9 +61,7 @@ void operands_each(const struct options *options, bool lists, operand_fn *act)
 		if (!site.endpoint || site.endpoint->unreachable ||
 		    !braid_url_same_site(site.url, url)) {
 			site_close(&site);
-			rc = client_choose_data_cred(&client, url, url, &err);
-			if (rc == 0)
-				rc = site_open(&site, &client, url, BRAID_SIDE_UNKNOWN, &err);
+			rc = site_open(&site, &client, url, BRAID_SIDE_UNKNOWN, &err);
 		}
 		if (rc < 0 || site_explain(&site, act(site.endpoint, url, &err), &err) < 0)
 			report_error(url->origin, url->path, &err);

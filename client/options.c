@@ -85,6 +85,8 @@ static const struct flag {
 	  "md5 (the default), sha1, sha256, sha512, adler32, crc64" },
 	{ "subject", 0, TEXT, AT(subject), "DN",
 	  "expect this subject of the server, not its name" },
+	{ "delegate", 0, SWITCH, AT(delegate), "",
+	  "give a GridFTP server a proxy, even if it seems to need none" },
 	{ "allow-other-host", 0, SWITCH, AT(allow_other_host), "",
 	  "let the server send data connections to another host" },
 	{ "host", 0, TEXT, AT(host), "NAME,...", "the server's names (this host's)" },

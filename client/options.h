@@ -34,7 +34,7 @@ struct options {
 	} sides[BRAID_SIDE_TARGET + 1];
 	const char *data_cred; /* a file, or "auto" */
 	bool lenient; /* data that cannot be encrypted goes in clear, and devices are not summed */
-	bool must_encrypt, no_dcau, no_allo, no_getput, source_listens, debug;
+	bool delegate, must_encrypt, no_dcau, no_allo, no_getput, source_listens, debug;
 	bool persists; /* a server that was never reached is tried again too */
 	uint64_t logins, stall_seconds, retries, retry_pause_seconds, stripe_block;
 	enum braid_layout layout;

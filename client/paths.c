@@ -10,21 +10,16 @@
 
 enum { ADDRESSES_MAX = 8 };
 
-/* HOST, HOST:PORT, an IPv6 address, or one in brackets with or without a port. Returns how many
- * addresses it has. */
+/* Returns how many addresses HOST[:PORT] has. */
 static int look_up(char *text, union braid_address *found, struct braid_error *err)
 {
-	char *host = text + (*text == '['), *end = *text == '[' ? strchr(text, ']') : NULL;
-	char *colon = end					? end + 1
-		      : strchr(text, ':') == strrchr(text, ':') ? strchr(text, ':')
-								: NULL;
+	char *host, *digits;
 	uint64_t port = 0;
+	bool whole = braid_address_split(text, &host, &digits);
 
-	if (colon && *colon && (*colon != ':' || !braid_parse_number(colon + 1, UINT16_MAX, &port)))
-		return braid_fail(err, BRAID_FAULT_USAGE, EINVAL, "'%s' is no port", colon + 1);
-	if (colon)
-		*(end ? end : colon) = '\0';
-	if (!*host)
+	if (whole && digits && !braid_parse_number(digits, UINT16_MAX, &port))
+		return braid_fail(err, BRAID_FAULT_USAGE, EINVAL, "'%s' is no port", digits);
+	if (!whole || !*host)
 		return braid_fail(err, BRAID_FAULT_USAGE, EINVAL, "a path is [LOCAL,]REMOTE");
 	return braid_net_resolve(host, (uint16_t)port, found, ADDRESSES_MAX, err);
 }

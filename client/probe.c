@@ -10,18 +10,6 @@
 
 enum { STAGE_US = 2000000 };
 
-int probe_log_in(struct site *site, struct client *client, const struct braid_url *url,
-		 struct braid_error *err)
-{
-	int rc = client_choose_data_cred(client, url, url, err);
-
-	if (rc == 0)
-		rc = site_open(site, client, url, BRAID_SIDE_UNKNOWN, err);
-	if (rc == 0 && site->peer.link)
-		rc = site_explain(site, peer_await_welcome(&site->peer, err), err);
-	return rc;
-}
-
 static int sound(const union braid_address *address, const uint8_t *token, uint64_t stage_us,
 		 struct sounding *found, struct braid_error *err)
 {
@@ -119,7 +107,7 @@ static void probe(const struct options *options, const struct braid_url *url)
 
 	client_init(&client, options);
 	client.tries_streams = true;
-	if (probe_log_in(&site, &client, url, &err) < 0 ||
+	if (site_log_in(&site, &client, url, &err) < 0 ||
 	    probe_site(&site, STAGE_US, &found, &err) < 0)
 		report_error(url->origin, url->path, &err);
 	else

@@ -5,9 +5,6 @@
 
 enum { PROBE_TEXT = 128 };
 
-/* site_open, but it waits for the server to accept the login. */
-int probe_log_in(struct site *site, struct client *client, const struct braid_url *url,
-		 struct braid_error *err);
 /* The client must have tries_streams set, so that the address of a host behind ssh is known. */
 int probe_site(struct site *site, uint64_t stage_us, struct sounding *found,
 	       struct braid_error *err);

@@ -16,7 +16,8 @@ void client_init(struct client *client, const struct options *options)
 	*client = (struct client){ .context = { .engine = braid_engine_new(),
 						.pace.own.rate = options->rate,
 						.file_mode = braid_file_mode(DEFFILEMODE) },
-				   .options = options };
+				   .options = options,
+				   .data_cred_lock = PTHREAD_MUTEX_INITIALIZER };
 	braid_share_init(&client->share, &client->context.pace, (uint32_t)options->job_weight);
 }
 
@@ -27,29 +28,19 @@ void client_dispose(struct client *client)
 	braid_cred_dispose(&client->data_cred);
 }
 
-/* Data connections need a credential that both their ends know. A GSI login gives the server ours.
- */
-int client_choose_data_cred(struct client *client, const struct braid_url *source,
-			    const struct braid_url *target, struct braid_error *err)
+int client_load_data_cred(struct client *client, struct braid_error *err)
 {
-	const struct options *options = client->options;
-	const char *path = options->data_cred && strcmp(options->data_cred, "auto") != 0
-				   ? options->data_cred
-				   : NULL;
-	bool direct = client->between_servers && !options->relay;
-	bool over_ssh = source->is_sshftp || target->is_sshftp ||
-			(client->between_servers && (source->scheme == BRAID_SCHEME_SSH ||
-						     target->scheme == BRAID_SCHEME_SSH));
+	const char *path = client->options->data_cred;
+	int rc = 0;
 
-	client->shares_cred = options->data_cred || over_ssh ||
-			      (direct && options->sides[BRAID_SIDE_SOURCE].cred !=
-						 options->sides[BRAID_SIDE_TARGET].cred);
-	if (!client->shares_cred || client->data_cred.chain)
-		return 0;
-	int rc = path ? braid_cred_load(&client->data_cred, path, path, NULL, err)
-		      : braid_cred_improvise(&client->data_cred, err);
-
-	braid_proxy_subject(client->data_cred.chain, client->data_subject);
+	pthread_mutex_lock(&client->data_cred_lock);
+	if (!client->data_cred.chain) {
+		rc = path && strcmp(path, "auto") != 0
+			     ? braid_cred_load(&client->data_cred, path, path, NULL, err)
+			     : braid_cred_improvise(&client->data_cred, err);
+		braid_proxy_subject(client->data_cred.chain, client->data_subject);
+	}
+	pthread_mutex_unlock(&client->data_cred_lock);
 	return rc;
 }
 
@@ -230,39 +221,61 @@ int site_open(struct site *site, struct client *client, const struct braid_url *
 	return site_explain(site, rc, err);
 }
 
+int site_log_in(struct site *site, struct client *client, const struct braid_url *url,
+		struct braid_error *err)
+{
+	int rc = site_open(site, client, url, BRAID_SIDE_UNKNOWN, err);
+
+	return rc == 0 && site->peer.link
+		       ? site_explain(site, peer_await_welcome(&site->peer, err), err)
+		       : rc;
+}
+
+static bool have_no_common_proxy(const struct options *options, const struct braid_url *from,
+				 const struct braid_url *to)
+{
+	return from->scheme == BRAID_SCHEME_SSH || to->scheme == BRAID_SCHEME_SSH ||
+	       (!options->relay &&
+		options->sides[BRAID_SIDE_SOURCE].cred != options->sides[BRAID_SIDE_TARGET].cred);
+}
+
+static int open_two_servers(struct site *source, struct site *target, struct client *client,
+			    struct braid_error *err)
+{
+	source->peer.context = target->peer.context = &client->context;
+	source->login = gridftp_new(client, source->url, BRAID_SIDE_SOURCE);
+	target->login = gridftp_new(client, target->url, BRAID_SIDE_TARGET);
+	int rc = gridftp_connect_both(source->login, target->login, err);
+
+	for (struct site *site = source; rc == 0 && site; site = site == source ? target : NULL) {
+		site->endpoint = site->login;
+		site->login = NULL;
+	}
+	return rc;
+}
+
 int site_open_both(struct site *source, struct site *target, struct client *client,
 		   const struct braid_url *from, const struct braid_url *to,
 		   struct braid_error *err)
 {
 	bool sends =
 		braid_url_is_remote(to) && (!client->between_servers || client->options->relay);
-	int rc = client_choose_data_cred(client, from, to, err);
+	int rc = sends ? braid_congestion_check(&client->options->congestion, err) : 0;
 
-	*source = *target = (struct site){ 0 };
-	if (rc == 0 && sends)
-		rc = braid_congestion_check(&client->options->congestion, err);
+	*source = (struct site){ .url = from };
+	*target = (struct site){ .url = to };
+	client->shares_cred =
+		client->between_servers && have_no_common_proxy(client->options, from, to);
 	if (sends && client->options->job_weight && !braid_share_is_served() &&
 	    !atomic_exchange(&client->warned_of_weight, true))
 		report_warning(
 			"--job-weight has no effect unless 'braid-net share' runs on this host");
 	if (rc < 0)
 		return rc;
-	if (!client->between_servers) {
-		rc = site_open(source, client, from, BRAID_SIDE_SOURCE, err);
-		return rc < 0 ? rc : site_open(target, client, to, BRAID_SIDE_TARGET, err);
-	}
-	*source = (struct site){ .peer.context = &client->context,
-				 .url = from,
-				 .login = gridftp_new(client, from, BRAID_SIDE_SOURCE) };
-	*target = (struct site){ .peer.context = &client->context,
-				 .url = to,
-				 .login = gridftp_new(client, to, BRAID_SIDE_TARGET) };
-	rc = endpoint_connect_both(source->login, target->login, err);
-	for (struct site *site = source; rc == 0 && site; site = site == source ? target : NULL) {
-		site->endpoint = site->login;
-		site->login = NULL;
-	}
-	return rc;
+	if (client->between_servers)
+		return open_two_servers(source, target, client, err);
+	rc = site_open(source, client, from, BRAID_SIDE_SOURCE, err);
+	return rc < 0 ? rc : site_open(target, client, to, BRAID_SIDE_TARGET, err);
 }
 
 void site_close(struct site *site)

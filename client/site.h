@@ -20,6 +20,9 @@ struct site {
  * must not move, and is closed even if this fails. */
 int site_open(struct site *site, struct client *client, const struct braid_url *url,
 	      enum braid_side side, struct braid_error *err);
+/* The same for a command that copies nothing, but it waits for the server to accept the login. */
+int site_log_in(struct site *site, struct client *client, const struct braid_url *url,
+		struct braid_error *err);
 /* The two ends of a copy. Two servers are spoken to in GridFTP, which has them connect. */
 int site_open_both(struct site *source, struct site *target, struct client *client,
 		   const struct braid_url *from, const struct braid_url *to,

@@ -105,18 +105,15 @@ static int resolve(const char *host, uint16_t port, union braid_address *address
 	return MIN(rc, 0);
 }
 
-/* "host:port" or "[host]:port" */
 static int parse_contact(const char *contact, union braid_address *address, struct braid_error *err)
 {
-	const char *colon = strrchr(contact, ':');
-	int bracket = *contact == '[';
-	char host[256];
+	char copy[256], *host, *digits;
 	uint64_t port;
 
-	if (!colon || !braid_parse_number(colon + 1, UINT16_MAX, &port))
+	snprintf(copy, sizeof(copy), "%s", contact);
+	if (!braid_address_split(copy, &host, &digits) || !digits ||
+	    !braid_parse_number(digits, UINT16_MAX, &port))
 		return braid_net_error(err, -EINVAL, "read the address");
-	snprintf(host, sizeof(host), "%.*s", (int)(colon - contact) - 2 * bracket,
-		 contact + bracket);
 	return resolve(host, (uint16_t)port, address, err);
 }
 

@@ -31,10 +31,17 @@ static void tell_alive(void *arg)
 	globus_gridftp_server_update_bytes_recvd(((struct errand *)arg)->op, 0);
 }
 
+static bool owes_announcement(const struct errand *errand)
+{
+	return errand->opened && !errand->announced;
+}
+
 static void tell_opened(void *arg)
 {
 	struct errand *errand = arg;
 
+	if (!owes_announcement(errand))
+		return;
 	errand->announced = true;
 	globus_gridftp_server_begin_transfer(errand->op,
 					     GLOBUS_GFS_EVENT_TRANSFER_ABORT |
@@ -45,8 +52,7 @@ static void tell_opened(void *arg)
 
 static void tell_began(void *arg)
 {
-	if (!((struct errand *)arg)->announced)
-		tell_opened(arg);
+	tell_opened(arg);
 	tell(arg, (globus_gfs_event_info_t){ .type = GLOBUS_GFS_EVENT_TRANSFER_CONNECTED });
 }
 
@@ -79,7 +85,7 @@ static bool abandoned(struct transfer *transfer)
 	 */
 	struct pollfd control = { .fd = STDIN_FILENO, .events = POLLRDHUP };
 
-	if (errand->opened && !errand->announced)
+	if (owes_announcement(errand))
 		ask(transfer, tell_opened);
 	if (errand->news.count > 0)
 		ask(transfer, tell_stored);
@@ -139,10 +145,11 @@ static void conclude(void *arg)
 	char text[REFUSAL_TEXT];
 	globus_gfs_finished_info_t reply = { .type = GLOBUS_GFS_OP_TRANSFER };
 	globus_result_t result = errand->rc < 0 ? result_of(&transfer->err) : GLOBUS_SUCCESS;
-	bool announced = errand->opened;
 
-	if (announced && !errand->announced)
-		tell_opened(errand);
+	tell_opened(errand);
+	/* If so, the server frees the errand, perhaps before this returns. */
+	bool announced = errand->announced;
+
 	log_peer(errand);
 	if (errand->rc < 0) {
 		reply.code = refusal_for(&transfer->err, transfer->reply_code, text);

@@ -40,21 +40,17 @@ static int find_addresses(struct server *server, struct braid_error *err)
 /* A port alone is on loopback, since the metrics ask for no login. */
 static int find_metrics_address(struct server *server, struct braid_error *err)
 {
-	const char *text = server->options.metrics_address,
-		   *colon = text ? strrchr(text, ':') : NULL;
-	char host[NI_MAXHOST] = "127.0.0.1";
+	const char *text = server->options.metrics_address;
+	char copy[NI_MAXHOST], *host, *digits;
 	uint64_t port;
 
 	if (!text)
 		return 0;
-	if (!braid_parse_number(colon ? colon + 1 : text, UINT16_MAX, &port))
+	snprintf(copy, sizeof(copy), "%s%s", strchr(text, ':') ? "" : "127.0.0.1:", text);
+	if (!braid_address_split(copy, &host, &digits) || !digits ||
+	    !braid_parse_number(digits, UINT16_MAX, &port))
 		return options_refuse(err, "metrics_address is %s, and not PORT or HOST:PORT",
 				      text);
-	int bracketed = colon && *text == '[' && colon[-1] == ']';
-
-	if (colon)
-		snprintf(host, sizeof(host), "%.*s", (int)(colon - text) - 2 * bracketed,
-			 text + bracketed);
 	return MIN(braid_net_resolve(*host ? host : "::", (uint16_t)port, &server->metrics, 1, err),
 		   0);
 }

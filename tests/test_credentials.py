@@ -3,6 +3,7 @@
 import base64
 import datetime
 import hashlib
+import re
 import ssl
 import subprocess
 import time
@@ -13,11 +14,11 @@ from cryptography.hazmat.primitives import hashes
 from cryptography.hazmat.primitives.serialization import Encoding
 
 from harness import pki
-from harness.files import sample
+from harness.files import assert_same, sample
 from harness.ftp import Control, read_all, tls_context
 from harness.mock import Login, Mock
 from harness.programs import ACCOUNT, BRAID, CREDENTIALS, Client
-from harness.servers import braid_server, wait_until
+from harness.servers import braid_server, globus_server, striped_globus, wait_until
 
 VERSIONS = [ssl.TLSVersion.TLSv1_2, ssl.TLSVersion.TLSv1_3]
 
@@ -283,6 +284,59 @@ def test_a_proxy_is_delegated_only_for_data_and_is_limited(braid, site, tmp_path
         braid("stat", mock.url("/f"))
         braid("cp", mock.url("/f"), tmp_path)
     assert seen == [b"0", b"D", pki.LIMITED]
+
+
+def logins_in(debugged):
+    """Whether each login that got as far as its data's protection tried DCSC."""
+    commands = re.findall(r"debug: to \S+ (AUTH|DCSC|PROT P)", debugged.errors)
+    return ["DCSC" in login for login in " ".join(commands).split("AUTH") if "PROT" in login]
+
+
+def test_a_server_of_plain_files_needs_no_proxy(buc, theirs, dsi, ours, old):
+    for server in (theirs, dsi, ours):
+        words = ["-dbg", "-dcpriv", "-len", "8", server.url(old), "-"]
+        assert buc(*words).stdout == b"precious"
+        assert logins_in(buc(*words)) == [True]
+        assert logins_in(buc("-delegate", *words)) == [False]
+
+
+def test_a_proxy_goes_to_servers_that_need_one(buc, site, theirs, tmp_path):
+    source, copies = sample(tmp_path / "source", 100_000), (tmp_path / f"{n}" for n in range(9))
+    with (
+        globus_server(site.server_env(), "-disable-command-list", "DCSC") as without_dcsc,
+        striped_globus(site.server_env(), tmp_path) as striped,
+    ):
+        for ends in (
+            (without_dcsc.url, str),
+            (striped.url, str),
+            (without_dcsc.url, theirs.url),
+            (theirs.url, without_dcsc.url),
+        ):
+            copy = next(copies)
+            assert not logins_in(buc("-dbg", "-dcpriv", ends[0](source), ends[1](copy)))[-1]
+            assert_same(source, copy)
+
+
+def test_a_login_that_is_refused_without_a_proxy_is_made_with_one(braid, site, tmp_path):
+    flags = []
+
+    class Demanding(WithDcau):
+        greeting = "220 mock GridFTP Server 1.0 ready."
+
+        def delegation(self, message):
+            flags.append(message)
+            return "235 Done."
+
+        def user(self, _):
+            if flags[-1] == b"D":
+                return "230 Welcome."
+            self.send("530 Login incorrect.")
+            raise ConnectionAbortedError
+
+    with Mock(Demanding, {"/f": b"x"}, site=site) as mock:
+        braid("cp", mock.url("/f"), tmp_path)
+    assert flags == [b"0", b"D"]
+    assert (tmp_path / "f").read_bytes() == b"x"
 
 
 def test_a_renewed_proxy_is_taken_up_during_the_job(own_site, server, client, tmp_path):

@@ -162,7 +162,7 @@ def test_a_slow_long_link_is_named_and_advised_on(network, own_site, tmp_path):
         result = braid("cp", "--json", sample(tmp_path / "source", 4 * MIB), f"{url}/copy")
         advice = braid("doctor", url).stdout.decode()
     assert events_in(result.stdout)[-1]["limited_by"] == "network"
-    assert re.search("advice +sockets .*this host's .*sysctl -w net.ipv4.tcp_wmem=", advice)
+    assert re.search("advice +sockets .*this host's .*braid-net tune --apply", advice)
 
 
 def test_data_stays_on_ssh_where_no_port_can_be_reached(network, tmp_path):

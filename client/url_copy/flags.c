@@ -79,6 +79,8 @@ static const struct flag {
 	  "the same, at the target" },
 	{ "data-cred", TEXT, OPTION(data_cred), "FILE",
 	  "the credential for data connections, or auto" },
+	{ "delegate", SWITCH, OPTION(delegate), "",
+	  "give servers a proxy, even if they seem to need none" },
 	{ "s subject", TEXT, OPTION(subject), "DN", "expect this of servers, not their names" },
 	{ "ss source-subject", TEXT, OPTION(sides[BRAID_SIDE_SOURCE].subject), "DN",
 	  "the same, of the source" },

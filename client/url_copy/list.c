@@ -68,9 +68,9 @@ static int show_tree(struct client *client, const struct operand *operand, bool 
 	struct site site = { 0 };
 	uint64_t position = 0;
 	void *path;
-	int rc = client_choose_data_cred(client, lister.url, lister.url, err);
+	int rc = site_open(&site, client, lister.url, BRAID_SIDE_UNKNOWN, err);
 
-	if (rc == 0 && (rc = site_open(&site, client, lister.url, BRAID_SIDE_UNKNOWN, err)) == 0)
+	if (rc == 0)
 		show_directory(&lister, &site, lister.url->path);
 	while (rc == 0 && !site.endpoint->unreachable &&
 	       (rc = braid_spool_next(&lister.waiting, &position, &path, err)) > 0) {

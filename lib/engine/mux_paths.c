@@ -82,6 +82,12 @@ struct lack {
 	bool guessed;
 };
 
+/* Over ssh it is 0 until a stream connects. */
+static uint32_t rtt_of(const struct braid_link *link, const struct braid_route *route)
+{
+	return route->rtt_us ? route->rtt_us : link->mux->rtt_us;
+}
+
 /* A fixed number is spread over the paths that work. */
 static unsigned share_of_fixed(const struct braid_link *link, const struct braid_route *route)
 {
@@ -104,21 +110,20 @@ static unsigned streams_for(struct braid_link *link, struct braid_route *route)
 		return share_of_fixed(link, route);
 	if (!mux->bulk)
 		return 0;
-	uint32_t rtt_us = route->rtt_us ? route->rtt_us : mux->rtt_us;
+	struct braid_outlook outlook = { braid_engine_cores(link->engine), rtt_of(link, route),
+					 link->config.protection == BRAID_PROTECT_PRIVATE };
+	unsigned most = BRAID_STREAMS_MAX / mux->route_count;
 
-	/* Over ssh it is not known until a stream connects. Those too many are dropped then. */
-	if (!rtt_us)
-		return MIN(braid_growth_start(braid_engine_cores(link->engine), GUESSED_RTT_US),
-			   BRAID_STREAMS_MAX / mux->route_count);
+	/* Those too many are dropped once it is known. */
+	if (!outlook.rtt_us) {
+		outlook.rtt_us = GUESSED_RTT_US;
+		return MIN(braid_growth_start(outlook), most);
+	}
 	if (mux->route_count == 1)
 		braid_share_guide(link->config.share, &route->growth, braid_now_us());
-	unsigned grown = braid_growth_step(&route->growth, braid_engine_cores(link->engine), rtt_us,
-					   braid_now_us(), route->moved);
+	unsigned grown = braid_growth_step(&route->growth, outlook, braid_now_us(), route->moved);
 
-	/* Decrypting and writing can fill a core, so a second is worth a stream at once. */
-	if (link->config.protection == BRAID_PROTECT_PRIVATE)
-		grown = MAX(grown, MIN(braid_engine_cores(link->engine), 2));
-	return MIN(grown, BRAID_STREAMS_MAX / mux->route_count);
+	return MIN(grown, most);
 }
 
 static struct lack lack_of(struct braid_link *link, struct braid_route *route)
@@ -139,7 +144,7 @@ static struct lack lack_of(struct braid_link *link, struct braid_route *route)
 	return (struct lack){ wanted - MIN(wanted, all),
 			      link->config.protection == BRAID_PROTECT_IDENTITY &&
 				      link->mux->route_count > 1 && wanted > 0 && spare == 0,
-			      !route->rtt_us && !link->mux->rtt_us };
+			      !rtt_of(link, route) };
 }
 
 bool braid_mux_keeps(struct braid_stream *stream)
@@ -165,17 +170,16 @@ bool braid_mux_keeps(struct braid_stream *stream)
 	return kept;
 }
 
-static void dial(struct braid_link *link, struct braid_route *route, struct lack lack,
-		 unsigned index)
+static void dial(struct braid_link *link, struct braid_route *route, bool for_messages,
+		 bool guessed)
 {
-	bool for_messages = index == lack.streams;
 	struct braid_error err;
 	int rc;
 	struct braid_stream *stream = braid_link_dial(link, &route->path, &rc);
 
 	if (stream) {
 		stream->duplex.route = route;
-		stream->duplex.guessed = lack.guessed;
+		stream->duplex.guessed = guessed;
 		stream->duplex.reserve = stream->transport.stays_private = for_messages;
 	}
 	if ((rc = braid_stream_start(stream, rc)) == 0)
@@ -210,7 +214,7 @@ void braid_mux_tend(struct braid_link *link)
 
 		pthread_mutex_unlock(&link->lock);
 		for (unsigned i = 0; i < lack.streams + lack.for_messages; i++)
-			dial(link, route, lack, i);
+			dial(link, route, i == lack.streams, lack.guessed);
 	}
 	pthread_mutex_unlock(&mux->dialler);
 }

@@ -190,3 +190,18 @@ const char *braid_address_objection(const union braid_address *address,
 		return "its own loopback, for a remote peer";
 	return NULL;
 }
+
+bool braid_address_split(char *text, char **host, char **port)
+{
+	char *end = *text == '[' ? strchr(text, ']') : NULL, *colon = strchr(end ? end : text, ':');
+
+	if (*text == '[' && (!end || (end[1] && end[1] != ':')))
+		return false;
+	if (!end && colon != strrchr(text, ':'))
+		colon = NULL;
+	*host = end ? text + 1 : text;
+	*port = colon ? colon + 1 : NULL;
+	if (end || colon)
+		*(end ? end : colon) = '\0';
+	return true;
+}

@@ -38,6 +38,10 @@ char *braid_address_format_port(const union braid_address *address, char out[BRA
 /* "|2|::1|21|" */
 char *braid_address_format_eprt(const union braid_address *address, char out[BRAID_ADDRESS_TEXT]);
 
+/* Cuts up HOST[:PORT] in place. An IPv6 address has a port only if it is in brackets, which are
+ * removed. *port is NULL if there is none. Returns false if a bracket is out of place. */
+bool braid_address_split(char *text, char **host, char **port);
+
 /* Each scanner moves *cursor past what it read. */
 bool braid_address_scan_port(const char **cursor, union braid_address *address);
 /* In the EPSV form "|||21|", only the port of *address changes. */

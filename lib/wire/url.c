@@ -5,6 +5,7 @@
 #include <strings.h>
 
 #include "util.h"
+#include "wire/address.h"
 #include "wire/text.h"
 
 static const struct scheme {
@@ -26,24 +27,17 @@ static int refuse(struct braid_error *err, const char *cause)
 		"path (with ./ in front if its first name has a colon)");
 }
 
-static int parse_host(struct braid_url *url, char *host, struct braid_error *err)
+static int parse_host(struct braid_url *url, char *text, struct braid_error *err)
 {
-	char *colon = strchr(host, ':');
+	char *host, *digits;
 	uint64_t port = url->port;
 
-	if (*host == '[') {
-		char *close = strchr(++host, ']');
-
-		if (!close || (close[1] && close[1] != ':'))
-			return refuse(err, "the URL's IPv6 address lacks its closing bracket");
-		*close = '\0';
-		colon = close[1] ? close + 1 : NULL;
-	}
-	if (colon) {
-		*colon = '\0';
-		if (!braid_parse_number(colon + 1, 65535, &port) || port == 0)
-			return refuse(err, "the URL's port is not a number from 1 to 65535");
-	}
+	if (!braid_address_split(text, &host, &digits))
+		return refuse(err, "the URL's IPv6 address lacks its closing bracket");
+	if (host == text && strchr(host, ':'))
+		return refuse(err, "an IPv6 address needs brackets, and a port only one colon");
+	if (digits && (!braid_parse_number(digits, 65535, &port) || port == 0))
+		return refuse(err, "the URL's port is not a number from 1 to 65535");
 	url->host = host;
 	url->port = (uint16_t)port;
 	/* ssh would take it for an option. */

@@ -19,6 +19,7 @@ class Login:
     """One connection. A method named after a verb answers it, and returns the final reply."""
 
     features = ("MLST Type*;Size*;", "CKSM MD5:10;")
+    greeting = "220 Mock."
 
     def __init__(self, mock, connection):
         self.mock, self.files, self.connection = mock, mock.files, connection
@@ -35,7 +36,7 @@ class Login:
 
     def serve(self):
         with self.connection, self.connection.makefile("rb") as lines, contextlib.suppress(OSError):
-            self.send("220 Mock.")
+            self.send(self.greeting)
             for raw in lines:
                 line = self.tokens.unwrap(base64.b64decode(raw[4:])) if self.secure else raw
                 verb, _, argument = line[:-2].decode(errors="surrogateescape").partition(" ")

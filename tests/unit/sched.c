@@ -106,7 +106,8 @@ static unsigned grown(uint32_t rtt_us, uint64_t stream_rate, uint64_t link_rate)
 	unsigned streams = 0;
 
 	for (uint64_t now_us = 1000000; now_us < 60000000; now_us += 100000) {
-		streams = braid_growth_step(&growth, 2, rtt_us, now_us, bytes);
+		streams = braid_growth_step(&growth, (struct braid_outlook){ 2, rtt_us, false },
+					    now_us, bytes);
 		bytes += MIN(streams * stream_rate, link_rate) / 10;
 	}
 	return streams;
@@ -114,6 +115,7 @@ static unsigned grown(uint32_t rtt_us, uint64_t stream_rate, uint64_t link_rate)
 
 void test_growth(void)
 {
+	CHECK(braid_growth_start((struct braid_outlook){ 2, 50, true }) == 2);
 	CHECK(grown(50, 1000000000, 2000000000) == 1);
 	CHECK(grown(50000, 50000000, 125000000) == 12);
 	CHECK(grown(50000, 7000000, 125000000) == 27);

@@ -91,6 +91,28 @@ static void enclose(struct courier *courier, struct finding *finding, enum enclo
 		sender_log(sender, path, entry->size, 0, NULL);
 }
 
+struct courier *courier_new(struct sender *sender, enum braid_pipe_id pipe)
+{
+	struct courier *courier = calloc(1, sizeof(*courier));
+
+	if (!courier || !(courier->source = sender->source->ops->clone(sender->source))) {
+		free(courier);
+		return NULL;
+	}
+	courier->sender = sender;
+	courier->pipe = pipe;
+	return courier;
+}
+
+void courier_free(struct courier *courier)
+{
+	if (!courier)
+		return;
+	endpoint_close(courier->source);
+	braid_codec_dispose(&courier->message);
+	free(courier);
+}
+
 int courier_dispatch(struct courier *courier, struct finding *finding, enum enclosure enclosure)
 {
 	struct sender *sender = courier->sender;
@@ -185,24 +207,20 @@ int peer_send(struct peer *peer, struct endpoint *source, names_fn *names, void 
 				 .enclosure = first_enclosure(&peer->context->order),
 				 .lock = PTHREAD_MUTEX_INITIALIZER,
 				 .ended = PTHREAD_COND_INITIALIZER };
-	struct courier *couriers = calloc(BRAID_COUNT(duties), sizeof(*couriers));
-	struct endpoint *second = source->ops->clone(source);
+	struct courier *couriers[] = { courier_new(&sender, BRAID_PIPE_TREE),
+				       courier_new(&sender, BRAID_PIPE_SMALL) };
 	pthread_t threads[BRAID_COUNT(duties)];
 	struct braid_error over;
 	size_t started = 0;
-	int rc =
-		couriers && second && RAND_bytes(sender.key, sizeof(sender.key)) == 1 ? 0 : -ENOMEM;
+	int rc = couriers[0] && couriers[1] && RAND_bytes(sender.key, sizeof(sender.key)) == 1
+			 ? 0
+			 : -ENOMEM;
 
 	peer->surveys = peer->context->order.traces;
 	if (peer->context->order.weight_count)
 		braid_pipe_demote(peer->link, BRAID_PIPE_SMALL);
 	while (rc == 0 && started < BRAID_COUNT(duties)) {
-		struct courier *courier = &couriers[started];
-
-		courier->sender = &sender;
-		courier->source = started ? second : source;
-		courier->pipe = started ? BRAID_PIPE_SMALL : BRAID_PIPE_TREE;
-		rc = braid_thread_start(&threads[started], duties[started], courier);
+		rc = braid_thread_start(&threads[started], duties[started], couriers[started]);
 		started += rc == 0;
 	}
 	rc = rc < 0 ? braid_file_error(err, rc, "start the copy")
@@ -210,12 +228,10 @@ int peer_send(struct peer *peer, struct endpoint *source, names_fn *names, void 
 	peer_survey(peer, true);
 	braid_file_error(&over, -ECANCELED, "go on");
 	braid_mux_abort(peer->link, &over);
-	for (size_t i = 0; i < started; i++) {
+	for (size_t i = 0; i < started; i++)
 		pthread_join(threads[i], NULL);
-		braid_codec_dispose(&couriers[i].message);
-	}
 	sender_await_requests(&sender);
-	endpoint_close(second);
-	free(couriers);
+	for (size_t i = 0; i < BRAID_COUNT(couriers); i++)
+		courier_free(couriers[i]);
 	return rc;
 }

@@ -5,7 +5,7 @@
 
 struct sender {
 	struct peer *peer;
-	struct endpoint *source; /* the walker's; the other threads have clones */
+	struct endpoint *source; /* its threads have clones */
 	names_fn *names;
 	void *names_arg;
 	uint8_t key[BRAID_TLS_SECRET]; /* for tickets */
@@ -28,6 +28,10 @@ struct courier {
 	uint8_t content[SMALL_MAX + 1];
 };
 
+/* It reads through a clone of the sender's source. Returns NULL without memory. */
+struct courier *courier_new(struct sender *sender, enum braid_pipe_id pipe);
+/* Takes NULL. */
+void courier_free(struct courier *courier);
 int courier_dispatch(struct courier *courier, struct finding *finding, enum enclosure enclosure);
 /* wants.c: a thread's function, which takes a courier for SMALL. */
 void *courier_serve_wants(void *arg);

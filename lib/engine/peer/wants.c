@@ -1,7 +1,5 @@
 /* The end that has the source: the small files that the receiver wants. Slow storage is asked for
  * many at once, by a crew of threads that take turns to read the next WANT. */
-#include <stdlib.h>
-
 #include "engine/peer/sender.h"
 #include "engine/worker.h"
 #include "store/file.h"
@@ -75,29 +73,16 @@ static void *lend_hand(void *arg)
 	return NULL;
 }
 
-static void dismiss(struct courier *courier)
-{
-	endpoint_close(courier->source);
-	braid_codec_dispose(&courier->message);
-	free(courier);
-}
-
 /* Without it, the others do the work. */
-static void hire(struct crew *crew, const struct courier *first)
+static void hire(struct crew *crew, struct sender *sender)
 {
 	struct hand *hand = &crew->hands[crew->hired];
-	struct courier *courier = calloc(1, sizeof(*courier));
 
-	if (!courier)
-		return;
-	courier->sender = first->sender;
-	courier->source = first->source->ops->clone(first->source);
-	courier->pipe = BRAID_PIPE_SMALL;
-	*hand = (struct hand){ .crew = crew, .courier = courier };
-	if (courier->source && braid_thread_start(&hand->thread, lend_hand, hand) == 0)
+	*hand = (struct hand){ .crew = crew, .courier = courier_new(sender, BRAID_PIPE_SMALL) };
+	if (hand->courier && braid_thread_start(&hand->thread, lend_hand, hand) == 0)
 		crew->hired++;
 	else
-		dismiss(courier);
+		courier_free(hand->courier);
 }
 
 void *courier_serve_wants(void *arg)
@@ -108,10 +93,10 @@ void *courier_serve_wants(void *arg)
 
 	for (size_t tried = 0; serve_one(&crew, courier, &message);)
 		for (; courier->sender->is_slow && tried < HANDS; tried++)
-			hire(&crew, courier);
+			hire(&crew, courier->sender);
 	for (struct hand *hand = crew.hands; hand < crew.hands + crew.hired; hand++) {
 		pthread_join(hand->thread, NULL);
-		dismiss(hand->courier);
+		courier_free(hand->courier);
 	}
 	/* Unless the receiver's END has come, the link has ended, and this goes nowhere. */
 	courier_dispatch(courier, &(struct finding){ .step = STEP_END }, ENCLOSE_NOTHING);
