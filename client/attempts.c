@@ -4,6 +4,7 @@
 
 #include "copy.h"
 #include "engine/job/intake.h"
+#include "engine/load.h"
 #include "paths.h"
 #include "report.h"
 #include "shard.h"

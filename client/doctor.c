@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "commands.h"
+#include "engine/sysctl.h"
 #include "gridftp.h"
 #include "gsi/proxy.h"
 #include "operands.h"

@@ -7,6 +7,7 @@
 #include <semaphore.h>
 
 #include "engine/ftp/transfer.h"
+#include "engine/share.h"
 #include "gsi/names.h"
 
 /* From '-dsi braid:OPTIONS' and SITE BRAID. */
@@ -47,6 +48,8 @@ struct session {
 	globus_gfs_finished_info_t started;
 	struct settings settings;
 	struct braid_controls controls;
+	struct braid_pace pace;
+	struct braid_share share;
 	struct bridge bridge;
 	pthread_t thread; /* that runs the errands, or 0 before the first */
 	sem_t errand_due;

@@ -260,6 +260,8 @@ static void start(globus_gfs_operation_t op, const globus_gfs_transfer_info_t *i
 	transfer->config.policy = session->settings.policy;
 	transfer->config.congestion = session->settings.congestion;
 	transfer->config.controls = &session->controls;
+	transfer->config.pace = sending ? &session->pace : NULL;
+	transfer->config.share = sending ? &session->share : NULL;
 	int rc = snprintf(transfer->path, PATH_MAX, "%s", info->pathname) < PATH_MAX
 			 ? read_restart(errand, info->list_type ? NULL : info->range_list)
 			 : braid_file_error(&transfer->err, -ENAMETOOLONG, "use the path");

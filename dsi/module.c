@@ -29,6 +29,7 @@ static void end_session(void *arg)
 	errand_end_all(session);
 	bridge_dispose(&session->bridge);
 	braid_engine_free(session->engine);
+	braid_share_dispose(&session->share);
 	braid_trust_dispose(&session->trust);
 	SSL_CTX_free(session->tls);
 	free(session);
@@ -40,6 +41,7 @@ static int prepare_session(struct session *session, struct braid_error *err)
 	union braid_address client;
 
 	sem_init(&session->errand_due, 0, 0);
+	braid_share_init(&session->share, &session->pace, 1);
 	session->settings = site_settings;
 	session->file_mode =
 		braid_file_mode(perms ? (mode_t)strtoul(perms, NULL, 8) & ACCESSPERMS : 0644);

@@ -15,7 +15,7 @@ rpm='rpm'
 case $1 in
 build)
 	packages='gcc libc6-dev meson ninja-build pkgconf libcap-dev libisal-dev libjansson-dev
-		libseccomp-dev libssl-dev libsystemd-dev
+		libseccomp-dev libssl-dev libsystemd-dev libunistring-dev
 		libuv1-dev libglobus-gridftp-server-dev clang libbpf-dev bpftool'
 	[ "$(uname -m)" != x86_64 ] || packages="$packages libipsec-mb-dev"
 	;;
@@ -23,7 +23,7 @@ deb) packages=$deb ;;
 rpm) packages=$rpm ;;
 packages) packages="$deb $rpm lintian debootstrap eatmydata e2fsprogs" ;;
 test)
-	packages="git man-db tmux zsh
+	packages="git man-db tmux zsh ntfs-3g
 		$globus globus-proxy-utils python3-pytest python3-pytest-xdist curl strace iperf3
 		iproute2 nftables rsync openssh-client openssh-server libfaketime python3-matplotlib
 		gfal2-util-scripts gfal2-plugin-gridftp gfal2-plugin-file nordugrid-arc-client

@@ -6,7 +6,7 @@
 #include <strings.h>
 #include <sys/stat.h>
 
-#include "engine/gauge.h"
+#include "engine/pace.h"
 #include "log.h"
 #include "util.h"
 #include "wire/text.h"

@@ -7,7 +7,7 @@
 #include <pwd.h>
 #include <stdatomic.h>
 
-#include "engine/gauge.h"
+#include "engine/pace.h"
 #include "gsi/names.h"
 #include "gsi/tls.h"
 #include "wire/codec.h"

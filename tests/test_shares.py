@@ -15,7 +15,7 @@ from harness.crowd import METRICS, metrics
 from harness.files import MIB, assert_same, sample
 from harness.ftp import Control
 from harness.programs import ACCOUNT, BRAID, NET, NETWORK, SERVER, USAGE, Client, environment, run
-from harness.servers import braid_server, wait_until
+from harness.servers import braid_server, dsi_server, wait_until
 from harness.shares import Endless, rates, share_daemon
 from testbed import MBIT, Network
 
@@ -172,6 +172,20 @@ def test_the_sender_keeps_to_its_grant_until_the_daemon_dies(braid, site, name, 
         assert last[-1].host == socket.inet_aton("127.0.0.1").ljust(16, b"\0")
         daemon.close()
         wait_until(lambda: rates([job], 1)[0] > 2 * MIB)
+
+
+def test_the_dsi_keeps_to_its_grant(braid, site, name):
+    with (
+        FalseDaemon(name) as daemon,
+        dsi_server(site.server_env(BRAID_SHARE=name)) as server,
+        Endless(
+            braid.using(BRAID_SHARE=""), server, "--no-verify", "--bwlimit=20M", downloads=True
+        ),
+    ):
+        reports = daemon.serve(
+            Grant(MIB // 2, 0, 0, 0), lambda so_far: sum(r.held for r in so_far) > 30
+        )
+        assert 0 < sum(report.rate for report in reports[-8:]) / 8 < MIB
 
 
 def test_a_job_outlasts_a_daemon_that_hangs_and_finds_the_next(braid, ours, name):

@@ -2,13 +2,16 @@
 
 import os
 import shutil
+import subprocess
 import time
+from pathlib import Path
 
 import pytest
 
 from harness.files import MIB, sample, snapshot
 from harness.programs import FILES, USAGE, WITHOUT_PRIVILEGE, environment, run, tool
 from harness.routes import FAITHFUL
+from harness.servers import braid_server
 
 both_ways = pytest.mark.parametrize("copy", ["up-braid", "down-braid"], indirect=True)
 
@@ -310,3 +313,43 @@ def test_usage_errors(braid, tmp_path, arguments, cause):
     before = snapshot(tmp_path)
     assert cause in braid.fails(USAGE, *arguments, cwd=tmp_path)
     assert snapshot(tmp_path) == before
+
+
+@pytest.fixture
+def caseless(tmp_path):
+    """An NTFS volume that ignores letter case, and the prefix of programs that see it."""
+    (path := tmp_path / "volume").mkdir()
+    script = """truncate -s 8M "$0.img" && mkntfs -qQF "$0.img" >/dev/null 2>&1 &&
+        lowntfs-3g -o ignore_case "$0.img" "$0" && echo ready && cat; umount "$0" """
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen(["unshare", "--mount", "sh", "-c", script, path], **pipes) as holder:
+        assert holder.stdout.readline() == b"ready\n"
+        prefix = ["nsenter", "--mount", "--target", holder.pid]
+        yield path, Path(f"/proc/{holder.pid}/root{path}"), prefix
+
+
+@pytest.mark.needs_root("mount a file system")
+@pytest.mark.parametrize("protocol", ["braid", "gridftp"])
+def test_a_target_that_ignores_case_loses_nothing(braid, site, caseless, tmp_path):
+    path, seen, prefix = caseless
+    source = tmp_path / "source"
+    make(source, "Notes", "Deep/Été", "plain", "old")
+    with braid_server(site.server_env(), prefix=prefix) as server:
+        words = ["sync", "--delete", f"{source}/", server.url(path / "copy")]
+        braid(*words)
+        (source / "old").unlink()
+        braid(*words)
+        assert sorted(os.listdir(seen / "copy")) == ["deep", "notes", "plain"]
+        assert (seen / "copy/Deep/Été").read_bytes() == (source / "Deep/Été").read_bytes()
+        make(source, "PLAIN")
+        (source / "Notes").unlink()
+        assert "has plain in several spellings" in braid(*words, status=None).errors
+        assert (seen / "copy/notes").exists()
+
+
+def test_names_that_differ_only_in_case_are_kept_apart(copy, tmp_path):
+    source, target = tmp_path / "source", tmp_path / "target"
+    make(source, "a", "A", "renamed", "Dir/x", "\u00e9")
+    make(target, "RENAMED", "Renamed", "dir/y", "e\u0301")
+    copy.sync("--delete", f"{source}/", target)
+    assert sorted(os.listdir(target)) == sorted(os.listdir(source))

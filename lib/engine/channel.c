@@ -5,7 +5,8 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "engine/gauge.h"
+#include "engine/load.h"
+#include "engine/pace.h"
 #include "engine/worker.h"
 #include "store/crc64.h"
 #include "store/file.h"

@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "engine/stream.h"
+#include "engine/sysctl.h"
 
 #define LOAD_REMEDY "have root run 'braid-net load' on the host that sends"
 #define ALLOW_REMEDY "have root add it to net.ipv4.tcp_allowed_congestion_control"

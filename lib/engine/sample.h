@@ -22,13 +22,3 @@ struct braid_delivery braid_net_delivery(int fd, bool multipath);
 /* The least round trip, or 0 if fd is not TCP. The smoothed one would hold the peer's delayed
  * acknowledgements, by which a busy server looks far away. */
 uint32_t braid_net_rtt_us(int fd);
-
-/* Fills and returns text: net.ipv4.NAME, with spaces between its words, or "" if it is unknown. */
-char *braid_net_setting(const char *name, char *text, size_t size);
-
-/* The most that the kernel lets one socket's buffers grow to, or 0 where that is unknown. */
-struct braid_buffer_limits {
-	uint64_t send, receive;
-};
-
-struct braid_buffer_limits braid_net_buffer_limits(void);

@@ -3,6 +3,7 @@
 #include <sys/sendfile.h>
 #include <sys/socket.h>
 
+#include "engine/load.h"
 #include "engine/stream.h"
 
 enum { LATER_MS = 4 };

@@ -6,7 +6,7 @@
 #include <sys/un.h>
 
 #include "cm/shares.h"
-#include "engine/gauge.h"
+#include "engine/pace.h"
 #include "engine/sample.h"
 #include "sched/growth.h"
 #include "wire/address.h"

@@ -26,7 +26,7 @@ static inline bool is_behind(const struct braid_strand *strand)
 /* sched.c: puts a flow where it now belongs, after any change to it. */
 void braid_flow_settle(struct braid_sched *sched, struct braid_flow *flow);
 
-/* ledger.c */
+/* resend.c */
 void braid_ledger_add(struct braid_sched *sched, struct braid_strand *strand,
 		      const struct braid_block *block, uint64_t now_us);
 void braid_ledger_forget(struct braid_sched *sched, const struct braid_flow *flow);

@@ -4,7 +4,7 @@
 #include <unistd.h>
 
 #include "engine/congestion.h"
-#include "engine/sample.h"
+#include "engine/sysctl.h"
 #include "kernel/vrtt.h"
 #include "net.h"
 #include "util.h"

@@ -5,7 +5,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "engine/sample.h"
+#include "engine/sysctl.h"
 #include "net.h"
 #include "util.h"
 

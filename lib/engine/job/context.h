@@ -6,8 +6,8 @@
 
 #include "engine/congestion.h"
 #include "engine/engine.h"
-#include "engine/gauge.h"
 #include "engine/job/order.h"
+#include "engine/pace.h"
 #include "store/fence.h"
 
 enum change { CHANGE_NONE, CHANGE_NEW, CHANGE_CONTENT, CHANGE_ATTRIBUTES, CHANGE_DELETE };

@@ -1,5 +1,6 @@
 /* The intake's directories: entering them, and finding what --delete must remove. */
 #include <string.h>
+#include <sys/param.h>
 
 #include "engine/job/intake.h"
 #include "store/partial.h"
@@ -109,7 +110,7 @@ int intake_enter(struct intake *intake, struct item *item, bool whole)
 		return SKIP;
 	}
 	intake->fresh = made && whole;
-	intake->names.count = 0;
+	intake->names.count = intake->folded_names.count = 0;
 	if (whole)
 		intake->directory = item;
 	else
@@ -143,8 +144,11 @@ static int doom_if_extra(void *arg, const struct braid_entry *entry,
 	if (!entry || braid_name_is_hidden(entry->name) ||
 	    name_set_has(&intake->names, entry->name))
 		return 0;
-	int rc = place_join(&place, path, item_target(directory), entry->name, err);
+	int rc = twins_note_extra(intake, entry->name, err);
 
+	if (rc != 0)
+		return MIN(rc, 0);
+	rc = place_join(&place, path, item_target(directory), entry->name, err);
 	return rc < 0 ? rc : removal_add(&intake->doomed, place, directory->root, entry, err);
 }
 
@@ -162,6 +166,8 @@ void intake_leave(struct intake *intake, bool listed)
 	if (listed && prunes(intake) &&
 	    target->ops->list(target, item_target(intake->directory), doom_if_extra, intake, &err) <
 		    0)
+		lane_report(intake_lane(intake), intake->directory, err);
+	if (listed && intake->directory && twins_leave(intake, &err) < 0)
 		lane_report(intake_lane(intake), intake->directory, err);
 	item_free(intake->directory);
 	intake->directory = NULL;
@@ -182,10 +188,17 @@ void intake_note_name(struct intake *intake, const char *path)
 {
 	struct lane *lane = intake_lane(intake);
 	struct braid_error err;
+	bool watches =
+		intake->directory && intake_is_sole(intake) && !lane->job->context->order.dry_run;
+	int rc = watches ? twins_note_name(intake, basename(path)) : 0;
 
-	if (prunes(intake) &&
-	    braid_file_error(&err, name_set_add(&intake->names, name_hash(basename(path))),
-			     "keep all the directory's names in mind, for --delete") < 0) {
+	/* Without --delete, a directory may have more names than can be watched for twins. */
+	if (!prunes(intake))
+		return;
+	if (rc == 0)
+		rc = name_set_add(&intake->names, name_hash(basename(path)));
+	if (braid_file_error(&err, rc, "keep all the directory's names in mind, for --delete") <
+	    0) {
 		endpoint_blame(lane->source, -1, &err);
 		lane_report(lane, intake->directory, err);
 	}

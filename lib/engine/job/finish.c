@@ -6,10 +6,10 @@
 /* How long a chain of links can be, on a server that links only to what exists. */
 enum { LINK_ROUNDS = 8 };
 
-/* Returns the next item, or NULL at the end of the spool or of the job. */
-static struct item *unspool(struct job *job, struct braid_spool *spool, uint64_t *position,
+struct item *intake_unspool(struct intake *intake, struct braid_spool *spool, uint64_t *position,
 			    bool forward)
 {
+	struct job *job = &intake->job;
 	struct braid_error err;
 	struct item *item = NULL;
 	int rc = job_is_over(job) ? 0 : item_unspool(spool, position, forward, &item, &err);
@@ -108,7 +108,7 @@ static void make_links(struct intake *intake)
 	uint64_t position = 0;
 	unsigned round = 0;
 
-	for (struct item *item; (item = unspool(&intake->job, &intake->links, &position, true));) {
+	for (struct item *item; (item = intake_unspool(intake, &intake->links, &position, true));) {
 		if (item->rounds > round) {
 			round = item->rounds;
 			lane_commit(lane);
@@ -144,7 +144,7 @@ static void finish_directories(struct intake *intake)
 	do {
 		for (count = 0;
 		     count < BATCH_FILES &&
-		     (items[count] = unspool(&intake->job, &intake->entered, &position, false));)
+		     (items[count] = intake_unspool(intake, &intake->entered, &position, false));)
 			count++;
 		adjust_directories(lane, items, count);
 	} while (count == BATCH_FILES);
@@ -158,7 +158,7 @@ static void date_top(struct intake *intake)
 {
 	struct endpoint *target = intake_lane(intake)->target;
 	uint64_t position = 0;
-	struct item *top = unspool(&intake->job, &intake->entered, &position, true);
+	struct item *top = intake_unspool(intake, &intake->entered, &position, true);
 	struct braid_error ignored;
 
 	if (top) {
@@ -176,9 +176,11 @@ int intake_finish(struct intake *intake, struct braid_error *err)
 	context->total_known = !intake->has_pipe;
 	job_drain(job);
 	make_links(intake);
+	bool twins_are_apart = twins_settle(intake);
+
 	if (context->order.deletes && job->source_failed)
 		context_lose(context, LOSS_DELETIONS);
-	else if (!job_is_over(job) && removal_run(&intake->doomed, err) < 0)
+	else if (twins_are_apart && !job_is_over(job) && removal_run(&intake->doomed, err) < 0)
 		job_stop(job, err);
 	enum turn turn = intake_sign_off(intake);
 
@@ -194,11 +196,13 @@ int intake_finish(struct intake *intake, struct braid_error *err)
 		braid_error_set(err, BRAID_FAULT_FILES, LEDGER_CLOSE, "the closing pass is due");
 	removal_dispose(&intake->doomed);
 	braid_spool_dispose(&intake->links);
+	braid_spool_dispose(&intake->doubts);
 	braid_spool_dispose(&intake->entered);
 	for (size_t i = 0; i < context->order.root_count; i++)
 		free(intake->targets[i]);
 	free((void *)intake->targets);
 	free(intake->names.hashes);
+	free(intake->folded_names.hashes);
 	item_free(intake->directory);
 	item_free(intake->skipped);
 	job_dispose(job);

@@ -21,10 +21,10 @@ struct intake {
 	/* The directory that is being listed, or NULL: */
 	struct item *directory;
 	bool fresh; /* nothing is in it yet */
-	struct name_set names;
+	struct name_set names, folded_names;
 	struct item *skipped; /* the last directory that could not be entered, or NULL */
 
-	struct braid_spool entered, links;
+	struct braid_spool entered, links, doubts;
 	struct removal doomed;
 
 	/* Of a shard: */
@@ -64,8 +64,20 @@ bool intake_skips(const struct intake *intake, const struct finding *finding);
 /* With --delete, what is of the wrong kind makes way. Returns whether that was tried. */
 bool intake_make_way(struct intake *intake, const struct item *item, const struct braid_entry *old);
 struct removal intake_removal(struct intake *intake);
+/* Returns the next item, or NULL at the end of the spool or of the job. */
+struct item *intake_unspool(struct intake *intake, struct braid_spool *spool, uint64_t *position,
+			    bool forward);
 
-/* sharing.c. In a copy that has no shards, these leave everything to this job. */
+/* twins.c. The first three are for the directory that is being listed. This one takes each of the
+ * source's names, and fails like name_set_add. */
+int twins_note_name(struct intake *intake, const char *name);
+/* Takes a name that only the target has. Returns 1 if twins_settle is to decide on deleting it. */
+int twins_note_extra(struct intake *intake, const char *name, struct braid_error *err);
+int twins_leave(struct intake *intake, struct braid_error *err);
+/* Once all files and links are in. Returns false, after reporting, if nothing is safe to delete. */
+bool twins_settle(struct intake *intake);
+
+/* duty.c. In a copy that has no shards, these leave everything to this job. */
 enum duty { DUTY_NONE, DUTY_LINK /* only to its other names */, DUTY_ALL };
 enum duty intake_duty(struct intake *intake, const struct item *item, enum claim claim);
 /* Whether this job does what only one may, such as deleting. */

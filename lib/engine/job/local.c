@@ -1,5 +1,6 @@
 /* The local endpoint: names. */
 #include "engine/job/local.h"
+#include "engine/load.h"
 
 #include <fcntl.h>
 #include <stdlib.h>

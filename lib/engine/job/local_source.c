@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "engine/job/local.h"
+#include "engine/load.h"
 #include "store/file.h"
 #include "store/reach.h"
 #include "util.h"

@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "engine/job/local.h"
+#include "engine/load.h"
 #include "store/file.h"
 #include "store/partial.h"
 #include "store/reach.h"

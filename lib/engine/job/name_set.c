@@ -6,9 +6,14 @@
 #include <string.h>
 #include <sys/param.h>
 
+uint64_t name_hash_bytes(const void *name, size_t len)
+{
+	return crc64_ecma_refl(0, name, len);
+}
+
 uint64_t name_hash(const char *name)
 {
-	return crc64_ecma_refl(0, (const uint8_t *)name, strlen(name));
+	return name_hash_bytes(name, strlen(name));
 }
 
 int name_hash_order(const void *a, const void *b)
@@ -36,13 +41,18 @@ int name_set_add(struct name_set *set, uint64_t hash)
 	return 0;
 }
 
+void name_set_sort(struct name_set *set)
+{
+	if (!set->sorted && set->count > 0)
+		qsort(set->hashes, set->count, sizeof(*set->hashes), name_hash_order);
+	set->sorted = true;
+}
+
 size_t name_set_rank(struct name_set *set, uint64_t hash)
 {
 	size_t low = 0, high = set->count;
 
-	if (!set->sorted && set->count > 0)
-		qsort(set->hashes, set->count, sizeof(hash), name_hash_order);
-	set->sorted = true;
+	name_set_sort(set);
 	while (low < high) {
 		size_t middle = low + (high - low) / 2;
 
@@ -54,10 +64,14 @@ size_t name_set_rank(struct name_set *set, uint64_t hash)
 	return low;
 }
 
+size_t name_set_count(struct name_set *set, uint64_t hash)
+{
+	size_t end = hash == UINT64_MAX ? set->count : name_set_rank(set, hash + 1);
+
+	return end - name_set_rank(set, hash);
+}
+
 bool name_set_has(struct name_set *set, const char *name)
 {
-	uint64_t hash = name_hash(name);
-	size_t rank = name_set_rank(set, hash);
-
-	return rank < set->count && set->hashes[rank] == hash;
+	return name_set_count(set, name_hash(name)) > 0;
 }

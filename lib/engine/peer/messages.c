@@ -1,4 +1,5 @@
 /* The fields of braid/1's messages. Each function both writes and reads. */
+#include "engine/load.h"
 #include "engine/peer/talk.h"
 
 #include <string.h>

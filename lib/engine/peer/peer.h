@@ -4,7 +4,9 @@
 #pragma once
 #include "cm/cm.h"
 #include "engine/job/walk.h"
+#include "engine/load.h"
 #include "engine/mux.h"
+#include "engine/sysctl.h"
 
 struct hello {
 	bool clear;

@@ -3,7 +3,9 @@
 #include <string.h>
 
 #include "engine/job/local.h"
+#include "engine/load.h"
 #include "engine/peer/talk.h"
+#include "engine/sysctl.h"
 #include "util.h"
 
 struct server_end {

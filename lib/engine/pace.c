@@ -1,7 +1,5 @@
-#include "engine/gauge.h"
+#include "engine/pace.h"
 
-#include <errno.h>
-#include <pthread.h>
 #include <stdlib.h>
 
 #include "util.h"
@@ -87,40 +85,4 @@ void braid_pace_spend(struct braid_pace *pace, uint64_t bytes)
 
 	while (!atomic_compare_exchange_weak(&pace->due_us, &due, MAX(due, earliest) + cost_us))
 		;
-}
-
-static struct {
-	pthread_mutex_t lock;
-	unsigned inside;
-	uint64_t since_us, total_us;
-} storage = { .lock = PTHREAD_MUTEX_INITIALIZER };
-
-void braid_storage_enter(void)
-{
-	pthread_mutex_lock(&storage.lock);
-	if (storage.inside++ == 0)
-		storage.since_us = braid_now_us();
-	pthread_mutex_unlock(&storage.lock);
-}
-
-void braid_storage_leave(void)
-{
-	int saved = errno;
-
-	pthread_mutex_lock(&storage.lock);
-	if (--storage.inside == 0)
-		storage.total_us += braid_now_us() - storage.since_us;
-	pthread_mutex_unlock(&storage.lock);
-	errno = saved;
-}
-
-struct braid_load braid_load_now(void)
-{
-	struct braid_load load = { .cpu_us = braid_clock_us(CLOCK_PROCESS_CPUTIME_ID) };
-
-	pthread_mutex_lock(&storage.lock);
-	load.storage_us =
-		storage.total_us + (storage.inside ? braid_now_us() - storage.since_us : 0);
-	pthread_mutex_unlock(&storage.lock);
-	return load;
 }

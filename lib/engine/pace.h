@@ -1,4 +1,4 @@
-/* Time as a job spends it: the pace that it may keep, and what holds it up. Any thread may call. */
+/* The pace that a job may keep. Any thread may call. */
 #pragma once
 #include <stdatomic.h>
 #include <stdbool.h>
@@ -31,15 +31,3 @@ struct braid_pace {
  * its own *refused_us, zeroed at first, by which they take turns. Both take a NULL pace. */
 uint64_t braid_pace_allowance(struct braid_pace *pace, uint64_t *refused_us);
 void braid_pace_spend(struct braid_pace *pace, uint64_t bytes);
-
-/* These go around calls that wait for storage, and may nest. */
-void braid_storage_enter(void);
-void braid_storage_leave(void);
-
-/* Of this process, since it started. */
-struct braid_load {
-	uint64_t storage_us; /* with at least one thread waiting for storage */
-	uint64_t cpu_us;     /* of all its threads */
-};
-
-struct braid_load braid_load_now(void);
