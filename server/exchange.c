@@ -1,7 +1,6 @@
 #include "exchange.h"
 
 #include <stdlib.h>
-#include <sys/param.h>
 
 #include "commands.h"
 #include "path.h"

@@ -10,6 +10,7 @@
 #include "server.h"
 #include "store/checksum.h"
 #include "store/flush.h"
+#include "util.h"
 #include "wire/facts.h"
 
 struct request {

@@ -3,11 +3,11 @@
 
 #include <errno.h>
 #include <stdlib.h>
-#include <sys/param.h>
 
 #include "feedback.h"
 #include "place.h"
 #include "split.h"
+#include "util.h"
 
 enum { LEAST_MTU = 64, GRANTS_PER_RUN = 32 /* and then the caller can look for responses */ };
 

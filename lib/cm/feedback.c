@@ -3,7 +3,8 @@
 #include <endian.h>
 #include <errno.h>
 #include <string.h>
-#include <sys/param.h>
+
+#include "util.h"
 
 enum {
 	VERSION = 1,

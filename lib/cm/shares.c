@@ -3,9 +3,9 @@
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/param.h>
 
 #include "sched/growth.h"
+#include "util.h"
 
 #define PERIOD_SECONDS (BRAID_SHARE_PERIOD_MS / 1e3)
 /* A job's grant is its part times this, less its lead in seconds. The margin lets the total grow,

@@ -1,7 +1,8 @@
 #include "window.h"
 
 #include <float.h>
-#include <sys/param.h>
+
+#include "util.h"
 
 enum {
 	FIRST_WINDOW = 10,     /* MTUs, as in RFC 6928 */

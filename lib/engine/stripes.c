@@ -1,7 +1,7 @@
 /* A GridFTP sender's stripes: which of the receiver's addresses gets which bytes. */
-#include <sys/param.h>
 
 #include "engine/stream.h"
+#include "util.h"
 
 /* A layout's blocks are offered a few at a time, since a file may have millions. */
 enum { BLOCKS_AHEAD = 256 };

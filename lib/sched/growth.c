@@ -1,6 +1,6 @@
 #include "growth.h"
 
-#include <sys/param.h>
+#include "util.h"
 
 enum {
 	PERIOD_ROUND_TRIPS = 12, /* for new streams to leave slow start */

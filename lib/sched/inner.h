@@ -1,8 +1,8 @@
 /* What the parts of the scheduler ask of each other. */
 #pragma once
-#include <sys/param.h>
 
 #include "sched.h"
+#include "util.h"
 
 #define EACH_STRAND(one, sched) LIST_FOREACH (one, &(sched)->strands, entry)
 

@@ -3,7 +3,8 @@
 #include <errno.h>
 #include <stdbool.h>
 #include <strings.h>
-#include <sys/param.h>
+
+#include "util.h"
 
 enum {
 	URR_BLOCK = 1 << 20,

@@ -4,7 +4,8 @@
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/param.h>
+
+#include "util.h"
 
 void braid_ranges_dispose(struct braid_ranges *set)
 {

@@ -5,7 +5,8 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
-#include <sys/param.h>
+
+#include "util.h"
 
 /* malloc would keep a large ring for each thread that has ever had one. */
 enum { MAPPED_FROM = 128 << 10 };

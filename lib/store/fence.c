@@ -4,10 +4,10 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/param.h>
 #include <sys/stat.h>
 
 #include "store/path.h"
+#include "util.h"
 #include "wire/text.h"
 
 enum { RIGHTS = BRAID_MAY_READ | BRAID_MAY_WRITE };

@@ -5,7 +5,6 @@
 #include <isa-l/crc64.h>
 #include <poll.h>
 #include <stdlib.h>
-#include <sys/param.h>
 #include <sys/resource.h>
 #include <sys/statvfs.h>
 #include <unistd.h>

@@ -4,10 +4,10 @@
 #include <fcntl.h>
 #include <isa-l/crc64.h>
 #include <stdlib.h>
-#include <sys/param.h>
 #include <unistd.h>
 
 #include "store/file.h"
+#include "util.h"
 
 /* Version 2, in big-endian words of 8 bytes:
  *

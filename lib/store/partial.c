@@ -4,12 +4,12 @@
 #include <stdio.h>
 #include <string.h>
 #include <sys/file.h>
-#include <sys/param.h>
 #include <time.h>
 #include <unistd.h>
 
 #include "store/checksum.h"
 #include "store/reach.h"
+#include "util.h"
 #include "wire/text.h"
 
 #define PREFIX ".braid-"

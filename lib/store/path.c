@@ -6,8 +6,9 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/param.h>
 #include <unistd.h>
+
+#include "util.h"
 
 char *braid_path_follow(const char *path)
 {

@@ -3,7 +3,6 @@
 #include <errno.h>
 #include <inttypes.h>
 #include <string.h>
-#include <sys/param.h>
 
 #include "util.h"
 #include "wire/text.h"

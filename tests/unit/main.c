@@ -11,6 +11,7 @@ static const struct {
 	{ "ranges_limit", test_ranges_limit },
 	{ "urr", test_urr },
 	{ "wrr", test_wrr },
+	{ "min_and_max_evaluate_once", test_min_and_max_evaluate_once },
 	{ "stripe_shares", test_stripe_shares },
 	{ "delivery", test_delivery },
 	{ "delivery_with_faults", test_delivery_with_faults },

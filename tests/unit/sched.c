@@ -122,3 +122,10 @@ void test_growth(void)
 	CHECK(grown(50000, 500000, 125000000) == BRAID_GROWTH_MAX);
 	CHECK(grown(50000, 0, 125000000) == 8);
 }
+
+void test_min_and_max_evaluate_once(void)
+{
+	int calls = 0, least = MIN(calls++, 1), most = MAX(calls++, 0);
+
+	CHECK(least == 0 && most == 1 && calls == 2);
+}

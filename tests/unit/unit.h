@@ -21,6 +21,7 @@ void random_fill(uint8_t *data, size_t len);
 
 typedef void test_fn(void);
 test_fn test_ranges, test_ranges_limit, test_urr, test_wrr, test_little_is_left_unsent;
+test_fn test_min_and_max_evaluate_once;
 test_fn test_stripe_shares, test_ranks_and_kinds, test_pinning, test_a_stalled_strand_is_relieved;
 test_fn test_auto_goes_by_arrival, test_heap, test_delivery, test_delivery_with_faults;
 test_fn test_bundle_delivery, test_bundle_failures, test_bundle_refusals;

@@ -1,11 +1,11 @@
 /* RETR and ERET. */
 #include <fcntl.h>
-#include <sys/param.h>
 #include <unistd.h>
 
 #include "engine/ftp/transfer.h"
 #include "store/file.h"
 #include "store/reach.h"
+#include "util.h"
 #include "wire/ftp.h"
 
 struct download {

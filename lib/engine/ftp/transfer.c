@@ -2,7 +2,6 @@
 
 #include <fcntl.h>
 #include <string.h>
-#include <sys/param.h>
 #include <unistd.h>
 
 #include "util.h"

@@ -1,9 +1,9 @@
 /* The intake's directories: entering them, and finding what --delete must remove. */
 #include <string.h>
-#include <sys/param.h>
 
 #include "engine/job/intake.h"
 #include "store/partial.h"
+#include "util.h"
 
 static void tell_removed(void *arg, const struct item *item, const struct braid_error *err)
 {

@@ -2,7 +2,8 @@
 
 #include <stdlib.h>
 #include <string.h>
-#include <sys/param.h>
+
+#include "util.h"
 
 static void report_finding(struct lane *lane, const struct finding *finding, struct braid_error err)
 {

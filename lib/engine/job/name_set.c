@@ -4,7 +4,8 @@
 #include <isa-l/crc64.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/param.h>
+
+#include "util.h"
 
 uint64_t name_hash_bytes(const void *name, size_t len)
 {
