@@ -167,6 +167,10 @@ struct exchange {
 
 /* Runs one transfer command to its final reply. The caller disposes of the channel. */
 int gridftp_exchange(struct gridftp *remote, struct exchange *exchange, struct braid_error *err);
+/* Reads one reply while a transfer command is owed its last. Sets *began at a 125 or 150, and gives
+ * range markers to the audit, if there is one. */
+int gridftp_take_reply(struct gridftp *remote, bool *began, struct audit *audit,
+		       struct braid_error *err);
 /* How many suit a file of that size, in MODE E. 0 for stream mode. */
 unsigned gridftp_streams_for(struct gridftp *remote, uint64_t size, bool sending);
 /* Makes sure of a link in MODE E. */

@@ -201,19 +201,27 @@ static int send_command(struct course *course, struct braid_error *err)
 }
 
 /* Only the last reply that is owed is the transfer's; a refusal of ALLO does not matter. */
+int gridftp_take_reply(struct gridftp *remote, bool *began, struct audit *audit,
+		       struct braid_error *err)
+{
+	struct control *control = &remote->control;
+	int code = control_read(control, CONTROL_REPLY_MS, err), rc = MIN(code, 0);
+
+	*began |= code == 125 || code == 150;
+	if (code == 111 && audit)
+		audit_note_marker(audit, control_answer(control));
+	if (rc == 0 && control->owed == 0)
+		rc = control_conclude(control, *began, err);
+	return endpoint_blame(&remote->endpoint, rc, err);
+}
+
 static int take_reply(struct course *course, struct braid_error *err)
 {
-	struct control *control = &course->remote->control;
-	int code = control_read(control, CONTROL_REPLY_MS, err);
+	int rc = gridftp_take_reply(course->remote, &course->began, course->exchange->audit, err);
 
-	course->began |= code == 125 || code == 150;
-	if (code == 111)
-		audit_note_marker(course->exchange->audit, control_answer(control));
-	if (code < 0 || control->owed > 0)
-		return MIN(code, 0);
-	course->quiet_ms = 0;
-	return endpoint_blame(&course->remote->endpoint,
-			      control_conclude(control, course->began, err), err);
+	if (course->remote->control.owed == 0)
+		course->quiet_ms = 0;
+	return rc;
 }
 
 static int follow_redirection(struct course *course, struct braid_error *err)

@@ -112,20 +112,15 @@ static void note_progress(struct passage *passage, const char *marker)
 	passage->progress_ms = braid_now_ms();
 }
 
-/* Only the last reply that is owed is the transfer's; a refusal of ALLO does not matter. */
 static int take_reply(struct passage *passage, int end, struct braid_error *err)
 {
-	struct control *control = &passage->ends[end]->control;
-	int code = control_read(control, CONTROL_REPLY_MS, err), rc = MIN(code, 0);
+	const struct control *control = &passage->ends[end]->control;
+	int rc = gridftp_take_reply(passage->ends[end], &passage->began[end],
+				    end == 1 ? passage->exchange->audit : NULL, err);
 
-	passage->began[end] |= code == 125 || code == 150;
-	if (code == 112 && end == 1)
+	if (rc == 0 && control->code == 112 && end == 1)
 		note_progress(passage, control->text);
-	else if (code == 111 && end == 1)
-		audit_note_marker(passage->exchange->audit, control_answer(control));
-	if (rc == 0 && control->owed == 0)
-		rc = control_conclude(control, passage->began[end], err);
-	return blamed(passage->ends[end], rc, err);
+	return rc;
 }
 
 static int send_commands(struct passage *passage, bool redirected, struct braid_error *err)

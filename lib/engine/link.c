@@ -135,7 +135,8 @@ void braid_link_free(struct braid_link *link)
 	while (!LIST_EMPTY(&link->streams))
 		pthread_cond_wait(&link->quiet, &link->lock);
 	pthread_mutex_unlock(&link->lock);
-	braid_mux_free(link);
+	if (link->mux)
+		link->hooks->release(link);
 	close(link->event_fd);
 	free(link);
 }

@@ -93,7 +93,7 @@ static void welcome(struct braid_stream *stream)
 	braid_mux_assign_roles(stream->link);
 }
 
-void braid_mux_expect(struct braid_stream *stream)
+static void expect_stream(struct braid_stream *stream)
 {
 	if (stream->phase == BRAID_OPEN)
 		welcome(stream);
@@ -123,7 +123,7 @@ static bool has_way(const struct braid_link *link)
 }
 
 /* Where files go in clear, the streams that are encrypted are kept for messages. */
-void braid_mux_join(struct braid_stream *stream)
+static void join_stream(struct braid_stream *stream)
 {
 	struct braid_link *link = stream->link;
 	struct braid_mux *mux = link->mux;
@@ -147,7 +147,7 @@ void braid_mux_join(struct braid_stream *stream)
 /* The two ends do not finish a handshake at the same moment, so the peer may be counting on a
  * stream that has yet to open here. The link therefore outlives its last way for messages until the
  * streams that were joining by then have opened or failed. Later ones cannot draw that out. */
-void braid_mux_lose(struct braid_stream *stream, const struct braid_error *err)
+static void lose_stream(struct braid_stream *stream, const struct braid_error *err)
 {
 	struct braid_duplex *duplex = &stream->duplex;
 	struct braid_link *link = stream->link;
@@ -190,7 +190,7 @@ static bool is_silent(const struct braid_stream *stream, uint64_t now_ms)
 	       (heard_ms + PATH_SILENCE_MS < now_ms && braid_route_has_rival(stream, now_ms));
 }
 
-int braid_mux_step(struct braid_stream *stream, struct braid_error *err)
+static int step_stream(struct braid_stream *stream, struct braid_error *err)
 {
 	uint64_t now_ms = braid_now_ms();
 
@@ -243,14 +243,23 @@ int braid_mux_add_stream(struct braid_link *link, int fd, bool dialled)
 	return braid_stream_start(stream, rc);
 }
 
+static void release(struct braid_link *link)
+{
+	braid_pipes_close(link);
+	free(link->mux);
+}
+
 int braid_mux_new(struct braid_link **out, struct braid_engine *engine,
 		  const struct braid_link_config *config, const struct braid_first_stream *first,
 		  struct braid_error *err)
 {
+	static const struct braid_mux_hooks hooks = { expect_stream, braid_mux_keeps, join_stream,
+						      step_stream,   lose_stream,     release };
 	struct braid_link *link = braid_link_alloc(engine, config);
 	int rc = link && (link->mux = calloc(1, sizeof(*link->mux))) ? 0 : -ENOMEM;
 
 	if (rc == 0) {
+		link->hooks = &hooks;
 		pthread_mutex_init(&link->mux->dialler, NULL);
 		rc = braid_pipes_open(link, err);
 	}
@@ -265,13 +274,6 @@ int braid_mux_new(struct braid_link **out, struct braid_engine *engine,
 	else
 		*out = link;
 	return braid_net_error(err, rc, "start a transfer");
-}
-
-void braid_mux_free(struct braid_link *link)
-{
-	if (link->mux)
-		braid_pipes_close(link);
-	free(link->mux);
 }
 
 int braid_mux_configure(struct braid_link *link, const struct braid_link_config *config,

@@ -66,6 +66,8 @@ bool braid_mux_take_credit(struct braid_link *link, const struct braid_frame *cr
 /* A stream could not be dialled, or failed before it opened. */
 void braid_route_refuse(struct braid_route *route, const struct braid_error *err);
 
+/* Whether a stream that has just connected is wanted. */
+bool braid_mux_keeps(struct braid_stream *stream);
 /* Whether credits should go by this stream: it is for messages, and as alive as any such. */
 bool braid_mux_takes_credits(const struct braid_stream *stream);
 /* Whether some path other than the stream's has just been heard from. */

@@ -1,11 +1,12 @@
 /* The life of a stream on its worker: accepting or dialling, the handshake, waiting and closing. */
 #include "engine/stream.h"
-#include "engine/door.h"
 
 #include <isa-l/crc.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
+
+#include "engine/door.h"
 
 /* Steps, of a chunk or a block each, before the worker's other streams get their turn. */
 enum { STEPS_PER_TURN = 8 };
@@ -110,7 +111,7 @@ static void close_stream(struct braid_stream *stream, const struct braid_error *
 		uv_close((uv_handle_t *)&stream->poll, on_closed);
 	uv_close((uv_handle_t *)&stream->timer, on_closed);
 	if (link->mux && err)
-		braid_mux_lose(stream, err);
+		link->hooks->failed(stream, err);
 	pthread_mutex_lock(&link->lock);
 	/* Before the peer can notice, so that the cause is known ahead of the peer's reaction. */
 	account_for_loss(stream, err);
@@ -201,7 +202,7 @@ static int finish_dialling(struct braid_stream *stream, struct braid_error *err)
 		return BRAID_WANT_WRITE;
 	int rc = braid_net_pending_error(stream->transport.fd);
 
-	if (rc == 0 && stream->link->mux && !braid_mux_keeps(stream))
+	if (rc == 0 && stream->link->mux && !stream->link->hooks->keeps(stream))
 		return BRAID_WANT_CLOSE;
 	rc = rc < 0 ? braid_stream_dial_error(&stream->remote, rc, err)
 		    : begin_handshake(stream, err);
@@ -236,7 +237,7 @@ static int shake_hands(struct braid_stream *stream, struct braid_error *err)
 	if (bare && link->config.sending)
 		braid_net_reset_on_close(stream->transport.fd, true);
 	if (link->mux)
-		braid_mux_join(stream);
+		link->hooks->opened(stream);
 	braid_link_notify(link);
 	return BRAID_WANT_AGAIN;
 }
@@ -289,7 +290,8 @@ static int step(struct braid_stream *stream, struct braid_error *err)
 	case BRAID_SHAKING:
 		return shake_hands(stream, err);
 	default:
-		return stream->link->mux ? braid_mux_step(stream, err) : move_data(stream, err);
+		return stream->link->mux ? stream->link->hooks->step(stream, err)
+					 : move_data(stream, err);
 	}
 }
 
@@ -395,7 +397,7 @@ int braid_stream_start(struct braid_stream *stream, int rc)
 	LIST_INSERT_HEAD(&link->streams, stream, entry);
 	link->stream_count += load_of(stream);
 	if (link->mux && stream->phase != BRAID_LISTENING)
-		braid_mux_expect(stream);
+		link->hooks->starting(stream);
 	braid_task_wake(&stream->task);
 	pthread_mutex_unlock(&link->lock);
 	return 0;

@@ -5,11 +5,25 @@
 
 #define BRAID_BLOCK_MAX BRAID_MIB
 
+struct braid_link;
+struct braid_stream;
+
+/* What a link with many channels at once does about its streams. */
+struct braid_mux_hooks {
+	void (*starting)(struct braid_stream *stream); /* under the link's lock */
+	bool (*keeps)(struct braid_stream *stream);    /* one that has just connected */
+	void (*opened)(struct braid_stream *stream);
+	int (*step)(struct braid_stream *stream, struct braid_error *err);
+	void (*failed)(struct braid_stream *stream, const struct braid_error *err);
+	void (*release)(struct braid_link *link); /* once it has no stream left */
+};
+
 struct braid_link {
 	struct braid_engine *engine;
 	struct braid_link_config config;
-	int event_fd;	       /* wakes the owner */
-	struct braid_mux *mux; /* NULL under GridFTP's framings */
+	int event_fd;			     /* wakes the owner */
+	struct braid_mux *mux;		     /* NULL under GridFTP's framings */
+	const struct braid_mux_hooks *hooks; /* with a mux */
 
 	/* The owner's: */
 	uint64_t seen_moved, progress_ms;
@@ -161,16 +175,6 @@ int braid_stream_receive(struct braid_stream *stream, struct braid_channel *chan
 /* The errors for a connection that could not be made, and for one that failed, with rc. */
 int braid_stream_dial_error(const union braid_address *to, int rc, struct braid_error *err);
 int braid_stream_lost(const struct braid_stream *stream, int rc, struct braid_error *err);
-
-/* Whether a stream that has just connected under braid/1 is wanted. */
-bool braid_mux_keeps(struct braid_stream *stream);
-/* A stream under braid/1 is starting (under the link's lock), has opened, takes a step, or has
- * failed. */
-void braid_mux_expect(struct braid_stream *stream);
-void braid_mux_join(struct braid_stream *stream);
-int braid_mux_step(struct braid_stream *stream, struct braid_error *err);
-void braid_mux_lose(struct braid_stream *stream, const struct braid_error *err);
-void braid_mux_free(struct braid_link *link);
 
 /* congestion.c, under the link's lock. The first applies the link's choice to new streams, and
  * keeps one ordinary stream on each path among combined ones. */

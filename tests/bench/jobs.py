@@ -128,23 +128,24 @@ class Jobs:
             lambda up: self.globus(up, "-dcpriv", "-verify-checksum"),
         )
 
-    def in_place_of(self, name, server, program=None, peers_flags=()):
+    def in_place_of(self, name, server, program=None, peers_flags=(), rival=None):
         """One end of a Globus pair is replaced."""
         flags = ["-p", "4"] * bool(self.servers.links)
         return self.both(
             name,
             lambda up: self.url_copy(server, up, *flags, program=program),
-            lambda up: [self.url_copy(self.servers.theirs, up, *peers_flags, *flags)],
+            lambda up: [self.url_copy(rival or self.servers.theirs, up, *peers_flags, *flags)],
         )
 
     def replacing(self):
         servers, name = self.servers, "braid-url-copy with a Globus server"
+        plugged, stock = servers.both_dsis
         return [
             *self.in_place_of("braid-url-copy with braid-server", servers.ours, URL_COPY),
             *self.in_place_of(name, servers.theirs, URL_COPY, ["-dcpriv", "-verify-checksum"]),
             *self.in_place_of(f"{name}{UNEVEN}", servers.theirs, URL_COPY),
             *self.in_place_of("globus-url-copy with braid-server", servers.ours),
-            *self.in_place_of("globus-url-copy with the DSI", servers.plugged),
+            *self.in_place_of("globus-url-copy with the DSI", plugged, rival=stock),
         ]
 
     def gfal(self):

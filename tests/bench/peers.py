@@ -7,6 +7,7 @@ import signal
 import tempfile
 from pathlib import Path
 
+from harness import shortcuts
 from harness.pki import Site
 from harness.programs import IS_ROOT, environment, tool
 from harness.servers import Daemon, braid_server, dsi_server, globus_server, wait_until
@@ -75,6 +76,14 @@ class Servers(contextlib.ExitStack):
     @functools.cached_property
     def plugged(self):
         return self.start(dsi_server, "-data-interface", self.address)
+
+    @functools.cached_property
+    def both_dsis(self):
+        """braid's and the file DSI, in servers that are spared their RSA keys. The time for one
+        varies by more than the DSIs differ."""
+        options = {"prefix": shortcuts.ready_key_prefix(self.work)}
+        kinds = (dsi_server, globus_server)
+        return [self.start(kind, "-data-interface", self.address, **options) for kind in kinds]
 
     @functools.cached_property
     def ssh(self):

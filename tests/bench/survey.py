@@ -46,6 +46,7 @@ SCENES = [
     Scene("30 MiB", inputs.file_of(30 * MIB), f"{ALL} gfal pipes local"),
     Scene("700 MiB", inputs.file_of(700 * MIB), f"{ALL} gfal pipes local checksum"),
     Scene("8 GiB", inputs.file_of(8 * GIB), "native"),
+    Scene("50 of 20 kB", inputs.files_of(50, 20_000, 10), "gfal"),
     Scene("headers", HEADERS, f"{ALL} local"),
     Scene("/usr/share", inputs.system_tree("/usr/share"), "native ssh local"),
     Scene("huge and tiny", inputs.mix(200 * MIB), "native ssh clear replacing local"),
@@ -56,6 +57,7 @@ SCENES = [
     Scene("headers, 5 changed", HEADERS, "sync sync_sums sync_with_globus", changed=5),
     Scene("600 of 1 MiB, 5 changed", inputs.files_of(600, MIB), "sync sync_sums", changed=5),
     Scene("700 MiB on disk", inputs.file_of(700 * MIB), "native ssh local", on_disk=True),
+    Scene("20 GiB on disk", inputs.file_of(20 * GIB), "native", on_disk=True),
     Scene("headers on disk", HEADERS, "replacing", on_disk=True),
     Scene(
         "/usr/include on disk", inputs.system_tree("/usr/include"), "native ssh local", on_disk=True

@@ -1,5 +1,5 @@
 """Spares the tests the making of keys, which is slow and proves nothing of braid. The benchmarks
-time other people's servers, and so do not take these shortcuts."""
+time other people's servers, and so take these shortcuts only where all rivals gain alike."""
 
 import fcntl
 import functools
@@ -47,13 +47,25 @@ def rsa_key(name, bits):
     return serialization.load_pem_private_key(_key_pem(name, bits), None)
 
 
-def for_globus(env):
-    """The environment in which the Globus server has its key for delegation ready."""
-    if not _directory:
-        return env
-    build = ["cc", "-shared", "-fPIC", Path(__file__).with_name("ready_key.c"), "-lcrypto", "-o"]
-    library = _made_once("ready_key.so", lambda path: subprocess.check_call([*build, path]))
+def _build_ready_key(path):
+    source = Path(__file__).with_name("ready_key.c")
+    subprocess.check_call(["cc", "-shared", "-fPIC", source, "-lcrypto", "-o", path])
+    return path
+
+
+def _with_ready_key(env, library):
     return env | {
         "LD_PRELOAD": f"{env.get('LD_PRELOAD', '')} {library}",
         "READY_KEY": _key_pem("delegated", 2048).decode(),
     }
+
+
+def for_globus(env):
+    """The environment in which the Globus server has its key for delegation ready."""
+    return _with_ready_key(env, _made_once("ready_key.so", _build_ready_key)) if _directory else env
+
+
+def ready_key_prefix(directory):
+    """The same as a prefix, for a benchmark in which every rival has a Globus server."""
+    env = _with_ready_key({}, _build_ready_key(directory / "ready_key.so"))
+    return ["env", *(f"{name}={value}" for name, value in env.items())]
