@@ -35,7 +35,7 @@ bench)
 		python3-matplotlib gfal2-util-scripts gfal2-plugin-gridftp gfal2-plugin-file valgrind
 		iperf3 procps qemu-system-x86 cpio kmod xz-utils"
 	;;
-lint) packages='clang-format clang-tidy git python3-venv shellcheck kmod xz-utils' ;;
+lint) packages='clang-format clang-tidy libclang-rt-dev git python3-venv shellcheck kmod xz-utils' ;;
 *)
 	echo "install-deps.sh: unknown group '$1'" >&2
 	exit 2

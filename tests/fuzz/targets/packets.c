@@ -90,7 +90,7 @@ static void try_packets(struct input input)
 	while (input.len > 0) {
 		clock_ns += UINT64_C(1) << take_byte(&input) % 40;
 		uint8_t len = take_byte(&input);
-		struct __sk_buff skb = { .len = MAX(len, 1) };
+		struct __sk_buff skb = { .len = MAX(len, 1U) };
 
 		packet = malloc(skb.len);
 		take_bytes(&input, packet, skb.len);
