@@ -11,6 +11,8 @@
 #include "util.h"
 #include "wire/ftp.h"
 
+enum { LAST_WORDS_MS = 10 };
+
 void control_close(struct control *control)
 {
 	if (control->fd >= 0)
@@ -33,14 +35,12 @@ static int broken(struct control *control, int rc, const char *cause, struct bra
 /* A server that turns us away closes at once, so a write may fail before its reason is read. */
 static int unheard(struct control *control, int rc, struct braid_error *err)
 {
-	char *line, cause[600];
+	for (unsigned left = control->owed + 1; left > 0; left--) {
+		int code = control_read(control, LAST_WORDS_MS, err);
 
-	if (!control->secure)
-		braid_net_read_lines(control->fd, &control->wire);
-	while (!control->secure && braid_lines_next(&control->wire, &line) >= 0) {
-		if (strncmp(line, "421 ", 4) == 0) {
-			snprintf(cause, sizeof(cause), "the server says: %s (421)", line + 4);
-			return broken(control, -ECONNABORTED, cause, err);
+		if (code == 421 || code == 530) {
+			control_close(control);
+			return control_refusal(control, err);
 		}
 	}
 	return broken(control, rc, NULL, err);

@@ -426,7 +426,8 @@ def test_a_hostile_listing_stays_beneath_the_target(braid, tmp_path):
     files = {"/d/good": b"1", "/d/trap/f": b"1"}
     with Mock(files=files, listings={"/d": listing, "/d/trap": [file + b" f"]}) as mock:
         result = braid("cp", "-r", mock.url("/d"), tmp_path / "to", status=FILES)
-    assert len(result.errors.splitlines()) == 7
+    assert len(result.errors.splitlines()) == 8
+    assert "has trap twice" in result.errors
     found = {str(path.relative_to(tmp_path)) for path in tmp_path.rglob("*")}
     assert found == {"outside", "to", "to/d", "to/d/good", "to/d/trap", "to/d/trap/f"}
     assert "DELE good" not in mock.commands

@@ -343,7 +343,7 @@ def test_a_target_that_ignores_case_loses_nothing(braid, site, caseless, tmp_pat
         assert (seen / "copy/Deep/Été").read_bytes() == (source / "Deep/Été").read_bytes()
         make(source, "PLAIN")
         (source / "Notes").unlink()
-        assert "has plain in several spellings" in braid(*words, status=None).errors
+        assert "has plain twice or in several spellings" in braid(*words, status=None).errors
         assert (seen / "copy/notes").exists()
 
 

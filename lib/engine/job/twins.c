@@ -101,7 +101,7 @@ static int report_if_merged(void *arg, const struct braid_entry *entry,
 	if (!entry || name_set_count(&census->merged, folded_hash(entry->name)) == 0)
 		return 0;
 	braid_error_set(&merged, BRAID_FAULT_FILES, EEXIST,
-			"the source has %s in several spellings, and not all are there",
+			"the source has %s twice or in several spellings, and not all are there",
 			entry->name);
 	merged.side = BRAID_SIDE_TARGET;
 	merged.remedy = "if the target ignores letter case, rename or exclude all but one";
