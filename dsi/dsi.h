@@ -89,7 +89,7 @@ struct errand {
 	const globus_gfs_transfer_info_t *info; /* of a listing */
 
 	int rc;
-	bool opened;
+	bool opened, told_connected;
 	bool announced; /* the server knows of it, and so says when to free it */
 	atomic_bool aborted, marker_due;
 	uint64_t reported; /* bytes */

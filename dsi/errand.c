@@ -31,29 +31,29 @@ static void tell_alive(void *arg)
 	globus_gridftp_server_update_bytes_recvd(((struct errand *)arg)->op, 0);
 }
 
-static bool owes_announcement(const struct errand *errand)
+static bool owes_start(const struct errand *errand)
 {
-	return errand->opened && !errand->announced;
+	return (errand->opened && !errand->announced) ||
+	       (errand->transfer.began && !errand->told_connected);
 }
 
-static void tell_opened(void *arg)
+static void tell_start(void *arg)
 {
 	struct errand *errand = arg;
 
-	if (!owes_announcement(errand))
-		return;
-	errand->announced = true;
-	globus_gridftp_server_begin_transfer(errand->op,
-					     GLOBUS_GFS_EVENT_TRANSFER_ABORT |
-						     GLOBUS_GFS_EVENT_TRANSFER_COMPLETE |
-						     GLOBUS_GFS_EVENT_BYTES_RECVD,
-					     errand);
-}
-
-static void tell_began(void *arg)
-{
-	tell_opened(arg);
-	tell(arg, (globus_gfs_event_info_t){ .type = GLOBUS_GFS_EVENT_TRANSFER_CONNECTED });
+	if (errand->opened && !errand->announced) {
+		errand->announced = true;
+		globus_gridftp_server_begin_transfer(errand->op,
+						     GLOBUS_GFS_EVENT_TRANSFER_ABORT |
+							     GLOBUS_GFS_EVENT_TRANSFER_COMPLETE |
+							     GLOBUS_GFS_EVENT_BYTES_RECVD,
+						     errand);
+	}
+	if (errand->transfer.began && !errand->told_connected) {
+		errand->told_connected = true;
+		tell(errand,
+		     (globus_gfs_event_info_t){ .type = GLOBUS_GFS_EVENT_TRANSFER_CONNECTED });
+	}
 }
 
 static void tell_stored(void *arg)
@@ -85,8 +85,8 @@ static bool abandoned(struct transfer *transfer)
 	 */
 	struct pollfd control = { .fd = STDIN_FILENO, .events = POLLRDHUP };
 
-	if (owes_announcement(errand))
-		ask(transfer, tell_opened);
+	if (owes_start(errand))
+		ask(transfer, tell_start);
 	if (errand->news.count > 0)
 		ask(transfer, tell_stored);
 	if (atomic_exchange(&errand->marker_due, false))
@@ -104,12 +104,7 @@ static void opened(struct transfer *transfer)
 {
 	((struct errand *)transfer)->opened = true;
 	if (!transfer->port->link)
-		ask(transfer, tell_opened);
-}
-
-static void began(struct transfer *transfer, bool reused)
-{
-	ask(transfer, tell_began);
+		ask(transfer, tell_start);
 }
 
 static void stored(struct transfer *transfer, const struct braid_ranges *news)
@@ -146,7 +141,7 @@ static void conclude(void *arg)
 	globus_gfs_finished_info_t reply = { .type = GLOBUS_GFS_OP_TRANSFER };
 	globus_result_t result = errand->rc < 0 ? result_of(&transfer->err) : GLOBUS_SUCCESS;
 
-	tell_opened(errand);
+	tell_start(errand);
 	/* If so, the server frees the errand, perhaps before this returns. */
 	bool announced = errand->announced;
 
@@ -236,7 +231,7 @@ typedef int prepare_fn(struct errand *errand, const globus_gfs_transfer_info_t *
 static void start(globus_gfs_operation_t op, const globus_gfs_transfer_info_t *info,
 		  struct session *session, bool sending, prepare_fn *prepare)
 {
-	static const struct transfer_host host = { abandoned, opened, began, stored, NULL };
+	static const struct transfer_host host = { abandoned, opened, NULL, stored, NULL };
 	struct channel *channel = info->data_arg;
 	struct errand *errand = malloc(sizeof(*errand));
 

@@ -186,6 +186,9 @@ void braid_link_start(struct braid_link *link, struct braid_channel *channel)
 {
 	const struct braid_link_config *config = &link->config;
 	int rc = braid_channel_prepare(channel, !config->sending);
+	/* Waking a worker, and being woken by it, takes longer than sending a small file. */
+	bool small = config->sending && !channel->fill &&
+		     braid_ranges_bytes(&channel->ranges) <= BRAID_CHUNK;
 	struct braid_error err;
 
 	link->seen_moved = 0;
@@ -203,7 +206,13 @@ void braid_link_start(struct braid_link *link, struct braid_channel *channel)
 								: 0 };
 	if (braid_file_error(&err, rc, "start a transfer") < 0)
 		braid_link_fail(link, &err);
-	braid_link_wake_all(link);
+	for (struct braid_stream *stream = LIST_FIRST(&link->streams); stream;
+	     stream = LIST_NEXT(stream, entry)) {
+		if (small && !link->error.fault)
+			braid_stream_hasten(stream);
+		else
+			braid_task_wake(&stream->task);
+	}
 	pthread_mutex_unlock(&link->lock);
 }
 

@@ -171,10 +171,10 @@ static int take_block(struct braid_stream *stream, struct braid_channel *channel
 	if (verdict == BRAID_SEND && channel->fill)
 		braid_channel_read(channel, block.offset, stream->task.worker->chunk, block.len,
 				   err);
-	if (verdict == BRAID_SEND && all_gone)
-		braid_link_wake_all(link);
-	else if (all_gone)
+	if (all_gone && verdict != BRAID_SEND)
 		begin_end(stream);
+	else if (all_gone && link->stream_count > 1)
+		braid_link_wake_all(link);
 	pthread_mutex_unlock(&link->lock);
 
 	if (rc < 0)

@@ -344,23 +344,51 @@ static int attach(struct braid_stream *stream, struct braid_error *err)
 	return stream->phase == BRAID_SHAKING ? begin_handshake(stream, err) : 0;
 }
 
+static int take_turn(struct braid_stream *stream, struct braid_error *err)
+{
+	pthread_mutex_lock(&stream->link->lock);
+	int want = stream->link->closing ? BRAID_WANT_CLOSE : BRAID_WANT_AGAIN;
+
+	pthread_mutex_unlock(&stream->link->lock);
+	for (int steps = 0; want > 0 && want & BRAID_WANT_AGAIN && steps < STEPS_PER_TURN; steps++)
+		want = step(stream, err);
+	return want;
+}
+
 static void run(struct braid_task *task)
 {
 	struct braid_stream *stream = (struct braid_stream *)task;
 	struct braid_error err;
+
+	pthread_mutex_lock(&task->worker->running);
 	int want = stream->handles ? 0 : attach(stream, &err);
 
-	if (want == 0) {
-		pthread_mutex_lock(&stream->link->lock);
-		want = stream->link->closing ? BRAID_WANT_CLOSE : BRAID_WANT_AGAIN;
-		pthread_mutex_unlock(&stream->link->lock);
-	}
-	for (int steps = 0; want > 0 && want & BRAID_WANT_AGAIN && steps < STEPS_PER_TURN; steps++)
-		want = step(stream, &err);
+	if (want == 0)
+		want = take_turn(stream, &err);
 	if (want < 0 || want == BRAID_WANT_CLOSE)
 		close_stream(stream, want < 0 ? &err : NULL);
 	else
 		wait_for(stream, want);
+	pthread_mutex_unlock(&task->worker->running);
+}
+
+/* A sender is proved, so a failure here has failed the link, whose end closes the stream. */
+void braid_stream_hasten(struct braid_stream *stream)
+{
+	pthread_mutex_t *running = &stream->task.worker->running;
+	struct braid_error err;
+
+	if (stream->open && pthread_mutex_trylock(running) == 0) {
+		pthread_mutex_unlock(&stream->link->lock);
+		take_turn(stream, &err);
+		bool ended = stream->turn.ended;
+
+		pthread_mutex_lock(&stream->link->lock);
+		pthread_mutex_unlock(running);
+		if (ended)
+			return;
+	}
+	braid_task_wake(&stream->task);
 }
 
 struct braid_stream *braid_stream_new(struct braid_link *link, int fd, enum braid_phase phase)

@@ -1,4 +1,5 @@
-/* Inside the engine: a link, and its streams. A stream is touched only by its worker. */
+/* Inside the engine: a link, and its streams. A stream is touched only by whoever holds its
+ * worker's running lock, which is the worker but for braid_stream_hasten. */
 #pragma once
 #include "engine/link.h"
 #include "engine/worker.h"
@@ -148,6 +149,10 @@ struct braid_stream *braid_stream_new(struct braid_link *link, int fd, enum brai
 int braid_stream_start(struct braid_stream *stream, int rc);
 /* Makes a stream that is connected and proved known to the scheduler. Needs the link's lock. */
 void braid_stream_enrol(struct braid_stream *stream);
+
+/* Sends on the caller's thread if the worker is idle, and wakes that for whatever is left. Needs
+ * the link's lock, and lets go of it meanwhile. */
+void braid_stream_hasten(struct braid_stream *stream);
 
 /* What all framings do alike. Unless said otherwise, these return a want or an error. */
 int braid_stream_flush(struct braid_stream *stream, struct braid_error *err);

@@ -99,6 +99,7 @@ static int add_worker(struct braid_engine *engine)
 	if (!worker)
 		return -ENOMEM;
 	*worker = (struct braid_worker){ .lock = PTHREAD_MUTEX_INITIALIZER,
+					 .running = PTHREAD_MUTEX_INITIALIZER,
 					 .chunk = (uint8_t *)worker + 2 * BRAID_HEADROOM,
 					 .pipe = { -1, -1 } };
 	TAILQ_INIT(&worker->ready);

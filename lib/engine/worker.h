@@ -32,6 +32,7 @@ struct braid_worker {
 	size_t ready_count;
 	bool stopping;
 
+	pthread_mutex_t running; /* held for a task, by the worker or by a thread in its place */
 	/* For the running task, and empty between tasks: */
 	uint8_t *chunk; /* BRAID_CHUNK bytes, after BRAID_HEADROOM more for a header */
 	int pipe[2];	/* for splice */

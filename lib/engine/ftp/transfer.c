@@ -134,7 +134,8 @@ static int follow(struct transfer *transfer, bool reused)
 		if ((state > BRAID_LINK_CONNECTING || transfer->channel.moved > 0) &&
 		    !transfer->began) {
 			transfer->began = true;
-			transfer->host->began(transfer, reused);
+			if (transfer->host->began)
+				transfer->host->began(transfer, reused);
 		}
 		if (transfer->began && transfer->host->moved)
 			transfer->host->moved(transfer);

@@ -37,7 +37,7 @@ struct transfer_host {
 	bool (*abandoned)(struct transfer *transfer);
 	/* The file is open, and streams are awaited. May be NULL. */
 	void (*opened)(struct transfer *transfer);
-	/* It is time for the 150, or if the last transfer's streams serve, the 125. */
+	/* It is time for the 150, or if the last transfer's streams serve, the 125. May be NULL. */
 	void (*began)(struct transfer *transfer, bool reused);
 	/* More of a MODE E upload is stable. The offsets are the wire's. */
 	void (*stored)(struct transfer *transfer, const struct braid_ranges *news);
