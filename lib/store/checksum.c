@@ -16,7 +16,8 @@
 #include "util.h"
 #include "wire/text.h"
 
-#define READ_SIZE (256 * BRAID_KIB)
+/* A larger buffer would be mapped and unmapped for each file, which costs more than its sum. */
+#define READ_SIZE (64 * BRAID_KIB)
 
 static const struct {
 	const char *name;

@@ -149,6 +149,9 @@ def play(scene, pattern, rounds):
         work = Path(directory)
         with Servers(work, [scene.link] if scene.link else [], scene.congestion) as servers:
             scene.make(work / "source")
+            if scene.on_disk:  # or the first program pays for a virtual disk's untouched blocks
+                run("cp", "-r", work / "source", work / "copy", env=os.environ, timeout=600)
+                run("sync", "-f", work, env=os.environ, timeout=600)
             jobs = Jobs(servers, work / "source", work / "copy")
             made = [job for name in scene.jobs.split() for job in getattr(jobs, name)()]
             chosen = [job for job in made if re.search(pattern, job.name)]

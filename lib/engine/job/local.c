@@ -141,6 +141,7 @@ static void close_local(struct endpoint *self)
 	braid_flush_run(&local->pending);
 	braid_dir_release(local->dir);
 	braid_codec_dispose(&local->xattrs);
+	free(local->buffer);
 	free(local);
 }
 

@@ -33,6 +33,7 @@ struct local {
 	struct braid_describer describer;
 	struct braid_codec xattrs;
 	struct braid_flush pending;
+	uint8_t *buffer; /* for local_fetch, from its first call */
 	/* The directory of the last place, since the next is usually beside it: */
 	struct braid_dir *dir;
 	char dir_path[PATH_MAX];

@@ -213,14 +213,16 @@ static int copy_ranges(struct copy *copy, struct braid_error *err)
 
 int local_fetch(struct endpoint *self, struct item *item, struct sink *to, struct braid_error *err)
 {
+	struct local *local = (struct local *)self;
 	struct copy copy = { .self = self, .item = item, .to = to };
 	int rc = local_open(self, item, &copy.from, err);
 
 	if (rc < 0)
 		return rc;
-	copy.buffer = braid_file_buffer(COPY_SIZE);
+	if (!local->buffer)
+		local->buffer = braid_file_buffer(COPY_SIZE);
+	copy.buffer = local->buffer;
 	rc = !copy.buffer ? braid_no_memory(err)
 			  : (to->put ? copy_in_order : copy_ranges)(&copy, err);
-	free(copy.buffer);
 	return local_close(self, &copy.from, rc, err);
 }
