@@ -1,7 +1,7 @@
 # A thin front for Meson. Each configuration has its own directory under build/.
 PREFIX ?= /usr/local
-PYTHON ?= /usr/bin/python3
-PYTEST = $(PYTHON) -m pytest -q -n 4 --dist loadgroup
+PYTHON = $(CURDIR)/build/venv/bin/python
+PYTEST = "$(PYTHON)" -m pytest -q -n 4 --dist loadgroup
 # Running all tests on both builds takes too long for every change. Empty this to do so.
 RELEASE_TESTS ?= -k "once or test_copy.py or test_units.py or test_server_process.py"
 
@@ -19,6 +19,13 @@ deps: deps-build deps-test deps-bench deps-lint
 
 deps-%:
 	@packaging/install-deps.sh $*
+
+deps-test deps-bench deps-lint: build/venv/installed
+
+build/venv/installed: pyproject.toml .python-version
+	python3 -m venv --clear build/venv
+	"$(PYTHON)" -m pip install --quiet --group dev
+	@touch $@
 
 build-%:
 	@meson $(if $(wildcard build/$*/build.ninja),configure,setup) build/$* $(setup_$*) >/dev/null
@@ -39,7 +46,7 @@ fuzz: deps-test
 	tests/fuzz/run.sh $(FUZZ)
 
 bench: deps-bench all
-	cd tests && $(PYTHON) -m bench $(BENCH)
+	cd tests && "$(PYTHON)" -m bench $(BENCH)
 
 lint: deps-lint all
 	packaging/lint.sh build/release

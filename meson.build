@@ -4,8 +4,15 @@ project(
   version: '0.1.0',
   license: 'MIT',
   meson_version: '>=1.0',
-  default_options: ['c_std=c17', 'warning_level=2', 'buildtype=debugoptimized', 'libdir=lib', 'b_pie=true'],
+  # c2x is C23, by the only name that Debian 12's Meson knows.
+  default_options: ['c_std=c2x', 'warning_level=2', 'buildtype=debugoptimized', 'libdir=lib', 'b_pie=true'],
 )
+
+compiler = meson.get_compiler('c')
+if not compiler.version().version_compare(compiler.get_id() == 'gcc' ? '>=16' : '>=22')
+  error('braid needs GCC 16 or clang 22. Name one in CC, such as CC=clang-22.')
+endif
+python = find_program('python3', version: '>=3.15')
 
 add_project_arguments(
   '-D_GNU_SOURCE',
@@ -21,6 +28,8 @@ add_project_arguments(
   '-fstack-clash-protection',
   language: 'c',
 )
+# Or an address that is given as IPv4 keeps, past its end, whatever the stack held.
+add_project_arguments(compiler.get_supported_arguments('-fzero-init-padding-bits=all'), language: 'c')
 # With 'plain', a distribution chooses.
 if get_option('optimization') not in ['0', 'plain'] and get_option('b_sanitize') == 'none'
   add_project_arguments('-D_FORTIFY_SOURCE=2', language: 'c')

@@ -25,7 +25,7 @@ enum {
 
 struct attempt {
 	struct site source, target;
-	struct site *remote; /* one of those, or NULL */
+	struct site *remote; /* one of those, or null */
 	bool reached;
 	bool must_close; /* it was the last shard to end */
 	time_t began;	 /* by the target's clock */
@@ -41,19 +41,19 @@ static enum limit judge_limit(struct copy *copy, struct attempt *attempt, struct
 {
 	struct context *context = &copy->client.context;
 	struct peer *peer =
-		attempt->remote && attempt->remote->peer.link ? &attempt->remote->peer : NULL;
+		attempt->remote && attempt->remote->peer.link ? &attempt->remote->peer : nullptr;
 	uint64_t elapsed_us = braid_now_us() - before.started_us;
 	double rate =
 		(double)(context->counts[COUNT_BYTES] - before.bytes) * 1e6 / (double)elapsed_us;
 	struct strain ours =
 		strain_since(before.load, before.started_us,
 			     peer ? peer_cores(peer) : braid_engine_cores(context->engine));
-	struct strain theirs = peer ? peer->strain : (struct strain){ 0 };
+	struct strain theirs = peer ? peer->strain : (struct strain){};
 	bool uploads = attempt->remote == &attempt->target;
 
 	if (elapsed_us < SHORT_US)
 		return LIMIT_UNKNOWN;
-	if (context->pace.own.rate && rate * 1000 >= (double)context->pace.own.rate * PACE_BOUND)
+	if (context->pace.own.rate && rate * 1000 >= (double)(context->pace.own.rate * PACE_BOUND))
 		return LIMIT_PACE;
 	if (MAX(ours.storage, theirs.storage) >= STORAGE_BOUND)
 		return (ours.storage > theirs.storage) == uploads ? LIMIT_SOURCE : LIMIT_TARGET;
@@ -84,7 +84,7 @@ static int try_once(struct copy *copy, struct attempt *attempt, struct braid_err
 	struct site *remote = attempt->remote = braid_url_is_remote(copy->source) ? &attempt->source
 						: braid_url_is_remote(copy->target)
 							? &attempt->target
-							: NULL;
+							: nullptr;
 	struct site *local = remote == &attempt->source ? &attempt->target : &attempt->source;
 
 	client->between_servers =
@@ -94,7 +94,7 @@ static int try_once(struct copy *copy, struct attempt *attempt, struct braid_err
 	struct usage before = { braid_load_now(), braid_now_us(),
 				client->context.counts[COUNT_BYTES] };
 
-	attempt->began = time(NULL);
+	attempt->began = time(nullptr);
 	copy->selection.position = 0;
 	if (rc == 0) {
 		copy->progress.protocol = !remote	      ? "local"
@@ -183,7 +183,7 @@ static bool run_attempts(struct copy *copy, struct attempt *attempt)
 {
 	struct context *context = &copy->client.context;
 	uint64_t unchanged = context->counts[COUNT_UNCHANGED];
-	struct outage outage = { 0 };
+	struct outage outage = {};
 	struct braid_error err;
 	int rc;
 
@@ -193,7 +193,7 @@ static bool run_attempts(struct copy *copy, struct attempt *attempt)
 		context->counts[COUNT_FILES_TOTAL] = context->counts[COUNT_FILES];
 		context->counts[COUNT_UNCHANGED] = unchanged;
 		context->total_known = false;
-		*attempt = (struct attempt){ 0 };
+		*attempt = (struct attempt){};
 		rc = try_once(copy, attempt, &err);
 	} while (rc < 0 && wait_out(copy, &outage, attempt, &err));
 	if (rc < 0)
@@ -268,7 +268,7 @@ void copy_run(struct copy *copy)
 	order->roots = calloc(copy->count, sizeof(*order->roots));
 	if (!order->roots) {
 		braid_no_memory(&err);
-		report_error("", NULL, &err);
+		report_error("", nullptr, &err);
 		return;
 	}
 	for (const struct braid_url *url = copy->urls; url < copy->target && !context->cancelled;) {

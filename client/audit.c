@@ -8,8 +8,8 @@
 #include "wire/ftp.h"
 #include "wire/text.h"
 
-#define STRETCH_MIN (32 * BRAID_MIB)
-#define STRETCH_MAX (2048 * BRAID_MIB)
+static constexpr size_t STRETCH_MIN = 32 * BRAID_MIB;
+static constexpr size_t STRETCH_MAX = 2048 * BRAID_MIB;
 
 /* Servers tell times in whole seconds. After this long, a change to the source gives it a new one.
  */
@@ -66,7 +66,7 @@ static int sum_here(const struct witness *witness, enum braid_algorithm algorith
 	}
 	return braid_file_error(err,
 				braid_checksum_file(witness->fd, algorithm, range.start,
-						    range.end - range.start, NULL, text),
+						    range.end - range.start, nullptr, text),
 				"read the file for its checksum");
 }
 
@@ -141,13 +141,13 @@ static void *run_aside(void *arg)
 
 	if (rc == 0)
 		compare_stretches(audit, &audit->aside);
-	return NULL;
+	return nullptr;
 }
 
 /* Gives the witness a login of its own. A server that keeps partial files does not show them. */
 static bool step_aside(struct witness *witness, bool is_target)
 {
-	const struct features *features = witness->remote ? &witness->remote->features : NULL;
+	const struct features *features = witness->remote ? &witness->remote->features : nullptr;
 
 	if (!features)
 		return !witness->sum;
@@ -168,7 +168,7 @@ static bool start(struct audit *audit)
 		return false;
 	audit->aside = audit->comparison;
 	return step_aside(&audit->aside.source, false) && step_aside(&audit->aside.target, true) &&
-	       pthread_create(&audit->thread, NULL, run_aside, audit) == 0;
+	       pthread_create(&audit->thread, nullptr, run_aside, audit) == 0;
 }
 
 void audit_note(struct audit *audit, const struct braid_ranges *arrived)
@@ -184,7 +184,7 @@ void audit_note(struct audit *audit, const struct braid_ranges *arrived)
 
 void audit_note_marker(struct audit *audit, const char *text)
 {
-	struct braid_ranges news = { 0 };
+	struct braid_ranges news = {};
 
 	if (braid_ftp_parse_ranges(text + strcspn(text, "0123456789"), &news) == 0)
 		audit_note(audit, &news);
@@ -215,7 +215,7 @@ int audit_finish(struct audit *audit, struct braid_range range, int rc, struct b
 		pthread_cond_signal(&audit->changed);
 		pthread_mutex_unlock(&audit->lock);
 		compare_stretches(audit, &audit->comparison);
-		pthread_join(audit->thread, NULL);
+		pthread_join(audit->thread, nullptr);
 	}
 	if (rc < 0 || (audit->running && !audit->failed && source_is_unchanged(audit)))
 		return rc;

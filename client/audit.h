@@ -7,7 +7,7 @@
 struct gridftp;
 
 struct witness {
-	struct gridftp *remote; /* or NULL for this host */
+	struct gridftp *remote; /* or null for this host */
 	const char *path;	/* at the server */
 	int fd;			/* here, */
 	const char *sum;	/* unless the bytes were summed as they passed */
@@ -47,7 +47,7 @@ struct audit {
 };
 
 void audit_init(struct audit *audit, const struct comparison *comparison, const struct item *item);
-/* More has arrived. These two take a NULL audit. */
+/* More has arrived. These two take a null audit. */
 void audit_note(struct audit *audit, const struct braid_ranges *arrived);
 /* The same from a 111. */
 void audit_note_marker(struct audit *audit, const char *text);

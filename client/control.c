@@ -43,7 +43,7 @@ static int unheard(struct control *control, int rc, struct braid_error *err)
 			return control_refusal(control, err);
 		}
 	}
-	return broken(control, rc, NULL, err);
+	return broken(control, rc, nullptr, err);
 }
 
 static int flush(struct control *control)
@@ -86,7 +86,7 @@ static int send_line(struct control *control, char *line, struct braid_error *er
 
 		free(line);
 		if (!token || asprintf(&line, "ENC %s\r\n", token) < 0)
-			line = NULL;
+			line = nullptr;
 		free(token);
 	}
 	int rc = line ? transmit(control, line, strlen(line)) : -ENOMEM;
@@ -121,11 +121,11 @@ int control_check_name(const char *name, struct braid_error *err)
 
 int control_send(struct control *control, struct braid_error *err, const char *format, ...)
 {
-	char *command, *line = NULL;
+	char *command, *line = nullptr;
 	va_list args;
 
 	if (control->fd < 0)
-		return broken(control, -ENOTCONN, NULL, err);
+		return broken(control, -ENOTCONN, nullptr, err);
 	va_start(args, format);
 	int len = vasprintf(&command, format, args);
 
@@ -137,7 +137,7 @@ int control_send(struct control *control, struct braid_error *err, const char *f
 	if (rc == 0 && control->traces)
 		trace(control, "to", command);
 	if (rc == 0 && asprintf(&line, "%s\r\n", command) < 0)
-		line = NULL;
+		line = nullptr;
 	free(command);
 	if (rc < 0)
 		return rc;
@@ -163,7 +163,7 @@ static int read_wire_line(struct control *control, uint64_t deadline_ms, char **
 		if (got == 0)
 			return broken(control, -ECONNRESET, "the server hung up", err);
 		if (got < 0 && got != -EAGAIN)
-			return broken(control, (int)got, NULL, err);
+			return broken(control, (int)got, nullptr, err);
 	}
 	return len < 0 ? broken(control, -EMSGSIZE, "a line from the server is too long", err) : 0;
 }
@@ -234,11 +234,11 @@ int control_read(struct control *control, int timeout_ms, struct braid_error *er
 	uint64_t deadline_ms = timeout_ms < 0 ? UINT64_MAX : braid_now_ms() + (uint64_t)timeout_ms;
 
 	if (control->fd < 0)
-		return broken(control, -ENOTCONN, NULL, err);
+		return broken(control, -ENOTCONN, nullptr, err);
 	control->code = 0;
 	control->len = 0;
 	for (bool ended = false; !ended;) {
-		char *line = NULL;
+		char *line = nullptr;
 		bool last = false;
 		int rc = read_line(control, deadline_ms, &line, err);
 
@@ -359,7 +359,7 @@ int control_finish_all(struct control *control, int rc, struct braid_error *err)
 
 int control_adopt(struct control *control, int fd, struct braid_error *err)
 {
-	char *line = NULL;
+	char *line = nullptr;
 	int rc;
 
 	braid_lines_reset(&control->wire);

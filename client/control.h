@@ -34,7 +34,7 @@ struct control {
 enum delegation { DELEGATE_NEVER, DELEGATE_TO_UNKNOWN_SERVERS, DELEGATE_ALWAYS };
 
 struct control_wishes {
-	const struct braid_security *security; /* NULL for plain FTP */
+	const struct braid_security *security; /* null for plain FTP */
 	enum delegation delegation;
 	bool offer_braid, multipath;
 };
@@ -49,8 +49,8 @@ void control_close(struct control *control);
 /* -EILSEQ if the name holds a line end, which would start a command of its own. */
 int control_check_name(const char *name, struct braid_error *err);
 /* Sends nothing if the command fails that check. */
-__attribute__((format(printf, 3, 4))) int
-control_send(struct control *control, struct braid_error *err, const char *format, ...);
+[[gnu::format(printf, 3, 4)]] int control_send(struct control *control, struct braid_error *err,
+					       const char *format, ...);
 /* From now on commands may wait, until the second is called. */
 void control_hold(struct control *control);
 int control_release(struct control *control, int rc, struct braid_error *err);

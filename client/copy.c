@@ -30,7 +30,7 @@ static void *run_supervised(void *arg)
 
 	supervised->run(supervised->copy);
 	eventfd_write(supervised->done_fd, 1);
-	return NULL;
+	return nullptr;
 }
 
 /* Blocked before any thread starts, so that all inherit it. A closed pipe becomes EPIPE. */
@@ -43,9 +43,9 @@ static int watch_signals(void)
 	signal(SIGPIPE, SIG_IGN);
 	sigemptyset(&watched);
 	for (size_t i = 0; i < BRAID_COUNT(stopping); i++)
-		if (sigaction(stopping[i], NULL, &action) == 0 && action.sa_handler != SIG_IGN)
+		if (sigaction(stopping[i], nullptr, &action) == 0 && action.sa_handler != SIG_IGN)
 			sigaddset(&watched, stopping[i]);
-	sigprocmask(SIG_BLOCK, &watched, NULL);
+	sigprocmask(SIG_BLOCK, &watched, nullptr);
 	return signalfd(-1, &watched, SFD_CLOEXEC);
 }
 
@@ -62,11 +62,11 @@ static void interrupt(struct copy *copy, struct pollfd fds[2])
 	poll(fds, 2, CLEAN_UP_MS);
 	braid_error_set(&err, BRAID_FAULT_FILES, EINTR, "interrupted before all was copied");
 	err.remedy = "run the command again, which resumes";
-	report_error("", NULL, &err);
+	report_error("", nullptr, &err);
 	sigemptyset(&one);
 	sigaddset(&one, (int)info.ssi_signo);
 	raise((int)info.ssi_signo);
-	sigprocmask(SIG_UNBLOCK, &one, NULL);
+	sigprocmask(SIG_UNBLOCK, &one, nullptr);
 }
 
 static int supervise(struct supervised *supervised, int signal_fd)
@@ -75,7 +75,7 @@ static int supervise(struct supervised *supervised, int signal_fd)
 				{ .fd = signal_fd, .events = POLLIN } };
 	struct copy *copy = supervised->copy;
 	pthread_t thread;
-	int rc = -pthread_create(&thread, NULL, run_supervised, supervised);
+	int rc = -pthread_create(&thread, nullptr, run_supervised, supervised);
 
 	if (rc < 0)
 		return rc;
@@ -85,7 +85,7 @@ static int supervise(struct supervised *supervised, int signal_fd)
 			interrupt(copy, fds);
 		supervised->tick(copy);
 	}
-	pthread_join(thread, NULL);
+	pthread_join(thread, nullptr);
 	copy_tell_losses(copy);
 	return 0;
 }
@@ -100,7 +100,7 @@ void copy_supervise(struct copy *copy, void (*run)(struct copy *copy),
 							 : supervise(&supervised, signal_fd);
 
 	if (braid_file_error(&err, rc, "start the copy") < 0)
-		report_error("", NULL, &err);
+		report_error("", nullptr, &err);
 }
 
 static void run_command(struct copy *copy)
@@ -132,7 +132,7 @@ static void copy_or_sync(const struct options *options, bool sync)
 {
 	struct copy whole = { .urls = operands_parse(options), .count = (size_t)options->count },
 		    *copy = &whole;
-	struct shard shard = { 0 };
+	struct shard shard = {};
 
 	client_init(&copy->client, options);
 	copy->client.context.order.sync = sync;

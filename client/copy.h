@@ -10,16 +10,16 @@ struct copy {
 	size_t count;
 	const struct braid_url *source, *target; /* of the job in hand */
 	struct name_list selection;
-	FILE *trace; /* or NULL */
+	FILE *trace; /* or null */
 	uint64_t trace_started_us;
-	FILE *failures;		/* or NULL */
+	FILE *failures;		/* or null */
 	atomic_bool unfinished; /* a job stopped before it had tried every name */
 	struct progress progress;
 };
 
 /* order.c: returns false, having said why, if the command makes no sense. */
 bool copy_prepare(struct copy *copy);
-/* Why that source cannot go to that target, or NULL. */
+/* Why that source cannot go to that target, or null. */
 const char *copy_objection(const struct order *order, const struct braid_url *source,
 			   const struct braid_url *target);
 /* The name that a source keeps inside a directory; empty if it stands for its contents. */

@@ -33,7 +33,7 @@ static int replace(const char *path, const char *data, size_t len, mode_t mode)
 
 int cred_save(const char *path, BIO *text, mode_t mode, struct braid_error *err)
 {
-	char *data = NULL;
+	char *data = nullptr;
 	long len = text ? BIO_get_mem_data(text, &data) : 0;
 	int rc = len > 0 ? replace(path, data, (size_t)len, mode) : -ENOMEM;
 
@@ -54,8 +54,8 @@ int cred_save_parts(const char *path, const struct braid_cred *cred, unsigned pa
 		ok = PEM_write_bio_X509(text, braid_cred_cert(cred));
 	/* Some grid libraries read only the traditional form of a key. */
 	if (ok && parts & CRED_KEY)
-		ok = PEM_write_bio_PrivateKey_traditional(text, cred->key, NULL, NULL, 0, NULL,
-							  NULL);
+		ok = PEM_write_bio_PrivateKey_traditional(text, cred->key, nullptr, nullptr, 0,
+							  nullptr, nullptr);
 	for (int i = 1; ok && parts & CRED_CHAIN && i < sk_X509_num(cred->chain); i++)
 		ok = PEM_write_bio_X509(text, sk_X509_value(cred->chain, i));
 	if (!ok)

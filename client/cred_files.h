@@ -11,7 +11,7 @@ enum { CRED_CERT = 1, CRED_KEY = 2, CRED_CHAIN = 4 };
 int cred_save_parts(const char *path, const struct braid_cred *cred, unsigned parts,
 		    struct braid_error *err);
 
-/* A credential of key and cert, which it takes, below the chain of issuer, which may be NULL.
- * Either of the first two may be NULL after a failure of OpenSSL, which becomes the error. */
+/* A credential of key and cert, which it takes, below the chain of issuer, which may be null.
+ * Either of the first two may be null after a failure of OpenSSL, which becomes the error. */
 int cred_assemble(struct braid_cred *cred, EVP_PKEY *key, X509 *cert,
 		  const struct braid_cred *issuer, struct braid_error *err);

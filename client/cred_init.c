@@ -45,7 +45,7 @@ static int make_directory(const char *path, mode_t mode, struct braid_error *err
 static int issue(struct site *site, struct braid_cred *cred, const char *stem, const char *group,
 		 const char *name, struct braid_issue what, struct braid_error *err)
 {
-	const struct braid_cred *issuer = site->ca.key ? &site->ca : NULL;
+	const struct braid_cred *issuer = site->ca.key ? &site->ca : nullptr;
 	const char *const parts[][2] = {
 		{ "O", "braid" }, { "OU", site->unit }, { "OU", group }, { "CN", name }
 	};
@@ -58,9 +58,9 @@ static int issue(struct site *site, struct braid_cred *cred, const char *stem, c
 		     X509_NAME_add_entry_by_txt(subject, parts[i][0], MBSTRING_ASC,
 						(const uint8_t *)parts[i][1], -1, -1, 0);
 	what.subject = subject;
-	what.key = ok ? EVP_RSA_gen(issuer ? KEY_BITS : CA_KEY_BITS) : NULL;
-	int rc = cred_assemble(cred, what.key, what.key ? braid_issue(&what, issuer) : NULL, NULL,
-			       err);
+	what.key = ok ? EVP_RSA_gen(issuer ? KEY_BITS : CA_KEY_BITS) : nullptr;
+	int rc = cred_assemble(cred, what.key, what.key ? braid_issue(&what, issuer) : nullptr,
+			       nullptr, err);
 
 	X509_NAME_free(subject);
 	snprintf(path, sizeof(path), "%skey.pem", stem);
@@ -77,13 +77,13 @@ static int load_or_make_ca(struct site *site, struct braid_error *err)
 		{ NID_key_usage, "critical,keyCertSign,cRLSign" },
 		{ NID_subject_key_identifier, "hash" },
 	};
-	const struct braid_issue what = { .not_after = time(NULL) + (time_t)CA_DAYS * DAY,
+	const struct braid_issue what = { .not_after = time(nullptr) + (time_t)CA_DAYS * DAY,
 					  .extensions = extensions,
 					  .extension_count = BRAID_COUNT(extensions) };
 	uint8_t random[6];
 
 	if (access("ca/cacert.pem", F_OK) == 0) {
-		int rc = braid_cred_load(&site->ca, "ca/cacert.pem", "ca/cakey.pem", NULL, err);
+		int rc = braid_cred_load(&site->ca, "ca/cacert.pem", "ca/cakey.pem", nullptr, err);
 
 		if (rc == 0)
 			X509_NAME_get_text_by_NID(X509_get_subject_name(braid_cred_cert(&site->ca)),
@@ -96,7 +96,8 @@ static int load_or_make_ca(struct site *site, struct braid_error *err)
 	int rc = make_directory("ca", 0700, err);
 
 	return rc < 0 ? rc
-		      : issue(site, &site->ca, "ca/ca", NULL, "Certificate Authority", what, err);
+		      : issue(site, &site->ca, "ca/ca", nullptr, "Certificate Authority", what,
+			      err);
 }
 
 static int write_trust(struct site *site, struct braid_error *err)
@@ -138,9 +139,9 @@ static int ensure_certificate(struct site *site, const char *stem, const char *g
 	struct braid_cred cred;
 
 	snprintf(path, sizeof(path), "%scert.pem", stem);
-	int rc = braid_cred_load(&cred, path, NULL, NULL, err);
+	int rc = braid_cred_load(&cred, path, nullptr, nullptr, err);
 
-	if (rc == -ENOENT || (rc == 0 && braid_cred_expiry(&cred) <= time(NULL))) {
+	if (rc == -ENOENT || (rc == 0 && braid_cred_expiry(&cred) <= time(nullptr))) {
 		braid_cred_dispose(&cred);
 		rc = issue(site, &cred, stem, group, name, what, err);
 	}
@@ -179,7 +180,7 @@ static int make_host(struct site *site, const char *hosts, struct braid_error *e
 						    { "X509_USER_CERT", "hostcert.pem" },
 						    { "X509_USER_KEY", "hostkey.pem" },
 						    { "GRIDMAP", "grid-mapfile" } };
-	char name[NAME_LEN_MAX + 2], first[sizeof(name)] = "", *alternatives = NULL;
+	char name[NAME_LEN_MAX + 2], first[sizeof(name)] = "", *alternatives = nullptr;
 	struct braid_cred host;
 	size_t len;
 	FILE *out = open_memstream(&alternatives, &len);
@@ -198,7 +199,7 @@ static int make_host(struct site *site, const char *hosts, struct braid_error *e
 	int rc = ensure_certificate(site, "host", "hosts", first, alternatives, err);
 
 	free(alternatives);
-	if (rc < 0 || (rc = braid_cred_load(&host, "hostcert.pem", NULL, NULL, err)) < 0)
+	if (rc < 0 || (rc = braid_cred_load(&host, "hostcert.pem", nullptr, nullptr, err)) < 0)
 		return rc;
 	while (rc == 0 && site->hosts_named && next_name(&hosts, name))
 		rc = braid_advise(err, braid_check_host(braid_cred_cert(&host), name, err),
@@ -217,7 +218,7 @@ static int map_user(const struct site *site, const char *account, struct braid_e
 	if (!map)
 		return braid_file_error(err, braid_errno(), "open the grid-mapfile");
 	snprintf(dn, sizeof(dn), "/O=braid/OU=%s/OU=users/CN=%s", site->unit, account);
-	if (braid_gridmap_lookup(map, dn, NULL, found, err) < 0) {
+	if (braid_gridmap_lookup(map, dn, nullptr, found, err) < 0) {
 		bool line_open = fseek(map, -1, SEEK_END) == 0 && fgetc(map) != '\n';
 
 		fseek(map, 0, SEEK_END);
@@ -244,7 +245,7 @@ static int make_user(struct site *site, const char *account, struct braid_error 
 	if (rc == 0)
 		rc = make_directory(home, 0700, err);
 	if (rc == 0)
-		rc = ensure_certificate(site, stem, "users", account, NULL, err);
+		rc = ensure_certificate(site, stem, "users", account, nullptr, err);
 	if (rc == 0)
 		rc = write_environment(site, environment, variables, BRAID_COUNT(variables), err);
 	return rc < 0 ? rc : map_user(site, account, err);
@@ -318,10 +319,10 @@ void command_cred_init(const struct options *options)
 	}
 	if (!check_names("--host", hosts, LETTERS ":") || !check_names("--user", users, LETTERS))
 		return;
-	site.not_after = time(NULL) + (time_t)days * DAY;
+	site.not_after = time(nullptr) + (time_t)days * DAY;
 	if (make_site(&site, options->count ? options->operands[0] : "site", hosts, users, &err) <
 	    0)
-		report_error("", NULL, &err);
+		report_error("", nullptr, &err);
 	else if (!options->quiet)
 		explain_next_steps(&site, users);
 	braid_cred_dispose(&site.ca);

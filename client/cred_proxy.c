@@ -94,7 +94,7 @@ static void describe(const struct braid_cred *cred, const char *path, long left)
 
 static long seconds_left(const struct braid_cred *cred)
 {
-	long left = braid_cred_expiry(cred) - time(NULL);
+	long left = braid_cred_expiry(cred) - time(nullptr);
 
 	return MAX(left, 0);
 }
@@ -105,8 +105,8 @@ static int make_proxy(const struct options *options, const struct braid_cred *us
 	char standard[PATH_MAX];
 	const char *path = options->out ? options->out : standard;
 	EVP_PKEY *key = EVP_RSA_gen(bits);
-	X509 *cert =
-		key ? braid_proxy_sign(user, key, options->limited, time(NULL) + seconds) : NULL;
+	X509 *cert = key ? braid_proxy_sign(user, key, options->limited, time(nullptr) + seconds)
+			 : nullptr;
 	struct braid_cred proxy;
 	int rc = cred_assemble(&proxy, key, cert, user, err);
 
@@ -151,7 +151,7 @@ void command_cred_proxy(const struct options *options)
 	if (rc == 0)
 		rc = make_proxy(options, &user, seconds, (unsigned)bits, &err);
 	if (rc < 0)
-		report_error("", NULL, &err);
+		report_error("", nullptr, &err);
 	braid_cred_dispose(&user);
 }
 
@@ -166,7 +166,7 @@ void command_cred_info(const struct options *options)
 	if (!parse_lifetime(options->valid, &needed))
 		return;
 	braid_path_proxy(standard);
-	int rc = braid_cred_load(&cred, path, NULL, NULL, &err);
+	int rc = braid_cred_load(&cred, path, nullptr, nullptr, &err);
 
 	if (rc == 0 && !options->quiet)
 		describe(&cred, path, seconds_left(&cred));
@@ -178,6 +178,6 @@ void command_cred_info(const struct options *options)
 	if (rc < 0 && !err.remedy)
 		err.remedy = "make a proxy with 'braid cred proxy'";
 	if (rc < 0)
-		report_error("", NULL, &err);
+		report_error("", nullptr, &err);
 	braid_cred_dispose(&cred);
 }

@@ -15,7 +15,7 @@
 #include "util.h"
 #include "wire/text.h"
 
-#define FAST_PATH 10e9 /* bits a second */
+static constexpr double FAST_PATH = 10e9; /* bits a second */
 
 enum { SKEW_SECONDS = 120, SHORT_SECONDS = 3600, JOIN_MS = 5000, STEP_MS = 10 };
 enum { PROBE_STAGE_US = 50000, FEW_LOSSES = 2, TOLERABLE_LOSS = 200 /* one in so many */ };
@@ -27,8 +27,8 @@ struct doctor {
 };
 
 /* Without advice, all is well. */
-__attribute__((format(printf, 3, 4))) static void finding(const char *topic, const char *advice,
-							  const char *format, ...)
+[[gnu::format(printf, 3, 4)]] static void finding(const char *topic, const char *advice,
+						  const char *format, ...)
 {
 	json_t *event = report_event("check");
 	char text[1500];
@@ -63,16 +63,16 @@ static bool passes(struct doctor *doctor, const char *topic, int rc, struct brai
 
 static bool check_credentials(struct doctor *doctor)
 {
-	struct braid_cred cred = { 0 };
+	struct braid_cred cred = {};
 	struct braid_error err;
 	char dn[BRAID_DN_SIZE];
 	int rc = braid_cred_find(&cred, &err);
-	X509 *identity = rc == 0 ? braid_proxy_identity(cred.chain) : NULL;
-	long left = rc == 0 ? braid_cred_expiry(&cred) - time(NULL) : 0;
+	X509 *identity = rc == 0 ? braid_proxy_identity(cred.chain) : nullptr;
+	long left = rc == 0 ? braid_cred_expiry(&cred) - time(nullptr) : 0;
 
 	if (identity)
 		finding("credentials",
-			left < SHORT_SECONDS ? "renew it with 'braid cred proxy'" : NULL,
+			left < SHORT_SECONDS ? "renew it with 'braid cred proxy'" : nullptr,
 			"%s, good for %ld:%02ld hours", braid_dn_subject(identity, dn), left / 3600,
 			left / 60 % 60);
 	braid_cred_dispose(&cred);
@@ -86,7 +86,7 @@ static bool check_login(struct doctor *doctor)
 	int rc = site_log_in(site, &doctor->client, doctor->url, &err);
 
 	if (rc == 0)
-		finding("login", NULL, "the server speaks %s",
+		finding("login", nullptr, "the server speaks %s",
 			site->peer.link ? "braid/1" : "GridFTP");
 	return passes(doctor, "login", rc, &err);
 }
@@ -94,14 +94,14 @@ static bool check_login(struct doctor *doctor)
 static void check_clock(struct doctor *doctor)
 {
 	const struct peer *peer = &doctor->site.peer;
-	long ahead = peer->link ? peer->welcome.now - time(NULL) : 0;
+	long ahead = peer->link ? peer->welcome.now - time(nullptr) : 0;
 	struct braid_error err;
 
 	if (!peer->link) {
-		finding("clock", NULL,
+		finding("clock", nullptr,
 			"GridFTP does not tell its time, but the login went through");
 	} else if (labs(ahead) <= SKEW_SECONDS) {
-		finding("clock", NULL, "the two clocks are %ld s apart", labs(ahead));
+		finding("clock", nullptr, "the two clocks are %ld s apart", labs(ahead));
 	} else {
 		int rc = braid_fail(&err, BRAID_FAULT_CREDENTIALS, ETIME,
 				    "the server's is %ld s %s this host's", labs(ahead),
@@ -118,7 +118,7 @@ static void check_joins(struct doctor *doctor)
 {
 	struct site *site = &doctor->site;
 	bool ssh = doctor->url->scheme == BRAID_SCHEME_SSH;
-	struct braid_mux_state state = { 0 };
+	struct braid_mux_state state = {};
 	char address[BRAID_ADDRESS_TEXT] = "the server";
 
 	/* One that was refused in the middle of its handshake may be told why at the next try. */
@@ -132,7 +132,7 @@ static void check_joins(struct doctor *doctor)
 	if (site->config.path.remote.any.sa_family)
 		braid_address_format(&site->config.path.remote, address);
 	if (state.joined)
-		finding("ports", NULL, "further streams reach %s", address);
+		finding("ports", nullptr, "further streams reach %s", address);
 	else
 		finding("ports",
 			ssh ? "data will go through ssh, which is slower; open some ports in that "
@@ -161,7 +161,7 @@ static void check_data_ports(struct doctor *doctor, const char *directory)
 	doctor->client.warned_of_passive = true;
 	for (int calls_back = 0; calls_back < 2; calls_back++) {
 		doctor->client.many_files = calls_back;
-		int rc = endpoint->ops->list(endpoint, place_of(directory), stop_at_first, NULL,
+		int rc = endpoint->ops->list(endpoint, place_of(directory), stop_at_first, nullptr,
 					     &err);
 
 		if (!passes(doctor, "ports", rc == -ECANCELED ? 0 : rc, &err))
@@ -174,19 +174,19 @@ static void check_data_ports(struct doctor *doctor, const char *directory)
 			"the server's data ports can be reached, but it cannot connect to this "
 			"host");
 	else
-		finding("ports", NULL, "data connections work");
+		finding("ports", nullptr, "data connections work");
 }
 
 static void check_path_and_ports(struct doctor *doctor)
 {
 	struct endpoint *endpoint = doctor->site.endpoint;
-	struct braid_entry entry = { 0 };
+	struct braid_entry entry = {};
 	struct braid_error err;
 	char directory[PATH_MAX];
 
 	if (passes(doctor, "path", endpoint->ops->stat(endpoint, doctor->url->path, &entry, &err),
 		   &err))
-		finding("path", NULL, "%s exists", doctor->url->path);
+		finding("path", nullptr, "%s exists", doctor->url->path);
 	snprintf(directory, sizeof(directory), "%s", S_ISDIR(entry.mode) ? doctor->url->path : "/");
 	if (doctor->site.peer.link)
 		check_joins(doctor);
@@ -204,7 +204,7 @@ static void check_buffers(const char *host, struct braid_buffer_limits limits, u
 
 	rate *= braid_growth_start((struct braid_outlook){ .cores = 2, .rtt_us = rtt_us });
 	if (window)
-		finding("sockets", rate < FAST_PATH ? advice : NULL,
+		finding("sockets", rate < FAST_PATH ? advice : nullptr,
 			"over %.1f ms, %s's buffers let a copy start at up to %.1f Gbit/s",
 			rtt_us / 1e3, host, rate / 1e9);
 }
@@ -212,7 +212,7 @@ static void check_buffers(const char *host, struct braid_buffer_limits limits, u
 static void check_sockets(struct doctor *doctor)
 {
 	struct site *site = &doctor->site;
-	struct braid_mux_state state = { 0 };
+	struct braid_mux_state state = {};
 
 	if (site->peer.link)
 		braid_mux_describe(site->peer.link, &state);
@@ -241,7 +241,7 @@ static void check_network(struct doctor *doctor)
 			found.lost > FEW_LOSSES && found.lost * TOLERABLE_LOSS > found.datagrams
 				? "that much loss slows TCP; have the path checked, and meanwhile "
 				  "try --congestion=bbr"
-				: NULL,
+				: nullptr,
 			"%s", probe_describe(&found, text));
 }
 

@@ -40,7 +40,7 @@ static void close_remote(struct endpoint *self)
 		self->ops->close(&remote->aides[i]->endpoint);
 		client_of(self)->aides--;
 	}
-	gridftp_forget(remote, NULL);
+	gridftp_forget(remote, nullptr);
 	gridftp_forget_listings(remote);
 	gridftp_forget_dirs(remote);
 	gridftp_disconnect(remote);

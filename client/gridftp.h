@@ -76,11 +76,11 @@ struct gridftp {
 	bool chose_congestion; /* and so the server is asked what took effect */
 };
 
-/* The URL must outlive it. Returns NULL without memory. */
+/* The URL must outlive it. Returns null without memory. */
 struct endpoint *gridftp_new(struct client *client, const struct braid_url *url,
 			     enum braid_side side);
 
-/* The one at that index, which is made if need be, but not logged in. NULL if there are too many.
+/* The one at that index, which is made if need be, but not logged in. null if there are too many.
  */
 struct gridftp *gridftp_aide(struct gridftp *remote, unsigned index);
 
@@ -97,7 +97,7 @@ bool gridftp_recall(struct gridftp *remote, const char *verb, const char *path);
 void gridftp_foresee_roots(struct gridftp *remote, const char *path);
 void gridftp_foresee_sums(struct endpoint *self, struct item *const *items, size_t count,
 			  enum braid_algorithm algorithm);
-/* Drops what was foreseen of a path, or with NULL, every reply. */
+/* Drops what was foreseen of a path, or with null, every reply. */
 void gridftp_forget(struct gridftp *remote, const char *path);
 
 /* gridftp_list.c */
@@ -114,7 +114,7 @@ int gridftp_look(struct endpoint *self, struct place place, struct braid_entry *
 
 /* gridftp_login.c: logs in, unless the last login is still good. Every operation starts with it. */
 int gridftp_connect(struct endpoint *self, struct braid_error *err);
-/* The first logins at two servers that are to connect to each other. Either may be NULL, for want
+/* The first logins at two servers that are to connect to each other. Either may be null, for want
  * of memory. */
 int gridftp_connect_both(struct endpoint *source, struct endpoint *target, struct braid_error *err);
 void gridftp_disconnect(struct gridftp *remote);
@@ -157,10 +157,10 @@ struct exchange {
 	const char *verb, *path;
 	bool sending;
 	uint64_t size;			 /* or BRAID_SIZE_UNKNOWN */
-	struct item *item;		 /* whose progress this is, or NULL for a listing */
-	struct sink *sink;		 /* of a download, or NULL */
-	const struct braid_ranges *held; /* what the receiver has already, or NULL */
-	struct audit *audit;		 /* or NULL */
+	struct item *item;		 /* whose progress this is, or null for a listing */
+	struct sink *sink;		 /* of a download, or null */
+	const struct braid_ranges *held; /* what the receiver has already, or null */
+	struct audit *audit;		 /* or null */
 	bool can_split; /* if the server cannot connect to us, give -EAGAIN, and do not fall back */
 	struct braid_channel channel;
 };
@@ -240,7 +240,7 @@ struct staged_upload {
 	char path[];
 };
 
-/* Returns NULL without memory. */
+/* Returns null without memory. */
 struct staged_upload *gridftp_name_staged(const struct gridftp *remote, const struct item *item);
 /* These only send. */
 int gridftp_send_box(struct gridftp *remote, const struct staged_upload *staged,

@@ -19,7 +19,7 @@ static void drop(struct foreseen *one)
 {
 	free(one->command);
 	free(one->reply);
-	*one = (struct foreseen){ 0 };
+	*one = (struct foreseen){};
 }
 
 void gridftp_forget(struct gridftp *remote, const char *path)
@@ -113,7 +113,7 @@ void gridftp_foresee_roots(struct gridftp *remote, const char *path)
 		first++;
 	if (!remote->endpoint.side || first + 1 >= count || first == foresight->root + BATCH_FILES)
 		return;
-	gridftp_forget(remote, NULL);
+	gridftp_forget(remote, nullptr);
 	for (foresight->root = first;
 	     foresight->root < MIN(count, first + BATCH_FILES) && bytes < 32 * BRAID_KIB;
 	     foresight->root++) {
@@ -135,7 +135,7 @@ void gridftp_foresee_sums(struct endpoint *self, struct item *const *items, size
 	if (algorithm == BRAID_ALGORITHMS || gridftp_connect(self, &ignored) < 0)
 		return;
 	snprintf(verb, sizeof(verb), SUM_VERB, braid_algorithm_name(algorithm));
-	gridftp_forget(remote, NULL);
+	gridftp_forget(remote, nullptr);
 	for (size_t i = 0; i < count; i++)
 		ask(remote, verb,
 		    (self->side == BRAID_SIDE_SOURCE ? item_source : item_target)(items[i]).path);

@@ -22,7 +22,7 @@ struct parcel {
 };
 
 struct batch {
-	struct script *source, *target; /* NULL for this host */
+	struct script *source, *target; /* null for this host */
 	struct endpoint *here;		/* the source of uploads */
 	enum braid_algorithm algorithm;
 	size_t count;
@@ -164,10 +164,10 @@ static int transmit(struct batch *batch, struct parcel *parcel, struct braid_err
 		rc = script_move(batch->target, parcel->target.transfer, &channel, err);
 	braid_channel_dispose(&channel);
 	if (rc >= 0 && batch->algorithm < BRAID_ALGORITHMS)
-		rc = braid_file_error(
-			err,
-			braid_checksum_file(file.fd, batch->algorithm, 0, size, NULL, parcel->sum),
-			"read it");
+		rc = braid_file_error(err,
+				      braid_checksum_file(file.fd, batch->algorithm, 0, size,
+							  nullptr, parcel->sum),
+				      "read it");
 	rc = local_close(batch->here, &file, MIN(rc, 0), err);
 	parcel->done = rc == 0 ? size : SIZE_MAX;
 	return rc;
@@ -187,7 +187,7 @@ static int move_between(struct batch *batch, struct braid_error *err)
 	struct script *const scripts[] = { batch->source, batch->target };
 	struct control *const controls[] = { &batch->source->remote->control,
 					     &batch->target->remote->control };
-	size_t next[2] = { 0 };
+	size_t next[2] = {};
 	uint64_t heard_ms = braid_now_ms();
 	int rc = 0;
 
@@ -256,7 +256,7 @@ static void batch_free(struct batch *batch)
 	free(batch);
 }
 
-/* Either end may be NULL, for this host; remote is one that is not. Returns NULL if they are not
+/* Either end may be null, for this host; remote is one that is not. Returns null if they are not
  * ready for a batch. */
 static struct batch *batch_new(struct gridftp *remote, struct gridftp *source,
 			       struct gridftp *target)
@@ -272,18 +272,18 @@ static struct batch *batch_new(struct gridftp *remote, struct gridftp *source,
 	    (target && gridftp_connect(&target->endpoint, &ignored) < 0) ||
 	    (source && target ? gridftp_join(source, target, &ignored)
 			      : gridftp_open_streams(remote, target, &ignored)) < 0)
-		return NULL;
+		return nullptr;
 	struct batch *batch = calloc(1, sizeof(*batch));
 
 	if (!batch)
-		return NULL;
+		return nullptr;
 	batch->algorithm = braid_algorithm_best(client->options->no_verify ? 0 : sums);
-	batch->source = source ? script_new(source) : NULL;
-	batch->target = target ? script_new(target) : NULL;
+	batch->source = source ? script_new(source) : nullptr;
+	batch->target = target ? script_new(target) : nullptr;
 	if (!source == !batch->source && !target == !batch->target)
 		return batch;
 	batch_free(batch);
-	return NULL;
+	return nullptr;
 }
 
 /* Leaves out a file that is bound to fail. */
@@ -320,7 +320,7 @@ static size_t position_of(struct item *const *items, const struct item *item)
 
 size_t gridftp_gather(struct endpoint *self, struct item *const *items, size_t count)
 {
-	struct batch *batch = batch_new(gridftp_of(self), gridftp_of(self), NULL);
+	struct batch *batch = batch_new(gridftp_of(self), gridftp_of(self), nullptr);
 
 	if (!batch)
 		return 0;
@@ -335,7 +335,7 @@ size_t gridftp_gather(struct endpoint *self, struct item *const *items, size_t c
 		if (arrived(batch, parcel)) {
 			item->content = item->own_content = parcel->bytes;
 			item->sum = crc64_ecma_refl(0, item->content, item->size);
-			parcel->bytes = NULL;
+			parcel->bytes = nullptr;
 		} else if (rc < 0) {
 			count = position_of(items, item);
 			break;
@@ -348,7 +348,8 @@ size_t gridftp_gather(struct endpoint *self, struct item *const *items, size_t c
 static size_t stage_some(struct gridftp *remote, struct item *const *items, size_t count,
 			 struct endpoint *source)
 {
-	struct batch *batch = batch_new(remote, source->is_ftp ? gridftp_of(source) : NULL, remote);
+	struct batch *batch =
+		batch_new(remote, source->is_ftp ? gridftp_of(source) : nullptr, remote);
 	struct braid_error ignored;
 	size_t good = 0;
 
@@ -363,7 +364,7 @@ static size_t stage_some(struct gridftp *remote, struct item *const *items, size
 		struct parcel *parcel = &batch->parcels[good];
 
 		parcel->item->staged = parcel->staged;
-		parcel->staged = NULL;
+		parcel->staged = nullptr;
 		item_count(source->context, parcel->item, parcel->item->size);
 		remote->unflushed = remote->features.braid;
 	}

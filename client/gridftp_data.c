@@ -9,7 +9,7 @@
 #include "util.h"
 #include "wire/ftp.h"
 
-#define SMALL_FILE (8 * BRAID_MIB)
+static constexpr size_t SMALL_FILE = 8 * BRAID_MIB;
 
 enum {
 	WAIT_MS = 100,
@@ -53,7 +53,7 @@ static unsigned streams_for(struct gridftp *remote, const struct exchange *excha
 void gridftp_close_streams(struct gridftp *remote)
 {
 	braid_link_free(remote->link);
-	remote->link = NULL;
+	remote->link = nullptr;
 	remote->joined = 0;
 }
 
@@ -110,7 +110,7 @@ static int prepare_link(struct course *course, struct braid_error *err)
 	gridftp_close_streams(remote);
 	config->streams = streams;
 	config->listener = -1;
-	config->only_from = (union braid_address){ 0 };
+	config->only_from = (union braid_address){};
 	config->striping.count = 0;
 	course->calls_back = extended && !config->sending;
 	course->redirected =
@@ -169,7 +169,7 @@ static int place_channel(struct course *course, struct braid_error *err)
 	struct gridftp *remote = course->remote;
 	struct exchange *exchange = course->exchange;
 	struct braid_channel *channel = &exchange->channel;
-	const struct braid_ranges none = { 0 }, *held = exchange->held ? exchange->held : &none;
+	const struct braid_ranges none = {}, *held = exchange->held ? exchange->held : &none;
 	uint64_t start = channel->base;
 	int skips = gridftp_restart(remote, held, err), rc = 0;
 
@@ -289,7 +289,7 @@ static int follow(struct course *course, struct braid_error *err)
 			 (control->owed > 0 && control_has_input(control)))
 			rc = take_reply(course, err);
 		else
-			rc = wait_for_data(course, control->owed > 0 ? &replies : NULL, err);
+			rc = wait_for_data(course, control->owed > 0 ? &replies : nullptr, err);
 	}
 	return rc;
 }

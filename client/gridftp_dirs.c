@@ -61,7 +61,7 @@ static void make_wanted(struct gridftp *remote)
 		char **kept = connected && control_finish(&remote->control, CONTROL_REPLY_MS,
 							  &ignored) == 0
 				      ? tsearch(path, &coming->made, braid_text_order)
-				      : NULL;
+				      : nullptr;
 
 		if (kept && *kept == path)
 			coming->made_count++;
@@ -87,7 +87,8 @@ static bool was_made_ahead(struct gridftp *remote, const char *path)
 	struct coming_dirs *coming = &remote->coming;
 
 	make_wanted(remote);
-	char **found = tfind(path, &coming->made, braid_text_order), *kept = found ? *found : NULL;
+	char **found = tfind(path, &coming->made, braid_text_order),
+	     *kept = found ? *found : nullptr;
 
 	if (kept) {
 		tdelete(path, &coming->made, braid_text_order);

@@ -86,7 +86,7 @@ static int choose_algorithm(struct comparison *comparison, const struct item *it
 		sums &= ends[i] ? ends[i]->endpoint.sums : BRAID_ALL_ALGORITHMS;
 		if (ends[i] && special[i] &&
 		    !(ends[i]->features.braid && sums & 1U << BRAID_CRC64)) {
-			cause = options->lenient ? NULL
+			cause = options->lenient ? nullptr
 						 : "this server cannot sum a device or a pipe";
 			sums = 0;
 		}
@@ -121,7 +121,7 @@ static int move(struct check *check, struct witness *here, struct braid_error *e
 	channel->arg = check;
 	channel->digest = algorithm == BRAID_CRC64 && !exchange->held && !exchange->item->is_part;
 	check->summing = algorithm < BRAID_ALGORITHMS && !channel->digest && check->file.in_order;
-	here->sum = channel->digest || check->summing ? check->ours : NULL;
+	here->sum = channel->digest || check->summing ? check->ours : nullptr;
 	begin_audit(check);
 	if (check->summing && braid_checksum_init(&check->sum, algorithm) < 0)
 		return braid_file_error(err, -ENOTSUP, "compute the checksum");
@@ -157,7 +157,7 @@ static int fetch_whole(struct check *check, uint64_t size, struct braid_error *e
 
 	if (exchange->can_split && client_of(&remote->endpoint)->passive_only)
 		return -EAGAIN;
-	channel->drain = to->put ? drain : NULL;
+	channel->drain = to->put ? drain : nullptr;
 	channel->window = remote->endpoint.context->order.ordered ? BRAID_WINDOW_DEFAULT : 0;
 	channel->limit = size == BRAID_SIZE_UNKNOWN ? 0 : MAX(size, 1);
 	int rc = move(check, &check->comparison.target, err);
@@ -188,7 +188,7 @@ int gridftp_fetch(struct endpoint *self, struct item *item, struct sink *to,
 			      .size = item->size,
 			      .item = item,
 			      .sink = to,
-			      .held = to->held.count ? &to->held : NULL },
+			      .held = to->held.count ? &to->held : nullptr },
 	};
 	uint64_t size = item->size;
 	int rc = endpoint_blame(self, control_check_name(path, err), err);
@@ -220,17 +220,17 @@ static int upload(struct check *check, struct braid_error *err)
 	bool size_is_checked =
 		item->in_place || (remote->features.braid && !source && !check->file.in_order);
 	uint64_t size = BRAID_SIZE_UNKNOWN;
-	struct braid_ranges held = { 0 };
+	struct braid_ranges held = {};
 	int rc = choose_algorithm(&check->comparison, item, err);
 
 	if (rc < 0)
 		return rc;
-	channel->fill = check->file.in_order ? fill : NULL;
+	channel->fill = check->file.in_order ? fill : nullptr;
 	channel->base = item->is_part && !channel->fill ? range_of(remote, item, 0).start : 0;
 	check->comparison.source.fd = check->file.fd;
 	if (!check->file.in_order)
 		gridftp_find_held(&check->comparison, item, &held);
-	exchange->held = held.count ? &held : NULL;
+	exchange->held = held.count ? &held : nullptr;
 	if (source)
 		begin_audit(check);
 	rc = source ? gridftp_pass(source, remote, exchange, err)
@@ -272,7 +272,7 @@ static void *relay_fetch(void *arg)
 
 	relay->rc = gridftp_fetch(relay->source, relay->item, &relay->sink, &relay->err);
 	close(relay->sink.fd);
-	return NULL;
+	return nullptr;
 }
 
 /* A download feeds the upload through a pipe, and each is checked by itself. */
@@ -289,7 +289,7 @@ static int upload_relayed(struct check *check, struct endpoint *source, struct b
 	braid_file_widen_pipe(ends[0]);
 	relay.sink.fd = ends[1];
 	check->file = (struct local_file){ .fd = ends[0], .in_order = true, .limit = UINT64_MAX };
-	int started = -pthread_create(&thread, NULL, relay_fetch, &relay);
+	int started = -pthread_create(&thread, nullptr, relay_fetch, &relay);
 	int rc =
 		started < 0 ? braid_file_error(err, started, "relay the file") : upload(check, err);
 
@@ -297,7 +297,7 @@ static int upload_relayed(struct check *check, struct endpoint *source, struct b
 	if (started < 0)
 		close(ends[1]);
 	else
-		pthread_join(thread, NULL);
+		pthread_join(thread, nullptr);
 	if (relay.rc == 0 || (rc < 0 && relay.rc == -EPIPE))
 		return rc;
 	*err = relay.err;

@@ -7,8 +7,8 @@
 #include "store/dir.h"
 #include "util.h"
 
-#define AHEAD_BYTES (16 * BRAID_MIB)
-#define ONE_AHEAD_BYTES BRAID_MIB
+static constexpr size_t AHEAD_BYTES = 16 * BRAID_MIB;
+static constexpr size_t ONE_AHEAD_BYTES = BRAID_MIB;
 
 enum { AHEAD_AT_ONCE = 128, SEARCHED = 1024 };
 
@@ -42,14 +42,14 @@ static int visit_line(struct listing *listing, char *line, size_t len, struct br
 		   strcmp(entry.name, "..") == 0) {
 		return 0;
 	} else if (braid_name_is_plain(entry.name)) {
-		return listing->visit(listing->arg, &entry, NULL, err);
+		return listing->visit(listing->arg, &entry, nullptr, err);
 	} else {
 		braid_error_set(&problem, BRAID_FAULT_FILES, EPROTO,
 				"the server lists %s, which is not a name in this directory",
 				entry.name);
 		problem.remedy = "tell the server's administrator";
 	}
-	return listing->visit(listing->arg, NULL, &problem, err);
+	return listing->visit(listing->arg, nullptr, &problem, err);
 }
 
 static int read_listing(void *arg, const void *data, size_t len, struct braid_error *err)
@@ -99,8 +99,8 @@ void gridftp_forget_listings(struct gridftp *remote)
 struct scout {
 	struct foresight *foresight;
 	const char *directory;
-	struct listing_ahead *after; /* or NULL, for the front */
-	visit_fn *visit;	     /* or NULL */
+	struct listing_ahead *after; /* or null, for the front */
+	visit_fn *visit;	     /* or null */
 	void *arg;
 };
 
@@ -109,7 +109,7 @@ static int note_directory(void *arg, const struct braid_entry *entry,
 {
 	struct scout *scout = arg;
 	struct foresight *foresight = scout->foresight;
-	struct listing_ahead *ahead = NULL;
+	struct listing_ahead *ahead = nullptr;
 	struct braid_error ignored;
 	char path[PATH_MAX];
 	struct place place;
@@ -149,8 +149,8 @@ int gridftp_parse_listing(const char *text, size_t len, visit_fn *visit, void *a
 static int keep_text(void *arg, const void *data, size_t len, struct braid_error *err)
 {
 	struct listing_ahead *ahead = arg;
-	char *text =
-		ahead->len + len <= ONE_AHEAD_BYTES ? realloc(ahead->text, ahead->len + len) : NULL;
+	char *text = ahead->len + len <= ONE_AHEAD_BYTES ? realloc(ahead->text, ahead->len + len)
+							 : nullptr;
 
 	if (!text)
 		return braid_no_memory(err);
@@ -200,7 +200,7 @@ static void fetch_ahead(struct gridftp *remote)
 	struct script *script = count > 1 && foresight->listing_bytes < 2 * AHEAD_BYTES &&
 						gridftp_open_streams(remote, false, &ignored) == 0
 					? script_new(remote)
-					: NULL;
+					: nullptr;
 
 	count = script ? fetch_texts(script, batch, count) : 0;
 	for (size_t i = 0; i < count; i++)

@@ -15,7 +15,7 @@ enum { WARN_SECONDS = 3600, RENEW_SECONDS = 300, NEAR_LOGINS = 4 };
 static void warn_of_expiry(struct gridftp *remote)
 {
 	struct client *client = client_of(&remote->endpoint);
-	long left = braid_cred_expiry(&remote->cred) - time(NULL);
+	long left = braid_cred_expiry(&remote->cred) - time(nullptr);
 
 	if (client->copies && left < WARN_SECONDS &&
 	    !atomic_exchange(&client->warned_of_expiry, true))
@@ -32,7 +32,7 @@ static int find_credential(const struct gridftp *remote, struct braid_cred *cred
 
 	if (!path)
 		return braid_cred_find(cred, err);
-	int rc = braid_cred_load(cred, path, path, NULL, err);
+	int rc = braid_cred_load(cred, path, path, nullptr, err);
 
 	if (rc == 0 && (rc = braid_cred_check(cred, err)) < 0)
 		braid_cred_dispose(cred);
@@ -86,7 +86,7 @@ void gridftp_parse_features(struct gridftp *remote, char *text)
 	for (const char *line, *list; (line = strsep(&text, "\n"));) {
 		line += strspn(line, " ");
 		for (size_t i = 0; i < BRAID_COUNT(words); i++)
-			*words[i].listed |= braid_ftp_match(line, words[i].word) != NULL;
+			*words[i].listed |= braid_ftp_match(line, words[i].word) != nullptr;
 		if ((list = braid_ftp_match(line, "CKSM")) ||
 		    (list = braid_ftp_match(line, "CKSUM")))
 			remote->endpoint.sums |= parse_checksums(list);
@@ -102,7 +102,7 @@ static void draw_conclusions(struct gridftp *remote)
 	/* dCache answers only with a checksum that it has stored, and this is the usual one. */
 	const char *only = options->algorithm ? options->algorithm
 			   : remote->features.dcache && self->sums & 1U << BRAID_ADLER32 ? "ADLER32"
-											 : NULL;
+											 : nullptr;
 
 	/* A striped Globus server has these, like an old one, and does not say so. */
 	if (!self->sums && remote->features.spas)
@@ -149,7 +149,7 @@ static int log_in(struct gridftp *remote, struct braid_error *err)
 		err->remedy = "check the user and password, or use a gsiftp:// URL";
 	if (rc < 0)
 		return rc;
-	remote->features = (struct features){ 0 };
+	remote->features = (struct features){};
 	remote->endpoint.sums = 0;
 	if (control_finish(control, CONTROL_LOGIN_MS, &ignored) == 0)
 		gridftp_parse_features(remote, control->text);
@@ -168,7 +168,7 @@ static int open_over_ssh(struct gridftp *remote, struct braid_error *err)
 	if (fd < 0)
 		return fd;
 	ssh_find_host(&remote->ssh, shell, remote->url);
-	control->peer = control->local = (union braid_address){ 0 };
+	control->peer = control->local = (union braid_address){};
 	/* Servers under ssh name their data ports in IPv4, if they can. */
 	for (int i = remote->ssh.address_count - 1; i >= 0; i--)
 		if (control->peer.any.sa_family != AF_INET ||
@@ -190,21 +190,22 @@ static int open_control(struct gridftp *remote, struct braid_security *security,
 			 : braid_tls_context_new(&remote->tls, err);
 
 	subject = subject ? subject : client->options->subject;
-	const char *at = subject && *subject != '/' ? strchr(subject, '@') : NULL; /* host@NAME */
+	const char *at =
+		subject && *subject != '/' ? strchr(subject, '@') : nullptr; /* host@NAME */
 
 	*security = (struct braid_security){ .context = remote->tls,
 					     .cred = &remote->cred,
 					     .trust = &remote->trust,
-					     .subject = at ? NULL : subject,
+					     .subject = at ? nullptr : subject,
 					     .host = at	       ? at + 1
-						     : subject ? NULL
+						     : subject ? nullptr
 							       : remote->url->host };
 	if (rc == 0 && gsi)
 		rc = load_credentials(remote, err);
 	if (rc < 0 || remote->url->scheme == BRAID_SCHEME_SSH)
 		return rc < 0 ? rc : open_over_ssh(remote, err);
 	return control_open(&remote->control, remote->url,
-			    (struct control_wishes){ gsi ? security : NULL, remote->delegation,
+			    (struct control_wishes){ gsi ? security : nullptr, remote->delegation,
 						     remote->offers_braid, client->options->mptcp },
 			    err);
 }
@@ -235,7 +236,7 @@ static int open_login(struct gridftp *remote, bool *withheld, struct braid_error
 	limit_logins(remote);
 	/* On a data connection the server acts as us. */
 	security.subject = remote->identity;
-	security.host = NULL;
+	security.host = nullptr;
 	/* What is relayed is paced once, as it comes. */
 	bool paced = !client->between_servers || remote->endpoint.side == BRAID_SIDE_SOURCE;
 
@@ -248,7 +249,7 @@ static int open_login(struct gridftp *remote, bool *withheld, struct braid_error
 					    .stall_seconds =
 						    (unsigned)client->options->stall_seconds,
 					    .share = &client->share,
-					    .pace = paced ? &client->context.pace : NULL };
+					    .pace = paced ? &client->context.pace : nullptr };
 	remote->extended = false;
 	return rc < 0 ? rc : gridftp_agree(remote, err);
 }
@@ -298,7 +299,7 @@ int gridftp_flush(struct gridftp *remote, struct braid_error *err)
 /* The proxy that the server holds for us expires with ours, so a renewed one needs a new login. */
 static bool was_renewed(struct gridftp *remote)
 {
-	time_t now = time(NULL);
+	time_t now = time(nullptr);
 	struct braid_error ignored;
 	struct braid_cred fresh;
 

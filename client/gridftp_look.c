@@ -77,7 +77,7 @@ int gridftp_look(struct endpoint *self, struct place place, struct braid_entry *
 		return self->ops->stat(self, place.path, entry, err);
 	const struct known *known = memory->count ? bsearch(&hash, memory->known, memory->count,
 							    sizeof(*known), name_hash_order)
-						  : NULL;
+						  : nullptr;
 
 	if (!known && memory->whole)
 		return braid_file_error(err, -ENOENT, "examine it");

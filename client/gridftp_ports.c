@@ -128,7 +128,7 @@ int gridftp_offer_port(struct gridftp *remote, struct braid_error *err)
 	const struct options *options = options_of(&remote->endpoint);
 	struct braid_link_config *config = &remote->config;
 	struct braid_striping ours = { .count = 1 };
-	struct braid_port_range range = { 0 };
+	struct braid_port_range range = {};
 	int rc = braid_port_range_from_env(&range, err);
 
 	if (rc == 0)

@@ -5,8 +5,8 @@
 #include "gridftp.h"
 #include "util.h"
 
-#define SPLIT_FROM (32 * BRAID_MIB)
-#define PIECE_MIN (8 * BRAID_MIB)
+static constexpr size_t SPLIT_FROM = 32 * BRAID_MIB;
+static constexpr size_t PIECE_MIN = 8 * BRAID_MIB;
 
 enum { TICK_MS = 100, PIECES_PER_LOGIN = 2 };
 
@@ -96,7 +96,7 @@ static void *work(void *arg)
 	split->working--;
 	pthread_cond_signal(&split->changed);
 	pthread_mutex_unlock(&split->lock);
-	return NULL;
+	return nullptr;
 }
 
 /* Keeps the sink up to date, which only this thread may. */
@@ -148,14 +148,14 @@ int gridftp_fetch_ranges(struct gridftp *remote, struct item *item, struct sink 
 		*hand = (struct hand){ .sink = { .fd = to->fd, .tick = hand_in },
 				       .split = &split,
 				       .remote = count ? gridftp_aide(remote, count - 1) : remote };
-		if (!hand->remote || pthread_create(&hand->thread, NULL, work, hand) != 0)
+		if (!hand->remote || pthread_create(&hand->thread, nullptr, work, hand) != 0)
 			break;
 	}
 	split.working = count;
 	pthread_mutex_unlock(&split.lock);
 	supervise(&split, remote->endpoint.context, item, to);
 	while (count-- > 0)
-		pthread_join(hands[count].thread, NULL);
+		pthread_join(hands[count].thread, nullptr);
 	braid_ranges_dispose(&split.missing);
 	braid_ranges_dispose(&split.held);
 	*err = split.err;

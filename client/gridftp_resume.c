@@ -4,8 +4,8 @@
 #include "util.h"
 #include "wire/ftp.h"
 
-#define PIECE (4 * BRAID_MIB)
-#define WINDOW (128 * BRAID_MIB)
+static constexpr size_t PIECE = 4 * BRAID_MIB;
+static constexpr size_t WINDOW = 128 * BRAID_MIB;
 
 bool gridftp_can_resume(const struct gridftp *remote, const struct item *item)
 {

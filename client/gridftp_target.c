@@ -17,7 +17,7 @@ struct staged_upload *gridftp_name_staged(const struct gridftp *remote, const st
 	const char *target = item_target(item).path;
 	int dir_len = (int)braid_path_dir_length(target);
 	char host[HOST_NAME_MAX + 1] = "", hidden[BRAID_HIDDEN_SIZE], *key;
-	char *cwd = getcwd(NULL, 0);
+	char *cwd = getcwd(nullptr, 0);
 
 	gethostname(host, sizeof(host) - 1);
 	/* Nothing tells two pipes apart but the processes that read them. */
@@ -27,7 +27,7 @@ struct staged_upload *gridftp_name_staged(const struct gridftp *remote, const st
 
 	free(cwd);
 	if (len < 0)
-		return NULL;
+		return nullptr;
 	braid_hidden_name(hidden, key, BRAID_UPLOAD_SUFFIX);
 	free(key);
 	struct staged_upload *staged =
@@ -251,6 +251,6 @@ int gridftp_commit(struct endpoint *self, struct items *items, settle_fn *settle
 		rename_some(remote, items, rc, err, &naming);
 	if (!STAILQ_EMPTY(&naming.named))
 		rc = endpoint_blame(self, gridftp_flush(remote, err), err);
-	items_settle(&naming.named, settle, arg, rc < 0 ? err : NULL);
+	items_settle(&naming.named, settle, arg, rc < 0 ? err : nullptr);
 	return 0;
 }

@@ -137,7 +137,7 @@ static int agree_on_congestion(struct gridftp *remote, struct braid_error *err)
 	remote->chose_congestion = rc == 0;
 	if (rc < 0 && remote->control.code == 504) {
 		err->fault = BRAID_FAULT_USAGE;
-		err->remedy = NULL;
+		err->remedy = nullptr;
 	}
 	return rc;
 }

@@ -116,7 +116,7 @@ static int take_reply(struct passage *passage, int end, struct braid_error *err)
 {
 	const struct control *control = &passage->ends[end]->control;
 	int rc = gridftp_take_reply(passage->ends[end], &passage->began[end],
-				    end == 1 ? passage->exchange->audit : NULL, err);
+				    end == 1 ? passage->exchange->audit : nullptr, err);
 
 	if (rc == 0 && control->code == 112 && end == 1)
 		note_progress(passage, control->text);

@@ -11,7 +11,7 @@
 #include "wire/text.h"
 
 /* A longer listing is printed in runs of this size, each sorted. */
-#define SORTED_MAX (32 * BRAID_MIB)
+static constexpr size_t SORTED_MAX = 32 * BRAID_MIB;
 
 static mode_t shown_mode(const struct braid_entry *entry)
 {
@@ -54,9 +54,9 @@ static void emit_entry(const struct braid_url *url, const char *name,
 	report_set_text(event, "type", "", type_name(entry));
 	if (entry->size != BRAID_SIZE_UNKNOWN)
 		report_set_number(event, "size", entry->size);
-	report_set_text(event, "modified", "", entry->has_mtime ? time_text(entry, text) : NULL);
+	report_set_text(event, "modified", "", entry->has_mtime ? time_text(entry, text) : nullptr);
 	snprintf(text, sizeof(text), "%04o", entry->mode & ALLPERMS);
-	report_set_text(event, "mode", "", entry->has_permissions ? text : NULL);
+	report_set_text(event, "mode", "", entry->has_permissions ? text : nullptr);
 	report_set_text(event, "owner", "", entry->owner);
 	report_set_text(event, "group", "", entry->group);
 	report_set_text(event, "link", "", link_of(entry));
@@ -112,14 +112,14 @@ static void print_rows(struct listing *listing)
 {
 	twalk(listing->rows, print_row);
 	tdestroy(listing->rows, free);
-	listing->rows = NULL;
+	listing->rows = nullptr;
 	listing->bytes = 0;
 }
 
 static int add_row(struct listing *listing, const struct braid_entry *entry,
 		   struct braid_error *err)
 {
-	char *row = NULL;
+	char *row = nullptr;
 	size_t len;
 	FILE *out = open_memstream(&row, &len);
 
@@ -127,7 +127,7 @@ static int add_row(struct listing *listing, const struct braid_entry *entry,
 		return braid_no_memory(err);
 	fwrite(entry->name, 1, strlen(entry->name) + 1, out);
 	put_line(out, entry->name, entry, listing->long_form);
-	char **kept = fclose(out) == 0 ? tsearch(row, &listing->rows, braid_text_order) : NULL;
+	char **kept = fclose(out) == 0 ? tsearch(row, &listing->rows, braid_text_order) : nullptr;
 
 	if (!kept || *kept != row)
 		free(row);
@@ -179,7 +179,7 @@ static int list(struct endpoint *endpoint, const struct braid_url *url, struct b
 		entry.name = basename(url->path);
 		rc = S_ISDIR(entry.mode)
 			     ? endpoint->ops->list(endpoint, place, visit, &listing, err)
-			     : visit(&listing, &entry, NULL, err);
+			     : visit(&listing, &entry, nullptr, err);
 	}
 	print_rows(&listing);
 	return rc;
@@ -220,7 +220,7 @@ static int describe(struct endpoint *endpoint, const struct braid_url *url, stru
 		printf("%-9s %04o\n", "mode:", entry.mode & ALLPERMS);
 	put_field("owner:", entry.owner);
 	put_field("group:", entry.group);
-	put_field("modified:", entry.has_mtime ? time_text(&entry, text) : NULL);
+	put_field("modified:", entry.has_mtime ? time_text(&entry, text) : nullptr);
 	return 0;
 }
 

@@ -29,7 +29,7 @@ struct reader {
 	size_t len;
 };
 
-/* Returns the name on a line: in place, and empty if there is none. NULL for a bad escape. */
+/* Returns the name on a line: in place, and empty if there is none. null for a bad escape. */
 static char *name_on(char *line)
 {
 	char *start = line + strspn(line, BLANKS), *end = start + strlen(start);
@@ -39,7 +39,7 @@ static char *name_on(char *line)
 	if (end - start < 2 || *start != '"' || end[-1] != '"')
 		return end > start ? line : end;
 	end[-1] = '\0';
-	return braid_percent_decode(start + 1) ? start + 1 : NULL;
+	return braid_percent_decode(start + 1) ? start + 1 : nullptr;
 }
 
 static char *below_root(char *name, const char *root)
@@ -111,8 +111,8 @@ static int read_names(struct reader *reader, FILE *in, struct braid_error *err)
 		skip = strlen(BOM);
 	int rc = take_bytes(reader, bytes + skip, len - skip, err);
 
-	while (rc == 0 && (len = fread(bytes, 1, sizeof(bytes), in)) > 0)
-		rc = take_bytes(reader, bytes, len, err);
+	while (rc == 0 && !feof(in) && !ferror(in))
+		rc = take_bytes(reader, bytes, fread(bytes, 1, sizeof(bytes), in), err);
 	if (rc == 0 && ferror(in))
 		return braid_file_error(err, braid_errno(), "read the list");
 	return rc < 0 ? rc : end_record(reader, err);
@@ -180,13 +180,14 @@ int name_list_load(struct name_list *list, const char *path, const char *root, b
 		   struct braid_error *err)
 {
 	struct reader reader = { .root = root, .line = 1 };
-	FILE *in = strcmp(path, "-") == 0 ? stdin : fopen(path, "re");
+	bool piped = strcmp(path, "-") == 0;
+	FILE *in = piped ? stdin : fopen(path, "re");
 
 	if (!in)
 		return braid_file_error(err, braid_errno(), "open the list");
 	int rc = read_names(&reader, in, err);
 
-	if (in != stdin)
+	if (!piped)
 		fclose(in);
 	if (rc == 0)
 		rc = keep_distinct(&reader, list, recursive, err);

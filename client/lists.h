@@ -4,7 +4,6 @@
  * has %XX escapes. "." is the source itself. */
 #pragma once
 #include <limits.h>
-#include <stdbool.h>
 #include <stdio.h>
 
 #include "engine/job/walk.h"

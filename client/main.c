@@ -107,18 +107,18 @@ static void show_command_help(const struct command *command)
 	printf("\n%s", command->details);
 }
 
-/* The command that the first one or two words name, or NULL. A NULL ends the words. */
+/* The command that the first one or two words name, or null. A null ends the words. */
 static const struct command *find_command(char **words)
 {
 	char two[64];
 
 	if (!words[0])
-		return NULL;
+		return nullptr;
 	snprintf(two, sizeof(two), "%s %s", words[0], words[1] ? words[1] : "");
 	for (size_t i = 0; i < BRAID_COUNT(commands); i++)
 		if (strcmp(commands[i].name, strchr(commands[i].name, ' ') ? two : words[0]) == 0)
 			return &commands[i];
-	return NULL;
+	return nullptr;
 }
 
 static void run(const struct command *command, int argc, char **argv)
@@ -135,7 +135,7 @@ static void run(const struct command *command, int argc, char **argv)
 			     *command->operands ? command->operands : "only options",
 			     command->name);
 	} else {
-		report_configure(options.json ? stdout : NULL, options.quiet);
+		report_configure(options.json ? stdout : nullptr, options.quiet);
 		command->run(&options);
 	}
 	free(options.rules);

@@ -114,7 +114,7 @@ static void move_all(struct site *site, struct client *client, const struct brai
 void command_mv(const struct options *options)
 {
 	struct braid_url *urls = operands_parse(options);
-	struct site site = { 0 };
+	struct site site = {};
 	struct client client;
 	int others = options->count - 1, same = 0;
 

@@ -31,7 +31,7 @@ struct braid_url *operands_parse(const struct options *options)
 
 	if (!urls) {
 		braid_no_memory(&err);
-		report_error("", NULL, &err);
+		report_error("", nullptr, &err);
 	}
 	for (int i = 0; urls && i < options->count; i++) {
 		const char *text = options->operands[i];
@@ -41,7 +41,7 @@ struct braid_url *operands_parse(const struct options *options)
 		/* What comes before an '@' may be a password. */
 		report_error("", strrchr(text, '@') ? strrchr(text, '@') + 1 : text, &err);
 		operands_free(urls, options);
-		return NULL;
+		return nullptr;
 	}
 	return urls;
 }
@@ -49,7 +49,7 @@ struct braid_url *operands_parse(const struct options *options)
 void operands_each(const struct options *options, bool lists, operand_fn *act)
 {
 	struct braid_url *urls = operands_parse(options);
-	struct site site = { 0 };
+	struct site site = {};
 	struct client client;
 
 	client_init(&client, options);

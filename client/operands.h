@@ -2,9 +2,9 @@
 #pragma once
 #include "client.h"
 
-/* Returns NULL, having said why, if one cannot be parsed. */
+/* Returns null, having said why, if one cannot be parsed. */
 struct braid_url *operands_parse(const struct options *options);
-void operands_free(struct braid_url *urls, const struct options *options); /* takes NULL */
+void operands_free(struct braid_url *urls, const struct options *options); /* takes null */
 
 typedef int operand_fn(struct endpoint *endpoint, const struct braid_url *url,
 		       struct braid_error *err);

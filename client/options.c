@@ -138,7 +138,7 @@ static bool add_rule(struct options *options, bool includes, const char *pattern
 	struct rule *rules =
 		*pattern && strlen(pattern) < PATH_MAX && options->rule_count < ORDER_RULES_MAX
 			? reallocarray(options->rules, options->rule_count + 1, sizeof(*rules))
-			: NULL;
+			: nullptr;
 
 	if (rules) {
 		rules[options->rule_count++] = (struct rule){ includes, pattern };
@@ -225,10 +225,10 @@ static size_t distance(const char *typed, const char *name)
 	return row[len];
 }
 
-/* The accepted option that a name, up to any '=', may be a slip for, or NULL. */
+/* The accepted option that a name, up to any '=', may be a slip for, or null. */
 static const struct flag *nearest(const char *name, const char *accepted)
 {
-	const struct flag *best = NULL;
+	const struct flag *best = nullptr;
 	char typed[NAME_SIZE];
 
 	snprintf(typed, sizeof(typed), "%.*s", (int)strcspn(name, "="), name);
@@ -248,7 +248,7 @@ static const struct flag *nearest(const char *name, const char *accepted)
 static int check_dashes(const char *word, const char *accepted, struct braid_error *err)
 {
 	bool is_long = word && word[0] == '-' && word[1] != '-' && strcspn(word, "=") > 5;
-	const struct flag *meant = is_long ? nearest(word + 1, accepted) : NULL;
+	const struct flag *meant = is_long ? nearest(word + 1, accepted) : nullptr;
 
 	if (!meant)
 		return 0;
@@ -269,13 +269,13 @@ static const char *advice_on_habit(const char *word)
 	for (size_t i = 0; i < BRAID_COUNT(habits); i++)
 		if (is_listed(word, habits[i][0]))
 			return habits[i][1];
-	return NULL;
+	return nullptr;
 }
 
 static int refuse_unknown(const char *word, const char *accepted, struct braid_error *err)
 {
 	bool copies = is_listed("dry-run", accepted);
-	const char *advice = copies ? advice_on_habit(word) : NULL;
+	const char *advice = copies ? advice_on_habit(word) : nullptr;
 	const struct flag *near = nearest(word + 2, accepted);
 
 	if (advice)
@@ -307,9 +307,9 @@ struct options options_default(void)
 int options_parse(struct options *options, const char *accepted, int argc, char **argv,
 		  struct braid_error *err)
 {
-	struct option longs[FLAGS + 1] = { 0 }, *next_long = longs;
+	struct option longs[FLAGS + 1] = {}, *next_long = longs;
 	char letters[2 * FLAGS + 2] = ":", *next_letter = letters + 1;
-	const struct flag *by_code[LONG_BASE + FLAGS] = { 0 };
+	const struct flag *by_code[LONG_BASE + FLAGS] = {};
 
 	*options = options_default();
 	for (int i = 0; i < FLAGS; i++) {
@@ -319,11 +319,11 @@ int options_parse(struct options *options, const char *accepted, int argc, char 
 		if (!is_accepted(flag, accepted))
 			continue;
 		by_code[code] = flag;
-		*next_long++ = (struct option){ flag->name, flag->kind != SWITCH, NULL, code };
+		*next_long++ = (struct option){ flag->name, flag->kind != SWITCH, nullptr, code };
 		if (flag->letter)
 			next_letter += sprintf(next_letter, "%c%s", code, *flag->value ? ":" : "");
 	}
-	for (int code; (code = getopt_long(argc, argv, letters, longs, NULL)) >= 0;) {
+	for (int code; (code = getopt_long(argc, argv, letters, longs, nullptr)) >= 0;) {
 		const struct flag *flag = by_code[code == ':' ? optopt : code];
 
 		if (!flag)

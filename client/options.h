@@ -1,6 +1,5 @@
 /* The options of braid's commands. */
 #pragma once
-#include <stdbool.h>
 #include <stdio.h>
 
 #include "engine/job/order.h"

@@ -58,14 +58,14 @@ const char *copy_objection(const struct order *order, const struct braid_url *so
 
 	if (!braid_url_same_site(source, target) || source->scheme == BRAID_SCHEME_STDIO ||
 	    target->scheme == BRAID_SCHEME_STDIO)
-		return NULL;
+		return nullptr;
 	/* Such a copy would never end. */
 	if (order->recursive && lies_in(source, target->path, source->path))
 		return "the target lies inside it; choose a target outside the tree";
 	snprintf(copy, sizeof(copy), "%s/%s", target->path, copy_own_name(source));
 	if (order->deletes && lies_in(source, source->path, copy))
 		return "it lies inside the target, where --delete would remove it";
-	return NULL;
+	return nullptr;
 }
 
 static const char *objection(const struct copy *copy, const struct braid_url *source, void **names)
@@ -91,15 +91,15 @@ static const char *objection(const struct copy *copy, const struct braid_url *so
 	const char **first = tsearch(name, names, braid_text_order);
 
 	return first && *first != name ? "another source has the same name; copy them one by one"
-				       : NULL;
+				       : nullptr;
 }
 
 static bool check_operands(const struct copy *copy)
 {
 	const struct order *order = &copy->client.context.order;
 	const struct options *options = copy->client.options;
-	const char *refused = NULL;
-	void *names = NULL;
+	const char *refused = nullptr;
+	void *names = nullptr;
 
 	if (!order->alone && (options->files_from || options->failures)) {
 		report_usage(

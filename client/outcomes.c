@@ -10,20 +10,20 @@ static const char *const changes[] = { [CHANGE_NONE] = "none",
 				       [CHANGE_ATTRIBUTES] = "attributes",
 				       [CHANGE_DELETE] = "delete" };
 
-/* A better remedy for a missing name than to check the path, or NULL. */
+/* A better remedy for a missing name than to check the path, or null. */
 static const char *remedy_for_missing(const struct copy *copy, const struct outcome *outcome)
 {
 	bool as_globus = copy->client.options->lenient;
 
 	if (strcmp(outcome->name, ".") != 0)
-		return NULL;
+		return nullptr;
 	if (outcome->err->side == BRAID_SIDE_TARGET)
 		return as_globus ? "check the path, or give -cd to make its directories"
 				 : "check the path, or make its directories with 'braid mkdir -p'";
 	if (!as_globus && outcome->source && strpbrk(outcome->source, "*?"))
 		return "braid expands no wildcards, so copy the directory, with --include and "
 		       "--exclude";
-	return NULL;
+	return nullptr;
 }
 
 static void tell_failure(struct copy *copy, const struct outcome *outcome)
@@ -61,7 +61,7 @@ void copy_tell(struct context *context, const struct outcome *outcome)
 			    copy->target->origin, outcome->target, S_ISDIR(outcome->type));
 		return;
 	}
-	report_set_text(event, "source", copy->source->origin, deleted ? NULL : outcome->source);
+	report_set_text(event, "source", copy->source->origin, deleted ? nullptr : outcome->source);
 	report_set_text(event, "target", copy->target->origin, outcome->target);
 	report_set_text(event, "change", "", changes[outcome->change]);
 	report_set_number(event, "bytes", outcome->bytes);

@@ -26,7 +26,7 @@ static int look_up(char *text, union braid_address *found, struct braid_error *e
 
 static int parse(const char *text, struct braid_path *path, struct braid_error *err)
 {
-	union braid_address locals[ADDRESSES_MAX] = { 0 }, remotes[ADDRESSES_MAX];
+	union braid_address locals[ADDRESSES_MAX] = {}, remotes[ADDRESSES_MAX];
 	char copy[2 * NI_MAXHOST];
 
 	snprintf(copy, sizeof(copy), "%s", text);
@@ -59,7 +59,7 @@ bool paths_prepare(struct client *client)
 	struct braid_error err;
 
 	if (options->mptcp && braid_net_check_multipath(&err) < 0) {
-		report_error("", NULL, &err);
+		report_error("", nullptr, &err);
 		return false;
 	}
 	for (size_t i = 0; i < options->path_count; i++) {
@@ -160,7 +160,7 @@ void paths_review(struct site *site)
 	struct client *client = (struct client *)site->peer.context;
 	const struct options *options = client->options;
 	struct braid_link *link = site->peer.link;
-	struct braid_mux_state state = { 0 };
+	struct braid_mux_state state = {};
 	struct braid_error err;
 
 	if (link)

@@ -44,7 +44,7 @@ int probe_site(struct site *site, uint64_t stage_us, struct sounding *found,
 	struct responder responder;
 	struct braid_error ignored;
 
-	*found = (struct sounding){ 0 };
+	*found = (struct sounding){};
 	if (!site->peer.link)
 		return braid_advise(err,
 				    braid_fail(err, BRAID_FAULT_NETWORK, EPROTO,
@@ -100,7 +100,7 @@ static void show(const struct sounding *found)
 
 static void probe(const struct options *options, const struct braid_url *url)
 {
-	struct site site = { 0 };
+	struct site site = {};
 	struct sounding found;
 	struct braid_error err;
 	struct client client;

@@ -25,6 +25,6 @@ bool process_prepare(void)
 	braid_file_raise_limit();
 	if (braid_file_error(&err, braid_engine_prepare(), "start") == 0)
 		return true;
-	report_error("", NULL, &err);
+	report_error("", nullptr, &err);
 	return false;
 }

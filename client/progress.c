@@ -213,7 +213,7 @@ static void emit_summary(const struct progress *progress, double seconds, unsign
 	report_set_number(event, "errors", errors);
 	report_set_text(event, "protocol", "", progress->protocol);
 	report_set_text(event, "limited_by", "", limits[progress->limit]);
-	report_set_text(event, "congestion", "", *controls.text ? controls.text : NULL);
+	report_set_text(event, "congestion", "", *controls.text ? controls.text : nullptr);
 	json_object_set_new(event, "not_kept", not_kept);
 	report_emit(event);
 }

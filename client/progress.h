@@ -16,7 +16,7 @@ enum limit {
 struct progress {
 	const struct context *context;
 	/* For the summary: */
-	const char *protocol; /* or NULL */
+	const char *protocol; /* or null */
 	enum limit limit;
 	bool names_controls; /* on a terminal too */
 

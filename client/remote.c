@@ -85,7 +85,7 @@ void command_remote(const struct options *options)
 
 	/* The client is told of what goes wrong later, and says it once. */
 	if (fd < 0)
-		report_error("", NULL, &err);
+		report_error("", nullptr, &err);
 	else
 		peer_serve(&host, &(struct braid_first_stream){ .fd = fd, .vital = true }, &err);
 	if (remote.listener >= 0)

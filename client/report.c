@@ -121,10 +121,10 @@ void report_no_memory(void)
 		strerror(ENOMEM));
 }
 
-/* Prints the pieces, up to a NULL, as one line. */
+/* Prints the pieces, up to a null, as one line. */
 static void say(enum braid_fault fault, const char *const *pieces)
 {
-	char *line = NULL;
+	char *line = nullptr;
 	size_t len;
 	FILE *out = open_memstream(&line, &len);
 
@@ -157,7 +157,7 @@ void report_error(const char *origin, const char *path, const struct braid_error
 
 	say(err->fault,
 	    (const char *[]){ origin, slash, path ? path : "", path ? ": " : "", side,
-			      *side ? ": " : "", err->text, "; ", remedy_for(err), NULL });
+			      *side ? ": " : "", err->text, "; ", remedy_for(err), nullptr });
 	if (path)
 		report_set_text(event, "path", origin, path);
 	if (*side)
@@ -176,7 +176,7 @@ void report_usage(const char *format, ...)
 	va_start(args, format);
 	vsnprintf(text, sizeof(text), format, args);
 	va_end(args);
-	say(BRAID_FAULT_USAGE, (const char *[]){ text, NULL });
+	say(BRAID_FAULT_USAGE, (const char *[]){ text, nullptr });
 }
 
 void report_note(const char *format, ...)
@@ -187,7 +187,7 @@ void report_note(const char *format, ...)
 	va_start(args, format);
 	vsnprintf(text, sizeof(text), format, args);
 	va_end(args);
-	say(BRAID_FAULT_NONE, (const char *[]){ text, NULL });
+	say(BRAID_FAULT_NONE, (const char *[]){ text, nullptr });
 }
 
 void report_warning(const char *format, ...)
@@ -200,7 +200,7 @@ void report_warning(const char *format, ...)
 	vsnprintf(text, sizeof(text), format, args);
 	va_end(args);
 	if (!state.quiet)
-		say(BRAID_FAULT_NONE, (const char *[]){ "warning: ", text, NULL });
+		say(BRAID_FAULT_NONE, (const char *[]){ "warning: ", text, nullptr });
 	report_set_text(event, "message", "", text);
 	report_emit(event);
 }
@@ -221,7 +221,7 @@ void report_item(FILE *out, const char *change, const char *origin, const char *
 
 json_t *report_event(const char *name)
 {
-	return state.events ? json_pack("{ss}", "event", name) : NULL;
+	return state.events ? json_pack("{ss}", "event", name) : nullptr;
 }
 
 void report_set_text(json_t *event, const char *key, const char *prefix, const char *text)
@@ -268,10 +268,10 @@ int report_finish(void)
 {
 	struct braid_error err;
 
-	state.events = NULL;
+	state.events = nullptr;
 	if (fflush(stdout) != 0 || ferror(stdout)) {
 		braid_file_error(&err, braid_errno(), "write to standard output");
-		report_error("", NULL, &err);
+		report_error("", nullptr, &err);
 	}
 	return (int)state.first_fault;
 }

@@ -2,27 +2,26 @@
  */
 #pragma once
 #include <jansson.h>
-#include <stdbool.h>
 #include <stdint.h>
 
 #include "error.h"
 
-/* events is where JSON goes, or NULL. */
+/* events is where JSON goes, or null. */
 void report_configure(FILE *events, bool quiet);
 bool report_wants_events(void);
 
-/* One line: the file, the side, the cause and the remedy. path may be NULL. */
+/* One line: the file, the side, the cause and the remedy. path may be null. */
 void report_error(const char *origin, const char *path, const struct braid_error *err);
-__attribute__((format(printf, 1, 2))) void report_usage(const char *format, ...);
-__attribute__((format(printf, 1, 2))) void report_warning(const char *format, ...);
+[[gnu::format(printf, 1, 2)]] void report_usage(const char *format, ...);
+[[gnu::format(printf, 1, 2)]] void report_warning(const char *format, ...);
 /* A line on standard error that is neither. */
-__attribute__((format(printf, 1, 2))) void report_note(const char *format, ...);
+[[gnu::format(printf, 1, 2)]] void report_note(const char *format, ...);
 
 /* One line of an itemised list. */
 void report_item(FILE *out, const char *change, const char *origin, const char *path,
 		 bool directory);
 
-/* Starts an event, or returns NULL if none are wanted. The next three take NULL. */
+/* Starts an event, or returns null if none are wanted. The next three take null. */
 json_t *report_event(const char *name);
 /* Text that is not UTF-8 is given with %XX escapes, under the key with "_escaped" added. */
 void report_set_text(json_t *event, const char *key, const char *prefix, const char *text);

@@ -16,7 +16,7 @@ struct script {
 	} notes[SCRIPT_MAX];
 };
 
-/* No reply may be owed. Returns NULL without memory; free it with free(). */
+/* No reply may be owed. Returns null without memory; free it with free(). */
 struct script *script_new(struct gridftp *remote);
 
 /* The number that the next command will have. */

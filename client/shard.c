@@ -11,7 +11,7 @@
 #include "wire/text.h"
 
 /* Slurm numbers a batch script, salloc's shell and the like from here up. */
-#define SLURM_SPECIAL_STEPS UINT64_C(0xfffffff0)
+static constexpr uint64_t SLURM_SPECIAL_STEPS = 0xfffffff0;
 
 enum { PROC_TEXT = 512 };
 
@@ -77,7 +77,7 @@ static bool is_typed(void)
 
 /* MPI comes first: inside an allocation its daemons are a step, whose ranks its processes inherit.
  * SLURM_NTASKS is no use, since a batch script and salloc's shell have it too, and run alone.
- * These two return why the rank is in doubt, or NULL. */
+ * These two return why the rank is in doubt, or null. */
 static const char *read_launcher(struct rank *rank)
 {
 	const char *space = getenv("PMIX_NAMESPACE");
@@ -88,20 +88,20 @@ static const char *read_launcher(struct rank *rank)
 	if (has_inherited_step())
 		return is_mpi ? "this job may have inherited its rank from the one that submitted "
 				"it"
-			      : NULL;
+			      : nullptr;
 	if (is_mpi && !read_rank("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE", rank) &&
 	    !read_rank("PMI_RANK", "PMI_SIZE", rank))
 		return "the launcher gives a rank, but not the number of ranks";
 	if (!is_mpi && read_number("SLURM_STEP_ID", &step) && step < SLURM_SPECIAL_STEPS)
 		read_rank("SLURM_PROCID", "SLURM_STEP_NUM_TASKS", rank);
 	return rank->count > 1 && is_typed() ? "under srun --pty the other tasks may not run this"
-					     : NULL;
+					     : nullptr;
 }
 
 /* A job that an array's task submits inherits these variables too, and only Slurm can tell. */
 static bool is_in_array(void)
 {
-	// NOLINTNEXTLINE(cert-env33-c): the command is a constant
+	// NOLINTNEXTLINE(*-command-processor,cert-env33-c): the command is a constant
 	FILE *answer = popen("exec squeue -h -j \"$SLURM_JOB_ID\" -o %F 2>/dev/null", "re");
 	char line[32] = "";
 	const char *at = line;
@@ -130,12 +130,12 @@ static const char *read_environment(struct rank *rank)
 	    !read_number("SLURM_ARRAY_TASK_MAX", &last) || last - first + 1 != rank->count)
 		return "the job array's numbers have gaps";
 	rank->index -= first;
-	return is_in_array() ? NULL : "squeue does not confirm that this job is in an array";
+	return is_in_array() ? nullptr : "squeue does not confirm that this job is in an array";
 }
 
 static bool find_rank(const char *text, struct rank *rank)
 {
-	const char *at = text, *doubt = NULL;
+	const char *at = text, *doubt = nullptr;
 	bool automatic = strcmp(text, "auto") == 0;
 
 	if (automatic && (doubt = read_environment(rank))) {
@@ -167,14 +167,14 @@ static const char *objection(const struct copy *copy)
 	/* A shorter list would be split anew, and most of it left to shards that have ended. */
 	if (options->failures)
 		return "--failures cannot go with --shard; run a shard that fails again";
-	return NULL;
+	return nullptr;
 }
 
 bool shard_find(const struct copy *copy, struct shard *shard)
 {
 	const char *text = copy->client.options->shard;
-	const char *refused = text ? objection(copy) : NULL;
-	struct rank rank = { 0 };
+	const char *refused = text ? objection(copy) : nullptr;
+	struct rank rank = {};
 
 	if (refused)
 		report_usage("%s", refused);

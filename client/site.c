@@ -36,7 +36,7 @@ int client_load_data_cred(struct client *client, struct braid_error *err)
 	pthread_mutex_lock(&client->data_cred_lock);
 	if (!client->data_cred.chain) {
 		rc = path && strcmp(path, "auto") != 0
-			     ? braid_cred_load(&client->data_cred, path, path, NULL, err)
+			     ? braid_cred_load(&client->data_cred, path, path, nullptr, err)
 			     : braid_cred_improvise(&client->data_cred, err);
 		braid_proxy_subject(client->data_cred.chain, client->data_subject);
 	}
@@ -116,7 +116,7 @@ static int start_over_ssh(struct site *site, int fd, bool greeted, struct braid_
 {
 	const struct client *client = (const struct client *)site->peer.context;
 	const struct options *options = client->options;
-	struct hello hello = { 0 };
+	struct hello hello = {};
 	bool joins = (client->copies || client->tries_streams) && options->streams != 0;
 	int rc = braid_port_range_from_env(&hello.ports, err);
 
@@ -164,7 +164,7 @@ static int open_ftp(struct site *site, enum braid_side side, struct braid_error 
 		paths_warn_of_plain_tcp(client, "braid-server needs -mptcp");
 	if (!control->chose_braid) {
 		site->endpoint = site->login;
-		site->login = NULL;
+		site->login = nullptr;
 		return 0;
 	}
 	struct braid_first_stream first = { .fd = control->fd,
@@ -182,7 +182,7 @@ static int open_ftp(struct site *site, enum braid_side side, struct braid_error 
 		site->config.path.remote = control->peer;
 	snprintf(site->config.preface, sizeof(site->config.preface), "BRAID %s\r\n", site->join.id);
 	site->peer.on_welcome = take_offers;
-	return start_braid(site, &first, (struct hello){ 0 }, err);
+	return start_braid(site, &first, (struct hello){}, err);
 }
 
 static int open_ssh(struct site *site, struct braid_error *err)
@@ -247,9 +247,10 @@ static int open_two_servers(struct site *source, struct site *target, struct cli
 	target->login = gridftp_new(client, target->url, BRAID_SIDE_TARGET);
 	int rc = gridftp_connect_both(source->login, target->login, err);
 
-	for (struct site *site = source; rc == 0 && site; site = site == source ? target : NULL) {
+	for (struct site *site = source; rc == 0 && site;
+	     site = site == source ? target : nullptr) {
 		site->endpoint = site->login;
-		site->login = NULL;
+		site->login = nullptr;
 	}
 	return rc;
 }
@@ -290,7 +291,7 @@ void site_close(struct site *site)
 
 bool site_was_reached(const struct site *site)
 {
-	return site->peer.link ? site->peer.welcomed : site->endpoint != NULL;
+	return site->peer.link ? site->peer.welcomed : site->endpoint != nullptr;
 }
 
 int site_explain(struct site *site, int rc, struct braid_error *err)

@@ -5,7 +5,7 @@
 #include "ssh.h"
 
 struct site {
-	struct peer peer; /* its link is NULL unless braid/1 is spoken */
+	struct peer peer; /* its link is null unless braid/1 is spoken */
 	const struct braid_url *url;
 	struct endpoint *endpoint; /* under braid/1, it cannot copy: the peer does */
 

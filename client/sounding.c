@@ -1,7 +1,6 @@
 #include "sounding.h"
 
 #include <errno.h>
-#include <stdbool.h>
 
 #include "cm/cm_udp.h"
 #include "util.h"
@@ -148,7 +147,7 @@ int sound_path(int fd, const uint8_t token[BRAID_CM_TOKEN], uint64_t stage_us,
 	struct braid_cm_app app = { .arg = &sounder, .send = send_one };
 	int rc = braid_cm_new(&sounder.cm, LARGE);
 
-	*sounding = (struct sounding){ 0 };
+	*sounding = (struct sounding){};
 	if (rc == 0)
 		rc = braid_cm_udp_open(&sounder.udp, sounder.cm, fd, token, &app);
 	if (rc == 0)

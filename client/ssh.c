@@ -49,9 +49,9 @@ static int spawn(pid_t *pid, const char *shell, const struct braid_url *url,
 		 enum ssh_command command, int fd)
 {
 	bool describe = command == SSH_DESCRIBE;
-	char port[8], *script = NULL;
-	const char *words[WORDS_MAX] = { "sh", "-c", NULL, "braid" }, **next = words + 4;
-	const char *far[2] = { 0 };
+	char port[8], *script = nullptr;
+	const char *words[WORDS_MAX] = { "sh", "-c", nullptr, "braid" }, **next = words + 4;
+	const char *far[2] = {};
 	posix_spawn_file_actions_t actions;
 	posix_spawnattr_t attributes;
 	sigset_t signals;
@@ -61,10 +61,10 @@ static int spawn(pid_t *pid, const char *shell, const struct braid_url *url,
 	words[2] = script;
 	snprintf(port, sizeof(port), "%u", url->port);
 	choose_far_command(command, far);
-	const char *const added[] = { describe ? "-G" : NULL,
-				      url->port ? "-p" : NULL,
-				      url->port ? port : NULL,
-				      url->user ? "-l" : NULL,
+	const char *const added[] = { describe ? "-G" : nullptr,
+				      url->port ? "-p" : nullptr,
+				      url->port ? port : nullptr,
+				      url->user ? "-l" : nullptr,
 				      url->user,
 				      url->host,
 				      far[0],
@@ -133,7 +133,7 @@ void ssh_find_host(struct ssh *ssh, const char *shell, const struct braid_url *u
 	struct braid_error ignored;
 	pid_t pid = 0;
 	int fd = is_ssh(shell) ? run(&pid, shell, url, SSH_DESCRIBE) : -1;
-	FILE *settings = fd < 0 ? NULL : fdopen(fd, "r");
+	FILE *settings = fd < 0 ? nullptr : fdopen(fd, "r");
 
 	snprintf(host, sizeof(host), "%s", url->host);
 	while (settings && fgets(line, sizeof(line), settings)) {
@@ -147,7 +147,7 @@ void ssh_find_host(struct ssh *ssh, const char *shell, const struct braid_url *u
 	else if (fd >= 0)
 		close(fd);
 	if (fd >= 0)
-		waitpid(pid, NULL, 0);
+		waitpid(pid, nullptr, 0);
 	int count = braid_net_resolve(host, 0, ssh->addresses, SSH_ADDRESSES_MAX, &ignored);
 
 	ssh->address_count = count < 0 ? 0 : count;
@@ -199,7 +199,7 @@ void ssh_stop(struct ssh *ssh)
 {
 	if (ssh->pid) {
 		kill(ssh->pid, SIGTERM);
-		waitpid(ssh->pid, NULL, 0);
+		waitpid(ssh->pid, nullptr, 0);
 	}
 	ssh->pid = 0;
 }

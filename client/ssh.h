@@ -16,7 +16,7 @@ struct ssh {
 	int address_count;
 };
 
-/* shell is the user's command, or NULL for ssh. Returns a non-blocking socket to the far end. */
+/* shell is the user's command, or null for ssh. Returns a non-blocking socket to the far end. */
 int ssh_start(struct ssh *ssh, const char *shell, const struct braid_url *url,
 	      enum ssh_command command, struct braid_error *err);
 /* Finds the host's addresses, if it can, knowing ssh's aliases. */

@@ -56,5 +56,5 @@ void copy_close_trace(struct copy *copy)
 
 	if (copy->trace && (fclose(copy->trace) != 0 || failed))
 		complain(copy, -EIO);
-	copy->trace = NULL;
+	copy->trace = nullptr;
 }

@@ -10,7 +10,8 @@ install_subdir(
 foreach name, program : meson.can_run_host_binaries() ? programs : {}
   section = name in for_root ? '8' : '1'
   meson.add_install_script(
-    'man/fill.py',
+    python,
+    files('man/fill.py'),
     files(f'man/@name@.@section@.in'),
     program,
     meson.project_version(),

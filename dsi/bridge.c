@@ -7,13 +7,13 @@
 /* The server's loop watches only XIO handles, so the pipe is made into one. */
 static globus_result_t wrap_pipe(struct bridge *bridge)
 {
-	globus_xio_driver_t driver = NULL;
-	globus_xio_stack_t stack = NULL;
-	globus_xio_attr_t attr = NULL;
+	globus_xio_driver_t driver = nullptr;
+	globus_xio_stack_t stack = nullptr;
+	globus_xio_attr_t attr = nullptr;
 	globus_result_t result = globus_xio_driver_load("file", &driver);
 
 	if (!result)
-		result = globus_xio_stack_init(&stack, NULL);
+		result = globus_xio_stack_init(&stack, nullptr);
 	if (!result)
 		result = globus_xio_stack_push_driver(stack, driver);
 	if (!result)
@@ -24,7 +24,7 @@ static globus_result_t wrap_pipe(struct bridge *bridge)
 	if (!result)
 		result = globus_xio_handle_create(&bridge->handle, stack);
 	if (!result)
-		result = globus_xio_open(bridge->handle, NULL, attr);
+		result = globus_xio_open(bridge->handle, nullptr, attr);
 	if (attr)
 		globus_xio_attr_destroy(attr);
 	if (stack)
@@ -45,7 +45,7 @@ int bridge_init(struct bridge *bridge, struct braid_error *err)
 void bridge_dispose(struct bridge *bridge)
 {
 	if (bridge->handle)
-		globus_xio_close(bridge->handle, NULL);
+		globus_xio_close(bridge->handle, nullptr);
 	if (bridge->pipe[1]) {
 		close(bridge->pipe[0]);
 		close(bridge->pipe[1]);
@@ -72,7 +72,7 @@ static void on_bell(globus_xio_handle_t handle, globus_result_t result, globus_b
 
 void bridge_open(struct bridge *bridge)
 {
-	globus_xio_register_read(bridge->handle, &bridge->bell, 1, 1, NULL, on_bell, bridge);
+	globus_xio_register_read(bridge->handle, &bridge->bell, 1, 1, nullptr, on_bell, bridge);
 }
 
 static bool ring(struct bridge *bridge, void (*call)(void *arg), void *arg, bool last)

@@ -88,8 +88,8 @@ static void answer(globus_gfs_operation_t op, globus_gfs_finished_info_t *reply,
 		   struct channel *channel, const struct braid_error *err)
 {
 	if (err)
-		channel_destroy(channel, NULL);
-	reply->info.data.data_arg = err ? NULL : channel;
+		channel_destroy(channel, nullptr);
+	reply->info.data.data_arg = err ? nullptr : channel;
 	reply->info.data.bi_directional = GLOBUS_TRUE;
 	globus_gridftp_server_operation_finished(op, err ? result_of(err) : GLOBUS_SUCCESS, reply);
 	if (!err)
@@ -157,7 +157,7 @@ void channel_active(globus_gfs_operation_t op, globus_gfs_data_info_t *info, voi
 	if (rc == 0)
 		rc = aim(channel, info, &err);
 	answer(op, &(globus_gfs_finished_info_t){ .type = GLOBUS_GFS_OP_ACTIVE }, channel,
-	       rc < 0 ? &err : NULL);
+	       rc < 0 ? &err : nullptr);
 }
 
 void channel_passive(globus_gfs_operation_t op, globus_gfs_data_info_t *info, void *session)
@@ -184,5 +184,5 @@ void channel_passive(globus_gfs_operation_t op, globus_gfs_data_info_t *info, vo
 	reply.info.data.cs_count = rc == 0 ? (int)channel->port.peers.count : 0;
 	for (int i = 0; i < reply.info.data.cs_count; i++)
 		contacts[i] = braid_address_format(&channel->port.peers.remotes[i], texts[i]);
-	answer(op, &reply, channel, rc < 0 ? &err : NULL);
+	answer(op, &reply, channel, rc < 0 ? &err : nullptr);
 }

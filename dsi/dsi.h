@@ -53,7 +53,7 @@ struct session {
 	struct bridge bridge;
 	pthread_t thread; /* that runs the errands, or 0 before the first */
 	sem_t errand_due;
-	struct errand *errand; /* NULL ends the thread */
+	struct errand *errand; /* null ends the thread */
 	struct braid_engine *engine;
 	SSL_CTX *tls;
 	struct braid_trust trust; /* opened when first needed */

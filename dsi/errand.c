@@ -173,7 +173,7 @@ static void *work(void *arg)
 		struct errand *errand = session->errand;
 
 		if (!errand)
-			return NULL;
+			return nullptr;
 		errand->rc = errand->run(errand);
 		transfer_settle(&errand->transfer, errand->rc);
 		bridge_call_last(&session->bridge, conclude, errand);
@@ -193,10 +193,10 @@ static int hand_over(struct session *session, struct errand *errand)
 
 void errand_end_all(struct session *session)
 {
-	session->errand = NULL;
+	session->errand = nullptr;
 	sem_post(&session->errand_due);
 	if (session->thread)
-		pthread_join(session->thread, NULL);
+		pthread_join(session->thread, nullptr);
 }
 
 /* A server with threads holds a lock here that any answer would need. */
@@ -231,7 +231,7 @@ typedef int prepare_fn(struct errand *errand, const globus_gfs_transfer_info_t *
 static void start(globus_gfs_operation_t op, const globus_gfs_transfer_info_t *info,
 		  struct session *session, bool sending, prepare_fn *prepare)
 {
-	static const struct transfer_host host = { abandoned, opened, NULL, stored, NULL };
+	static const struct transfer_host host = { abandoned, opened, nullptr, stored, nullptr };
 	struct channel *channel = info->data_arg;
 	struct errand *errand = malloc(sizeof(*errand));
 
@@ -255,10 +255,10 @@ static void start(globus_gfs_operation_t op, const globus_gfs_transfer_info_t *i
 	transfer->config.policy = session->settings.policy;
 	transfer->config.congestion = session->settings.congestion;
 	transfer->config.controls = &session->controls;
-	transfer->config.pace = sending ? &session->pace : NULL;
-	transfer->config.share = sending ? &session->share : NULL;
+	transfer->config.pace = sending ? &session->pace : nullptr;
+	transfer->config.share = sending ? &session->share : nullptr;
 	int rc = snprintf(transfer->path, PATH_MAX, "%s", info->pathname) < PATH_MAX
-			 ? read_restart(errand, info->list_type ? NULL : info->range_list)
+			 ? read_restart(errand, info->list_type ? nullptr : info->range_list)
 			 : braid_file_error(&transfer->err, -ENAMETOOLONG, "use the path");
 
 	if (rc == 0)
@@ -312,7 +312,7 @@ static int prepare_upload(struct errand *errand, const globus_gfs_transfer_info_
 		.file_mode = errand->session->file_mode,
 		.ordered = errand->session->settings.ordered,
 		.pending = &errand->pending,
-		.mtime = errand->mtime.tv_sec >= 0 ? &errand->mtime : NULL,
+		.mtime = errand->mtime.tv_sec >= 0 ? &errand->mtime : nullptr,
 	};
 	if (!info->expected_checksum || !algorithm)
 		return 0;

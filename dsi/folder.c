@@ -95,6 +95,6 @@ void folder_close(struct folder *folder)
 	while (folder->count)
 		free(folder->names[--folder->count]);
 	free(folder->names);
-	folder->names = NULL;
+	folder->names = nullptr;
 	folder->next = 0;
 }

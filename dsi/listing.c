@@ -40,7 +40,7 @@ static int take_entry(struct listing *listing, globus_gfs_stat_t *entry)
 	const globus_gfs_transfer_info_t *info = listing->errand->info;
 	const char *below = listing->below;
 	char path[PATH_MAX + NAME_MAX + 1];
-	globus_byte_t *line = NULL;
+	globus_byte_t *line = nullptr;
 	globus_size_t len = 0;
 
 	if (info->list_depth && is_dots(entry->name) && (below || entry->name[1]))
@@ -91,7 +91,7 @@ static void request_now(void *arg)
 	struct listing *listing = arg;
 	void *servers_own = listing->errand->session->started.info.session.session_arg;
 
-	listing->request_stat(NULL, servers_own, 0, &listing->request, take_entries, listing);
+	listing->request_stat(nullptr, servers_own, 0, &listing->request, take_entries, listing);
 }
 
 static void request(struct listing *listing)
@@ -102,7 +102,7 @@ static void request(struct listing *listing)
 	bridge_call(&session->bridge, request_now, listing);
 	while (sem_wait(&listing->answered) < 0)
 		continue;
-	session->listing = NULL;
+	session->listing = nullptr;
 }
 
 /* The file DSI describes what is not a directory, and says why one cannot be read. */
@@ -157,7 +157,7 @@ static ssize_t fill(void *arg, void *data, size_t size, struct braid_error *err)
 
 	for (int len = await_line(listing); len > 0; used += (size_t)MAX(len, 0)) {
 		uint64_t position = listing->position;
-		void *line = NULL;
+		void *line = nullptr;
 
 		len = braid_spool_next(&listing->lines, &position, &line, &listing->err);
 		if (len > 0 && (size_t)len <= size - used) {
@@ -198,6 +198,6 @@ int listing_send(struct errand *errand)
 	braid_spool_dispose(&listing.lines);
 	braid_spool_dispose(&listing.waiting);
 	free(listing.below);
-	transfer->channel.arg = NULL;
+	transfer->channel.arg = nullptr;
 	return rc;
 }

@@ -10,7 +10,8 @@
 #include "util.h"
 #include "wire/ftp.h"
 
-enum { SITE_BRAID = GLOBUS_GFS_MIN_CUSTOM_CMD, SITE_HELD, SITE_CONGESTION, WORDS_MAX = 8 };
+enum { SITE_BRAID = GLOBUS_GFS_MIN_CUSTOM_CMD, SITE_HELD, SITE_CONGESTION };
+enum { WORDS_MAX = 8 };
 
 static const globus_gfs_storage_iface_t *file_dsi;
 static globus_extension_handle_t file_handle;
@@ -44,7 +45,7 @@ static int prepare_session(struct session *session, struct braid_error *err)
 	braid_share_init(&session->share, &session->pace, 1);
 	session->settings = site_settings;
 	session->file_mode =
-		braid_file_mode(perms ? (mode_t)strtoul(perms, NULL, 8) & ACCESSPERMS : 0644);
+		braid_file_mode(perms ? (mode_t)strtoul(perms, nullptr, 8) & ACCESSPERMS : 0644);
 	session->has_control = globus_gfs_config_get_bool("inetd") &&
 			       !globus_gfs_config_get_bool("ssh") &&
 			       braid_net_remote_address(STDIN_FILENO, &client) == 0;
@@ -87,7 +88,7 @@ static void site_braid(globus_gfs_operation_t op, globus_gfs_command_info_t *inf
 {
 	struct settings *settings = &session->settings;
 	struct braid_error err;
-	char reply[sizeof(err.text) + 8], **words = NULL;
+	char reply[sizeof(err.text) + 8], **words = nullptr;
 	int count = 0, rc = 0;
 
 	globus_gridftp_server_query_op_info(op, info->op_info, GLOBUS_GFS_OP_INFO_CMD_ARGS, &words,
@@ -106,7 +107,7 @@ static void site_braid(globus_gfs_operation_t op, globus_gfs_command_info_t *inf
 static void site_congestion(globus_gfs_operation_t op, globus_gfs_command_info_t *info,
 			    struct session *session)
 {
-	char text[REFUSAL_TEXT], reply[sizeof(text) + 8], **words = NULL;
+	char text[REFUSAL_TEXT], reply[sizeof(text) + 8], **words = nullptr;
 	int count = 0;
 
 	globus_gridftp_server_query_op_info(op, info->op_info, GLOBUS_GFS_OP_INFO_CMD_ARGS, &words,
@@ -123,13 +124,13 @@ static void site_held(globus_gfs_operation_t op, const char *path)
 	char text[BRAID_FTP_RANGES_TEXT], reply[sizeof(text) + 8];
 	struct braid_ranges held;
 	struct braid_error err;
-	int rc = braid_partial_held(NULL, path, &held, &err);
+	int rc = braid_partial_held(nullptr, path, &held, &err);
 
 	snprintf(reply, sizeof(reply), "213 %s\r\n",
 		 braid_ftp_format_ranges(text, held.items, held.count));
 	braid_ranges_dispose(&held);
 	globus_gridftp_server_finished_command(op, rc < 0 ? result_of(&err) : GLOBUS_SUCCESS,
-					       rc < 0 ? NULL : reply);
+					       rc < 0 ? nullptr : reply);
 }
 
 /* Listings do not show partial files, so they must go with their names and their directories. */
@@ -139,8 +140,8 @@ static bool removes_with_partials(const globus_gfs_command_info_t *info)
 
 	if (info->command == GLOBUS_GFS_CMD_RMD)
 		return braid_remove_dir(AT_FDCWD, info->pathname) == 0;
-	return info->command == GLOBUS_GFS_CMD_DELE && braid_partial_remove(NULL, info->pathname) &&
-	       lstat(info->pathname, &st) < 0;
+	return info->command == GLOBUS_GFS_CMD_DELE &&
+	       braid_partial_remove(nullptr, info->pathname) && lstat(info->pathname, &st) < 0;
 }
 
 static void command(globus_gfs_operation_t op, globus_gfs_command_info_t *info, void *session)
@@ -152,15 +153,15 @@ static void command(globus_gfs_operation_t op, globus_gfs_command_info_t *info, 
 	else if ((int)info->command == SITE_HELD)
 		site_held(op, info->pathname);
 	else if (removes_with_partials(info))
-		globus_gridftp_server_finished_command(op, GLOBUS_SUCCESS, NULL);
+		globus_gridftp_server_finished_command(op, GLOBUS_SUCCESS, nullptr);
 	else
-		file_dsi->command_func(op, info, NULL);
+		file_dsi->command_func(op, info, nullptr);
 }
 
 static void stat_path(globus_gfs_operation_t op, globus_gfs_stat_info_t *info, void *session)
 {
 	if (!listing_answer(session, op, info))
-		file_dsi->stat_func(op, info, NULL);
+		file_dsi->stat_func(op, info, nullptr);
 }
 
 /* These need the server's own data channel. */
@@ -175,7 +176,7 @@ static const char *setting_in_the_way(void)
 	for (size_t i = 0; i < BRAID_COUNT(stacks); i++)
 		if (globus_gfs_config_get_string(stacks[i]))
 			return stacks[i];
-	return NULL;
+	return nullptr;
 }
 
 static void fill_table(void)

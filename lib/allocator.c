@@ -2,7 +2,6 @@
 
 #include <dlfcn.h>
 #include <pthread.h>
-#include <stdbool.h>
 #include <stdlib.h>
 #include <unistd.h>
 
@@ -17,7 +16,7 @@
 		static void *_Atomic next;                                                         \
 		if (!next)                                                                         \
 			next = dlsym(RTLD_NEXT, #name);                                            \
-		(__typeof__(name) *)(void *)next;                                                  \
+		(typeof(name) *)(void *)next;                                                      \
 	})
 
 static void (*farewell)(void);

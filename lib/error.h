@@ -20,12 +20,12 @@ struct braid_error {
 	enum braid_fault fault;
 	enum braid_side side; /* left for the first caller that knows */
 	int code;	      /* an errno, positive */
-	const char *remedy;   /* static text, or NULL where the class and code say enough */
+	const char *remedy;   /* static text, or null where the class and code say enough */
 	char text[1024];      /* the cause; may quote a peer, so escape it before showing it */
 };
 
-__attribute__((format(printf, 4, 5))) void
-braid_error_set(struct braid_error *err, enum braid_fault fault, int code, const char *format, ...);
+[[gnu::format(printf, 4, 5)]] void braid_error_set(struct braid_error *err, enum braid_fault fault,
+						   int code, const char *format, ...);
 
 /* Fills *err and yields -code. code is evaluated twice: never pass errno itself. */
 #define braid_fail(err, fault, code, ...) (braid_error_set(err, fault, code, __VA_ARGS__), -(code))

@@ -16,11 +16,11 @@ core_dependencies = [
   dependency('libuv', version: '>=1.44'),
   dependency('openssl', version: '>=3.0'),
   dependency('threads'),
-  meson.get_compiler('c').find_library('unistring'),
+  compiler.find_library('unistring'),
 ]
 
 # Faster AES-GCM, on x86-64 only. Elsewhere OpenSSL does all of TLS.
-ipsec_mb = meson.get_compiler('c').find_library('IPSec_MB', required: false)
+ipsec_mb = compiler.find_library('IPSec_MB', required: false)
 
 core = declare_dependency(
   include_directories: '.',

@@ -5,8 +5,8 @@
 #include <time.h>
 
 #define BRAID_COUNT(array) (sizeof(array) / sizeof((array)[0]))
-#define BRAID_KIB ((size_t)1024)
-#define BRAID_MIB (1024 * BRAID_KIB)
+static constexpr size_t BRAID_KIB = 1024;
+static constexpr size_t BRAID_MIB = 1024 * BRAID_KIB;
 
 /* The C library's evaluate an operand twice, and a clock or an atomic may have changed by then. */
 #undef MIN
@@ -16,12 +16,12 @@
 #define BRAID_PICK(a, is, b, n) BRAID_PICK_AS(a, is, b, n)
 #define BRAID_PICK_AS(a, is, b, n)                                                                 \
 	({                                                                                         \
-		__typeof__((a) + (b)) first_##n = (a), second_##n = (b);                           \
+		typeof((a) + (b)) first_##n = (a), second_##n = (b);                               \
 		first_##n is second_##n ? first_##n : second_##n;                                  \
 	})
 
 /* The struct that holds a member. */
-#define BRAID_OWNER(pointer, type, member) ((type *)((char *)(pointer)-offsetof(type, member)))
+#define BRAID_OWNER(pointer, type, member) ((type *)((char *)(pointer) - offsetof(type, member)))
 
 static inline uint64_t braid_clock_us(clockid_t clock)
 {

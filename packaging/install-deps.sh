@@ -9,14 +9,14 @@ if [ "$1" = --check ]; then
 	shift
 fi
 
-globus='globus-gridftp-server-progs globus-gass-copy-progs python3 python3-cryptography openssl'
+globus='globus-gridftp-server-progs globus-gass-copy-progs openssl'
 deb='build-essential debhelper dh-dkms'
 rpm='rpm'
 case $1 in
 build)
-	packages='gcc libc6-dev meson ninja-build pkgconf libcap-dev libisal-dev libjansson-dev
+	packages='libc6-dev meson ninja-build pkgconf libcap-dev libisal-dev libjansson-dev
 		libseccomp-dev libssl-dev libsystemd-dev libunistring-dev
-		libuv1-dev libglobus-gridftp-server-dev clang libbpf-dev bpftool'
+		libuv1-dev libglobus-gridftp-server-dev clang-22 libbpf-dev bpftool'
 	[ "$(uname -m)" != x86_64 ] || packages="$packages libipsec-mb-dev"
 	;;
 deb) packages=$deb ;;
@@ -24,18 +24,18 @@ rpm) packages=$rpm ;;
 packages) packages="$deb $rpm lintian debootstrap eatmydata e2fsprogs" ;;
 test)
 	packages="git man-db tmux zsh ntfs-3g
-		$globus globus-proxy-utils python3-pytest python3-pytest-xdist curl strace iperf3
-		iproute2 nftables rsync openssh-client openssh-server libfaketime python3-matplotlib
+		$globus globus-proxy-utils curl strace iperf3
+		iproute2 nftables rsync openssh-client openssh-server libfaketime
 		gfal2-util-scripts gfal2-plugin-gridftp gfal2-plugin-file nordugrid-arc-client
 		nordugrid-arc-plugins-gridftp libjglobus-gridftp-java haproxy munge slurmctld slurmd slurm-client
-		libclang-rt-dev python3-prometheus-client libjglobus-gss-java default-jdk-headless ethtool procps qemu-system-x86 cpio kmod xz-utils"
+		libclang-rt-22-dev libjglobus-gss-java ethtool procps qemu-system-x86 cpio kmod xz-utils"
 	;;
 bench)
 	packages="$globus rsync openssh-client openssh-server xrootd-client xrootd-server time iproute2
-		python3-matplotlib gfal2-util-scripts gfal2-plugin-gridftp gfal2-plugin-file valgrind
+		gfal2-util-scripts gfal2-plugin-gridftp gfal2-plugin-file valgrind
 		iperf3 procps qemu-system-x86 cpio kmod xz-utils"
 	;;
-lint) packages='clang-format clang-tidy libclang-rt-dev git python3-venv shellcheck kmod xz-utils' ;;
+lint) packages='clang-format-22 clang-tidy-22 libclang-rt-22-dev git shellcheck kmod xz-utils' ;;
 *)
 	echo "install-deps.sh: unknown group '$1'" >&2
 	exit 2

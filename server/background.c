@@ -7,7 +7,7 @@
 
 static int write_pid(const char *path, pid_t pid, struct braid_error *err)
 {
-	FILE *file = path ? fopen(path, "we") : NULL;
+	FILE *file = path ? fopen(path, "we") : nullptr;
 
 	if (file)
 		fprintf(file, "%d\n", pid);

@@ -35,11 +35,11 @@ static int check_callouts(const struct options *options, struct braid_error *err
 	const char *named = getenv("GSI_AUTHZ_CONF");
 	const char *path = named ? named : "/etc/grid-security/gsi-authz.conf";
 	struct braid_words words = { .file = options->cas && !options->ssh ? fopen(path, "re")
-									   : NULL };
+									   : nullptr };
 	bool any = false;
 
 	while (words.file && braid_words_next_line(&words))
-		any |= braid_words_next(&words) != NULL;
+		any |= braid_words_next(&words) != nullptr;
 	if (words.file)
 		fclose(words.file);
 	if (options->cas > 0)
@@ -102,7 +102,7 @@ static int check_accounts(const struct options *options, struct braid_error *err
 static int check_paths(const struct server *server, struct braid_error *err)
 {
 	const struct options *options = &server->options;
-	struct braid_fence fence = { 0 };
+	struct braid_fence fence = {};
 	struct stat st;
 	int rc = options->restrict_paths
 			 ? braid_fence_parse(&fence, options->restrict_paths,

@@ -17,10 +17,10 @@ struct command {
 	const char *verb; /* "SITE CHMOD" counts as one verb */
 	command_fn *run;
 	unsigned flags;
-	const char *feature; /* its line in FEAT, or NULL */
+	const char *feature; /* its line in FEAT, or null */
 };
 
-/* The command that a line starts with, or NULL. */
+/* The command that a line starts with, or null. */
 const struct command *command_find(const char *line, const char **arg);
 /* The one gate before any handler. Returns false after replying. */
 bool command_admit(struct session *session, const struct request *request);

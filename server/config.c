@@ -12,7 +12,7 @@
 
 static int take_line(struct options *options, struct braid_words *words, struct braid_error *err)
 {
-	const char *key = braid_words_next(words), *value = key ? braid_words_next(words) : NULL;
+	const char *key = braid_words_next(words), *value = key ? braid_words_next(words) : nullptr;
 
 	if (value && braid_words_next(words))
 		return options_refuse(
@@ -116,7 +116,7 @@ static int read_files(struct options *options, const struct options *flags, stru
 	const char *file = flags->config_file;
 
 	for (size_t i = 0; !file && i < BRAID_COUNT(usual); i++)
-		file = access(usual[i], F_OK) == 0 ? usual[i] : NULL;
+		file = access(usual[i], F_OK) == 0 ? usual[i] : nullptr;
 	int rc = flags->config_dir ? read_directory(options, flags->config_dir, err) : 0;
 
 	if (rc == 0 && file)

@@ -83,7 +83,7 @@ void command_dcsc(struct session *session, const char *arg)
 {
 	struct data *data = &session->data;
 	const char *blob = braid_ftp_match(arg, "P");
-	struct braid_cred cred = { 0 };
+	struct braid_cred cred = {};
 	struct braid_error err;
 
 	if (blob ? braid_cred_decode(&cred, blob, &err) < 0 : !braid_text_is(arg, "D")) {

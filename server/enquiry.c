@@ -15,15 +15,15 @@
 
 enum { PATIENCE_MS = 5000, HEADERS_MAX = 100 };
 
-/* Returns the status of the answer, or NULL if no request came whole and in time. */
+/* Returns the status of the answer, or null if no request came whole and in time. */
 static const char *read_request(int fd)
 {
-	struct braid_lines lines = { 0 };
+	struct braid_lines lines = {};
 	uint64_t until_ms = braid_now_ms() + PATIENCE_MS;
-	const char *status = NULL;
+	const char *status = nullptr;
 
 	for (unsigned count = 0; count < HEADERS_MAX && braid_now_ms() < until_ms;) {
-		char *line = NULL;
+		char *line = nullptr;
 		ssize_t len = braid_lines_next(&lines, &line);
 		const char *rest = line;
 
@@ -40,7 +40,7 @@ static const char *read_request(int fd)
 		     braid_net_read_lines(fd, &lines) <= 0))
 			break;
 	}
-	return NULL;
+	return nullptr;
 }
 
 static void answer_http(int fd, const char *text, size_t len)
@@ -63,26 +63,26 @@ static void answer_http(int fd, const char *text, size_t len)
 static char *compose(const struct roster *roster, int fd, bool metrics, size_t *len)
 {
 	uid_t asker = metrics ? 0 : braid_door_peer_user(fd);
-	char *text = NULL;
+	char *text = nullptr;
 	FILE *out = open_memstream(&text, len);
 
 	if (!out)
-		return NULL;
+		return nullptr;
 	if (metrics)
 		report_metrics(out, roster);
 	else
-		report_transfers(out, roster, asker == 0 || asker == geteuid() ? NULL : &asker);
+		report_transfers(out, roster, asker == 0 || asker == geteuid() ? nullptr : &asker);
 	if (fclose(out) == 0)
 		return text;
 	free(text);
-	return NULL;
+	return nullptr;
 }
 
 void enquiry_accept(struct enquiries *enquiries, const struct roster *roster, int socket,
 		    bool metrics, void (*leave)(void *arg), void *arg)
 {
 	pid_t *slot = &enquiries->pids[enquiries->next++ % ENQUIRIES_MAX];
-	int fd = accept4(socket, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
+	int fd = accept4(socket, nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC);
 	size_t len = 0;
 
 	if (fd < 0)
@@ -94,7 +94,7 @@ void enquiry_accept(struct enquiries *enquiries, const struct roster *roster, in
 	*slot = text ? fork() : 0;
 	if (text && *slot == 0) {
 		leave(arg);
-		if (privilege_confine(false) < 0 || privilege_drop(NULL, NULL) < 0)
+		if (privilege_confine(false) < 0 || privilege_drop(nullptr, nullptr) < 0)
 			_exit(1);
 		/* The NUL tells a whole list from one that was cut off. */
 		if (metrics)
@@ -122,7 +122,7 @@ bool enquiry_bury(struct enquiries *enquiries, pid_t pid)
 int enquiry_show_transfers(const struct options *options, struct braid_error *err)
 {
 	int fd = sockets_dial_status(options, err);
-	char *text = NULL;
+	char *text = nullptr;
 	size_t size = 0;
 
 	if (fd < 0)

@@ -34,7 +34,7 @@ static void opened(struct transfer *transfer)
 	if (data->passive_reply)
 		reply_text(session, data->passive_code, data->passive_reply);
 	free(data->passive_reply);
-	data->passive_reply = NULL;
+	data->passive_reply = nullptr;
 }
 
 static void began(struct transfer *transfer, bool reused)
@@ -131,8 +131,8 @@ int exchange_begin(struct exchange *exchange, struct session *session, const cha
 				       .terms = data->terms,
 				       .stripes = MAX(data->port.peers.count, 1),
 				       .started_us = braid_now_us() };
-	data->restart = (struct braid_ranges){ 0 };
-	data->terms = (struct upload_terms){ 0 };
+	data->restart = (struct braid_ranges){};
+	data->terms = (struct upload_terms){};
 	data->pace.quotas[BRAID_BY_SERVER] = seat_quotas() + !transfer->config.sending;
 	data->share.weight =
 		data->weight ? data->weight
@@ -169,17 +169,17 @@ void exchange_end(struct exchange *exchange, int rc)
 	session->digest = transfer->digest;
 	int code = rc < 0 ? refusal_for(&transfer->err, transfer->reply_code, text) : 226;
 
-	record_transfer(session, &(struct transfer_record){ .verb = exchange->verb,
-							    .receives = !transfer->config.sending,
-							    .path = transfer->path,
-							    .data_peer = &transfer->peer,
-							    .bytes = transfer->channel.moved,
-							    .elapsed_us = braid_now_us() -
-									  exchange->started_us,
-							    .streams = transfer->streams,
-							    .stripes = exchange->stripes,
-							    .err = rc < 0 ? &transfer->err : NULL,
-							    .reply_code = code });
+	record_transfer(session, &(struct transfer_record){
+					 .verb = exchange->verb,
+					 .receives = !transfer->config.sending,
+					 .path = transfer->path,
+					 .data_peer = &transfer->peer,
+					 .bytes = transfer->channel.moved,
+					 .elapsed_us = braid_now_us() - exchange->started_us,
+					 .streams = transfer->streams,
+					 .stripes = exchange->stripes,
+					 .err = rc < 0 ? &transfer->err : nullptr,
+					 .reply_code = code });
 	reply_text(session, code, text);
 	transfer_dispose(transfer);
 }

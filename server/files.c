@@ -112,9 +112,9 @@ void command_cwd(struct session *session, const char *arg)
 		return;
 	int fd = braid_reach_open(fence_of(session), path, BRAID_THROUGH, O_PATH | O_DIRECTORY);
 	/* Where links are trusted, the fence may not know the directory by its real name. */
-	char *real = fd < 0 || fchdir(fd) < 0	       ? NULL
+	char *real = fd < 0 || fchdir(fd) < 0	       ? nullptr
 		     : fence_of(session)->trusts_links ? strdup(path)
-						       : getcwd(NULL, 0);
+						       : getcwd(nullptr, 0);
 	int rc = fd < 0 ? fd : real ? 0 : braid_errno();
 
 	if (real) {
@@ -214,7 +214,7 @@ void command_mkd(struct session *session, const char *arg)
 
 	if (!path_from_arg(session, arg, path))
 		return;
-	int rc = at_name(session, path, BRAID_MAY_WRITE, make_dir, NULL);
+	int rc = at_name(session, path, BRAID_MAY_WRITE, make_dir, nullptr);
 
 	if (rc < 0) {
 		path_reply(session, path, BRAID_MAY_WRITE, rc, "make the directory");
@@ -226,7 +226,7 @@ void command_mkd(struct session *session, const char *arg)
 
 void command_rmd(struct session *session, const char *arg)
 {
-	change(session, arg, BRAID_MAY_WRITE, remove_dir, NULL, "remove the directory");
+	change(session, arg, BRAID_MAY_WRITE, remove_dir, nullptr, "remove the directory");
 }
 
 /* The name's partial file goes with it; a client that gives up has no other way to remove it. */
@@ -236,7 +236,7 @@ void command_dele(struct session *session, const char *arg)
 
 	if (!path_from_arg(session, arg, path))
 		return;
-	int rc = at_name(session, path, BRAID_MAY_WRITE, remove_file, NULL);
+	int rc = at_name(session, path, BRAID_MAY_WRITE, remove_file, nullptr);
 
 	if (rc == 0)
 		path_changed(session, path);
@@ -277,7 +277,7 @@ static void keep_first_half(struct session *session, char **slot, const char *te
 static void forget(char **slot)
 {
 	free(*slot);
-	*slot = NULL;
+	*slot = nullptr;
 }
 
 void command_rnfr(struct session *session, const char *arg)

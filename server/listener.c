@@ -53,7 +53,7 @@ static void leave(void *arg)
 	sockets_close(&listener->sockets);
 	close(listener->signals);
 	sigemptyset(&none);
-	sigprocmask(SIG_SETMASK, &none, NULL);
+	sigprocmask(SIG_SETMASK, &none, nullptr);
 }
 
 static void start_session(struct listener *listener, struct visitor *visitor)
@@ -242,7 +242,7 @@ static int keep_time(struct listener *listener)
 	struct roster *roster = &listener->roster;
 	uint64_t now_ms = braid_now_ms();
 	bool paces = options_limit_rates(options) && roster->counts[STAGE_LOGGED_IN] > 0;
-	struct visitor *next = NULL;
+	struct visitor *next = nullptr;
 
 	if (listener->watchdog_ms && now_ms >= listener->watchdog_due_ms) {
 		sd_notify(false, "WATCHDOG=1");
@@ -273,7 +273,7 @@ static void rest(struct listener *listener)
 	if (roster_size(&listener->roster) > 0 || listener->polled_room <= 4 * (size_t)BURST)
 		return;
 	free(listener->polled);
-	listener->polled = NULL;
+	listener->polled = nullptr;
 	listener->polled_room = 0;
 	malloc_trim(0);
 }
@@ -314,7 +314,7 @@ static int watch_signals(struct braid_error *err)
 	sigaddset(&handled, SIGTERM);
 	sigaddset(&handled, SIGINT);
 	sigaddset(&handled, SIGHUP);
-	sigprocmask(SIG_BLOCK, &handled, NULL);
+	sigprocmask(SIG_BLOCK, &handled, nullptr);
 	int fd = signalfd(-1, &handled, SFD_CLOEXEC | SFD_NONBLOCK);
 
 	return braid_net_error(err, fd < 0 ? braid_errno() : fd, "watch for signals");

@@ -42,7 +42,7 @@ static void put_entry(struct listing *listing, FILE *out, const struct braid_ent
 	if (listing->style == FACTS)
 		braid_facts_put(out, entry, listing->session->facts);
 	else if (listing->style == LONG)
-		braid_facts_put_long(out, entry, time(NULL));
+		braid_facts_put_long(out, entry, time(nullptr));
 	else
 		braid_facts_put_name(out, entry->name);
 	fputs(listing->line_end, out);
@@ -65,7 +65,7 @@ static int put_scanned(struct listing *listing, FILE *out, struct braid_error *e
 	/* Leaving out a name that cannot be examined would let a copy pass for whole. */
 	if (rc < 0) {
 		log_line(LEVEL_WARN, "cannot examine %s: %s", path, strerror(-rc));
-		braid_describe(&listing->describer, &entry, -1, scan->name, &(struct stat){ 0 });
+		braid_describe(&listing->describer, &entry, -1, scan->name, &(struct stat){});
 	}
 	if (!listing->recursive)
 		braid_describe_through(&listing->describer, &entry, path);
@@ -238,7 +238,7 @@ void command_mlsd(struct session *session, const char *arg)
 
 static void show(struct session *session, const char *arg, int code, enum style style)
 {
-	struct braid_describer describer = { 0 };
+	struct braid_describer describer = {};
 	char path[PATH_MAX];
 	struct braid_entry entry;
 	struct braid_error err;
@@ -253,7 +253,7 @@ static void show(struct session *session, const char *arg, int code, enum style 
 	if (style == FACTS)
 		braid_facts_put(reply.out, &entry, session->facts);
 	else
-		braid_facts_put_long(reply.out, &entry, time(NULL));
+		braid_facts_put_long(reply.out, &entry, time(nullptr));
 	fprintf(reply.out, "\n%d End.\n", code);
 	reply_send(session, &reply);
 }

@@ -59,7 +59,7 @@ void lobby_dismiss(struct roster *roster, struct visitor *visitor, const char *t
 }
 
 /* The oldest in a stage from the address that has the most connections. It must have more than
- * best, which may be NULL and is returned otherwise. */
+ * best, which may be null and is returned otherwise. */
 static struct visitor *most_crowded(const struct roster *roster, enum stage stage,
 				    struct visitor *best)
 {
@@ -83,7 +83,7 @@ static bool displace(struct roster *roster, struct visitor *visitor)
 static bool displace_waiting(struct roster *roster)
 {
 	return displace(roster, most_crowded(roster, STAGE_QUEUED,
-					     most_crowded(roster, STAGE_SILENT, NULL)));
+					     most_crowded(roster, STAGE_SILENT, nullptr)));
 }
 
 static bool is_listed(const char *list, const char *address)
@@ -106,7 +106,7 @@ const char *lobby_objection(const struct options *options, const union braid_add
 		return "Connections from your address are not allowed.";
 	if (options->connections_disabled || options->connections_max == 0)
 		return options->offline_msg ? options->offline_msg : "The server is offline.";
-	return NULL;
+	return nullptr;
 }
 
 static const char *objection(struct roster *roster, const struct server *server,
@@ -115,7 +115,7 @@ static const char *objection(struct roster *roster, const struct server *server,
 	const char *text = lobby_objection(&server->options, peer);
 	bool full = !text && roster_is_full(roster, &server->options);
 
-	roster->events[EVENT_DENIED] += text != NULL;
+	roster->events[EVENT_DENIED] += text != nullptr;
 	roster->events[EVENT_FULL] += full;
 	return full ? verdict_text(VERDICT_FULL) : text;
 }
@@ -165,7 +165,7 @@ struct visitor *lobby_next(struct roster *roster, const struct options *options)
 	size_t running = roster->counts[STAGE_LOGGING_IN];
 	size_t most = (size_t)options->preauth_processes_max;
 	bool pressed = 2 * roster->counts[STAGE_QUEUED] >= (size_t)options->preauth_waiting_max;
-	struct visitor *best = NULL, *one;
+	struct visitor *best = nullptr, *one;
 
 	TAILQ_FOREACH (one, &roster->stages[STAGE_QUEUED], entry)
 		if (!best || roster->crowds[one->crowd] < roster->crowds[best->crowd])
@@ -173,14 +173,14 @@ struct visitor *lobby_next(struct roster *roster, const struct options *options)
 	if (!best)
 		return running < MIN(EAGER, most / 2)
 			       ? TAILQ_LAST(&roster->stages[STAGE_SILENT], visitors)
-			       : NULL;
+			       : nullptr;
 	if (running < most)
 		return best;
-	one = most_crowded(roster, STAGE_LOGGING_IN, NULL);
+	one = most_crowded(roster, STAGE_LOGGING_IN, nullptr);
 	bool yields =
 		one && braid_now_ms() - one->since_ms >= (pressed ? SHORT_GRACE_MS : GRACE_MS);
 
-	return yields && displace(roster, one) ? best : NULL;
+	return yields && displace(roster, one) ? best : nullptr;
 }
 
 void lobby_expire(struct roster *roster, const struct options *options)

@@ -7,13 +7,13 @@
 #include "roster.h"
 #include "server.h"
 
-/* Why the settings do not let a peer connect, or NULL. */
+/* Why the settings do not let a peer connect, or null. */
 const char *lobby_objection(const struct options *options, const union braid_address *peer);
 /* Takes one connection from a listening socket, and greets it. Returns whether it stays. */
 bool lobby_accept(struct roster *roster, const struct server *server, int socket);
 /* A silent connection has become readable. */
 void lobby_hear(struct roster *roster, struct visitor *visitor);
-/* The connection that is to get a process now, or NULL. */
+/* The connection that is to get a process now, or null. */
 struct visitor *lobby_next(struct roster *roster, const struct options *options);
 /* Ends one that has not logged in, with a 421 if the connection is still the listener's. */
 void lobby_dismiss(struct roster *roster, struct visitor *visitor, const char *text);

@@ -88,7 +88,7 @@ int log_open(const struct options *options, struct braid_error *err)
 	    (!*paths && (options->inetd || options->ssh || options->detach))) {
 		openlog("braid-server", LOG_PID | LOG_NDELAY, LOG_DAEMON);
 		*fresh = SYSLOG;
-		*paths = NULL;
+		*paths = nullptr;
 	}
 	for (size_t i = 0; i < BOOKS && rc == 0; i++)
 		rc = open_file(&fresh[i], paths[i], options->log_filemode, err);
@@ -132,7 +132,7 @@ static int priority_of(enum log_level level)
 /* The journal and syslog add the time and the process themselves. */
 bool log_begin(struct log_entry *entry, enum log_book book, enum log_level level)
 {
-	time_t now = time(NULL);
+	time_t now = time(nullptr);
 	struct tm fields;
 	char stamp[32];
 

@@ -1,6 +1,5 @@
 /* The server's logs: one line and one write for each event, so that processes can share a file. */
 #pragma once
-#include <stdbool.h>
 #include <stdio.h>
 
 #include "error.h"
@@ -21,7 +20,7 @@ bool log_parse_levels(const char *text, unsigned *levels);
 /* Opens the logs, or opens them anew. After an error the old ones stay in use. */
 int log_open(const struct options *options, struct braid_error *err);
 /* What a peer put into the text is escaped. */
-__attribute__((format(printf, 2, 3))) void log_line(enum log_level level, const char *format, ...);
+[[gnu::format(printf, 2, 3)]] void log_line(enum log_level level, const char *format, ...);
 
 /* Says so, without needing any. */
 void log_no_memory(void);

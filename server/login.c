@@ -24,7 +24,7 @@ void login_init(struct login *login)
 {
 	char path[PATH_MAX];
 
-	*login = (struct login){ 0 };
+	*login = (struct login){};
 	struct braid_error err;
 
 	braid_gridmap_path(path);
@@ -43,7 +43,7 @@ static void forget_host_files(struct login *login)
 	braid_cred_dispose(&login->host);
 	if (login->gridmap)
 		fclose(login->gridmap);
-	login->gridmap = NULL;
+	login->gridmap = nullptr;
 }
 
 void login_dispose(struct login *login)
@@ -163,7 +163,7 @@ static int find_account(struct session *session, struct passwd **account, struct
 	const struct options *options = &session->server->options;
 	struct login *login = &session->login;
 	bool anonymous = !login_is_secure(login);
-	const char *wanted = strcmp(login->user, MAPPED) == 0 ? NULL : login->user;
+	const char *wanted = strcmp(login->user, MAPPED) == 0 ? nullptr : login->user;
 	char mapped[LOGIN_NAME_MAX];
 	int rc = anonymous ? 0
 			   : braid_gridmap_lookup(login->gridmap, login->subject, wanted, mapped,
@@ -178,7 +178,7 @@ static int find_account(struct session *session, struct passwd **account, struct
 	const char *fixed = anonymous ? options->anonymous_user : options->process_user;
 	const char *name = fixed ? fixed : anonymous ? "nobody" : mapped;
 	const char *group_name = anonymous ? options->anonymous_group : options->process_group;
-	const struct group *group = group_name ? getgrnam(group_name) : NULL;
+	const struct group *group = group_name ? getgrnam(group_name) : nullptr;
 
 	*account = getpwnam(name);
 	if (!*account || (group_name && !group))
@@ -209,7 +209,7 @@ static int move_in(struct session *session, const struct passwd *account, struct
 				       &where);
 
 	if (rc == 0 && !options->ssh)
-		rc = privilege_drop(changes_user(session->server) ? account : NULL,
+		rc = privilege_drop(changes_user(session->server) ? account : nullptr,
 				    options->chroot_path);
 	if (braid_explain(err, BRAID_FAULT_CREDENTIALS, rc, "change user") < 0)
 		return rc;
@@ -230,7 +230,7 @@ static bool find_room(struct session *session, const struct passwd *account)
 	struct login *login = &session->login;
 	bool joinable = login->chose_braid && braid_tls_export_join(&login->gss.tls, &login->join);
 	enum verdict verdict =
-		seat_plead_login(account, login->subject, joinable ? login->join.id : NULL);
+		seat_plead_login(account, login->subject, joinable ? login->join.id : nullptr);
 
 	if (verdict == VERDICT_GRANTED)
 		return true;
@@ -246,7 +246,7 @@ static bool log_in(struct session *session)
 {
 	const struct server *server = session->server;
 	struct login *login = &session->login;
-	struct passwd *account = NULL;
+	struct passwd *account = nullptr;
 	struct braid_error err;
 
 	if (find_account(session, &account, &err) < 0) {
@@ -281,7 +281,7 @@ void command_pass(struct session *session, const char *arg)
 	} else if (log_in(session)) {
 		if (asprintf(&text, "%s\nUser %s logged in.", message ? message : "",
 			     session->login.user) < 0)
-			text = NULL;
+			text = nullptr;
 		reply_text(session, 230, text ? text : "Logged in.");
 		free(text);
 	}

@@ -20,7 +20,7 @@ static int serve_inherited(const struct server *server, struct braid_error *err)
 {
 	union braid_address local = { .v4 = { .sin_family = AF_INET,
 					      .sin_addr.s_addr = htonl(INADDR_LOOPBACK) } };
-	union braid_address peer = local, far = { 0 };
+	union braid_address peer = local, far = {};
 	char text[BRAID_ADDRESS_TEXT];
 	int fd = braid_net_error(err, braid_inherit_connection(), "take over the connection");
 
@@ -77,7 +77,7 @@ static int serve(struct server *server, const struct invocation *invocation,
 
 int main(int argc, char **argv)
 {
-	struct server server = { 0 };
+	struct server server = {};
 	struct invocation invocation = { .argc = argc, .argv = argv };
 	struct braid_error err;
 

@@ -75,7 +75,7 @@ static void log_outcome(void *arg, bool sent, const struct outcome *outcome)
 			.verb = verb,
 			.receives = !sent,
 			.path = sent ? outcome->source : outcome->target,
-			.data_peer = moves || outcome->err ? &session->peer : NULL,
+			.data_peer = moves || outcome->err ? &session->peer : nullptr,
 			.bytes = outcome->bytes,
 			.elapsed_us =
 				outcome->started_us ? braid_now_us() - outcome->started_us : 0,
@@ -100,7 +100,7 @@ void session_serve_braid(struct session *session)
 	const struct host host = {
 		.arg = session,
 		.idle_seconds = (unsigned)MAX(session->server->options.control_idle_timeout, 0),
-		.fence = session->login.fence.count ? &session->login.fence : NULL,
+		.fence = session->login.fence.count ? &session->login.fence : nullptr,
 		.file_mode = session->server->file_mode,
 		.policy = session->server->options.policy,
 		.congestion = session->server->options.congestion,

@@ -134,48 +134,48 @@ static const struct setting {
 	{ FIELD(help), SWITCH, "h,hh,longhelp", "show this text" },
 	{ FIELD(version), SWITCH, "v,V,versions", "show the version" },
 
-	{ "acl", VITAL, TEXT, "em", NULL },
-	{ "pw_file", VITAL, TEXT, "password-file", NULL },
-	{ "sharing_dn", VITAL, TEXT, "", NULL },
-	{ "sharing_state_dir", VITAL, TEXT, "", NULL },
-	{ "sharing_control", VITAL, SWITCH, "", NULL },
-	{ "sharing_rp", VITAL, TEXT, "", NULL },
-	{ "sharing_users_allow", VITAL, TEXT, "", NULL },
-	{ "sharing_users_deny", VITAL, TEXT, "", NULL },
-	{ "sharing_groups_allow", VITAL, TEXT, "", NULL },
-	{ "sharing_groups_deny", VITAL, TEXT, "", NULL },
-	{ "remote_nodes", VITAL, TEXT, "r", NULL },
-	{ "data_node", VITAL, SWITCH, "dn", NULL },
-	{ "hybrid", VITAL, SWITCH, "", NULL },
-	{ "dc_default", VITAL, TEXT, "", NULL },
-	{ "fs_default", VITAL, TEXT, "", NULL },
-	{ "xnetmgr", VITAL, TEXT, "", NULL },
-	{ "extension", VITAL, TEXT, "", NULL },
+	{ "acl", VITAL, TEXT, "em", nullptr },
+	{ "pw_file", VITAL, TEXT, "password-file", nullptr },
+	{ "sharing_dn", VITAL, TEXT, "", nullptr },
+	{ "sharing_state_dir", VITAL, TEXT, "", nullptr },
+	{ "sharing_control", VITAL, SWITCH, "", nullptr },
+	{ "sharing_rp", VITAL, TEXT, "", nullptr },
+	{ "sharing_users_allow", VITAL, TEXT, "", nullptr },
+	{ "sharing_users_deny", VITAL, TEXT, "", nullptr },
+	{ "sharing_groups_allow", VITAL, TEXT, "", nullptr },
+	{ "sharing_groups_deny", VITAL, TEXT, "", nullptr },
+	{ "remote_nodes", VITAL, TEXT, "r", nullptr },
+	{ "data_node", VITAL, SWITCH, "dn", nullptr },
+	{ "hybrid", VITAL, SWITCH, "", nullptr },
+	{ "dc_default", VITAL, TEXT, "", nullptr },
+	{ "fs_default", VITAL, TEXT, "", nullptr },
+	{ "xnetmgr", VITAL, TEXT, "", nullptr },
+	{ "extension", VITAL, TEXT, "", nullptr },
 
-	{ "threads", HARMLESS, TEXT, "", NULL },
-	{ "fork", HARMLESS, SWITCH, "f", NULL },
-	{ "exec", HARMLESS, TEXT, "", NULL },
-	{ "debug", HARMLESS, SWITCH, "", NULL },
-	{ "blocksize", HARMLESS, TEXT, "bs", NULL },
-	{ "file_timeout", HARMLESS, TEXT, "", NULL },
-	{ "always_send_markers", HARMLESS, SWITCH, "", NULL },
-	{ "stripe_count", HARMLESS, TEXT, "", NULL },
-	{ "secure_ipc", HARMLESS, SWITCH, "si", NULL },
-	{ "ipc_auth_mode", HARMLESS, TEXT, "ia", NULL },
-	{ "ipc_interface", HARMLESS, TEXT, "", NULL },
-	{ "ipc_port", HARMLESS, TEXT, "", NULL },
-	{ "ipc_allow_from", HARMLESS, TEXT, "", NULL },
-	{ "ipc_deny_from", HARMLESS, TEXT, "", NULL },
-	{ "ipc_idle_timeout", HARMLESS, TEXT, "", NULL },
-	{ "ipc_connect_timeout", HARMLESS, TEXT, "", NULL },
-	{ "disable_usage_stats", HARMLESS, SWITCH, "", NULL },
-	{ "usage_stats_target", HARMLESS, TEXT, "", NULL },
-	{ "usage_stats_id", HARMLESS, TEXT, "", NULL },
-	{ "allow_udt", HARMLESS, SWITCH, "", NULL },
-	{ "allowed_modules", HARMLESS, TEXT, "", NULL },
-	{ "dc_whitelist", HARMLESS, TEXT, "", NULL },
-	{ "fs_whitelist", HARMLESS, TEXT, "", NULL },
-	{ "popen_whitelist", HARMLESS, TEXT, "", NULL },
+	{ "threads", HARMLESS, TEXT, "", nullptr },
+	{ "fork", HARMLESS, SWITCH, "f", nullptr },
+	{ "exec", HARMLESS, TEXT, "", nullptr },
+	{ "debug", HARMLESS, SWITCH, "", nullptr },
+	{ "blocksize", HARMLESS, TEXT, "bs", nullptr },
+	{ "file_timeout", HARMLESS, TEXT, "", nullptr },
+	{ "always_send_markers", HARMLESS, SWITCH, "", nullptr },
+	{ "stripe_count", HARMLESS, TEXT, "", nullptr },
+	{ "secure_ipc", HARMLESS, SWITCH, "si", nullptr },
+	{ "ipc_auth_mode", HARMLESS, TEXT, "ia", nullptr },
+	{ "ipc_interface", HARMLESS, TEXT, "", nullptr },
+	{ "ipc_port", HARMLESS, TEXT, "", nullptr },
+	{ "ipc_allow_from", HARMLESS, TEXT, "", nullptr },
+	{ "ipc_deny_from", HARMLESS, TEXT, "", nullptr },
+	{ "ipc_idle_timeout", HARMLESS, TEXT, "", nullptr },
+	{ "ipc_connect_timeout", HARMLESS, TEXT, "", nullptr },
+	{ "disable_usage_stats", HARMLESS, SWITCH, "", nullptr },
+	{ "usage_stats_target", HARMLESS, TEXT, "", nullptr },
+	{ "usage_stats_id", HARMLESS, TEXT, "", nullptr },
+	{ "allow_udt", HARMLESS, SWITCH, "", nullptr },
+	{ "allowed_modules", HARMLESS, TEXT, "", nullptr },
+	{ "dc_whitelist", HARMLESS, TEXT, "", nullptr },
+	{ "fs_whitelist", HARMLESS, TEXT, "", nullptr },
+	{ "popen_whitelist", HARMLESS, TEXT, "", nullptr },
 };
 
 static const struct setting *const settings_end = settings + BRAID_COUNT(settings);
@@ -199,7 +199,7 @@ static const struct setting *find_flag(const char *name)
 			if (strcmp(name, flag) == 0)
 				return one;
 	}
-	return NULL;
+	return nullptr;
 }
 
 static bool is_switch(const struct setting *setting)
@@ -215,7 +215,7 @@ static bool assign(void *field, enum kind kind, const char *value)
 	case TEXT:
 	case PATH:
 		free(*(char **)field);
-		return (*(char **)field = *value ? strdup(value) : NULL);
+		return (*(char **)field = *value ? strdup(value) : nullptr);
 	case RANGE:
 		return braid_port_range_parse(value, field);
 	case RATE:
@@ -263,7 +263,6 @@ static int set(struct options *options, const struct setting *setting, const cha
 	       const char *value, struct braid_error *err)
 {
 	bool unused;
-	void *field = setting->offset < 0 ? (void *)&unused : (char *)options + setting->offset;
 
 	if (value && setting->offset == VITAL && (!is_switch(setting) || strcmp(value, "0") != 0))
 		return braid_advise(
@@ -274,7 +273,9 @@ static int set(struct options *options, const struct setting *setting, const cha
 			"remove it, or " KEEP_GLOBUS);
 	if (value && setting->offset < 0 && setting->offset != ALWAYS)
 		return setting->offset == HARMLESS ? warn(options, setting, err) : 0;
-	if (value && assign(field, setting->kind, value))
+	if (value && (setting->offset == ALWAYS
+			      ? assign(&unused, SWITCH, value)
+			      : assign((char *)options + setting->offset, setting->kind, value)))
 		return 0;
 	return options_refuse(err, "%s takes %s%s%s", name,
 			      is_switch(setting) ? "0 or 1" : placeholders[setting->kind],
@@ -297,7 +298,7 @@ int options_set_flags(struct options *options, int argc, char **argv, struct bra
 
 	for (int i = 1; i < argc && rc == 0; i++) {
 		const char *flag = argv[i], *name = flag + strspn(flag, "-");
-		const struct setting *setting = name > flag ? find_flag(name) : NULL;
+		const struct setting *setting = name > flag ? find_flag(name) : nullptr;
 		bool negated = !setting && name > flag &&
 			       (braid_scan_word(&name, "no-") || braid_scan_word(&name, "n"));
 

@@ -1,6 +1,5 @@
 /* The server's settings. Names and defaults are those of globus-gridftp-server. */
 #pragma once
-#include <stdbool.h>
 #include <stdio.h>
 
 #include "engine/congestion.h"
@@ -13,7 +12,7 @@ enum { UNSET = -1 };
 #define options_refuse(err, ...) braid_fail(err, BRAID_FAULT_USAGE, EINVAL, __VA_ARGS__)
 #define KEEP_GLOBUS "keep the Globus server and give it '-dsi braid'"
 
-/* It owns its strings, which are NULL unless they were given. */
+/* It owns its strings, which are null unless they were given. */
 struct options {
 	/* Process: */
 	bool detach, inetd, ssh, single, chdir, connections_disabled;
@@ -64,7 +63,7 @@ static inline bool options_limit_rates(const struct options *options)
 
 /* Between options.c, which knows the settings, and config.c, which knows where they come from: */
 void options_init(struct options *options);
-/* value is NULL if the key has none. */
+/* value is null if the key has none. */
 int options_set_key(struct options *options, const char *key, const char *value,
 		    struct braid_error *err);
 int options_set_flags(struct options *options, int argc, char **argv, struct braid_error *err);

@@ -99,7 +99,7 @@ static bool set_stor(struct session *session, const char *option)
 {
 	bool *flag = braid_scan_word(&option, "Staged=")    ? &session->staged
 		     : braid_scan_word(&option, "Ordered=") ? &session->ordered
-							    : NULL;
+							    : nullptr;
 
 	if (!flag || (!braid_text_is(option, "1") && !braid_text_is(option, "0")))
 		return false;

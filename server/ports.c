@@ -10,7 +10,7 @@ static void forget_address(struct data *data)
 {
 	data_port_disconnect(&data->port);
 	free(data->passive_reply);
-	data->passive_reply = NULL;
+	data->passive_reply = nullptr;
 }
 
 /* Gives *address its port. Returns false after replying. */
@@ -130,7 +130,7 @@ static bool may_dial(struct session *session, union braid_address *address)
 static void set_remotes(struct session *session, const char *arg, unsigned most,
 			bool (*scan)(const char **, union braid_address *))
 {
-	struct braid_striping peers = { 0 };
+	struct braid_striping peers = {};
 
 	if (!old_form_allowed(session))
 		return;

@@ -30,7 +30,7 @@ static void wiping_free(void *block, const char *file, int line)
 
 static void *wiping_realloc(void *block, size_t size, const char *file, int line)
 {
-	void *moved = size ? malloc(size) : NULL;
+	void *moved = size ? malloc(size) : nullptr;
 
 	if (moved && block)
 		memcpy(moved, block, MIN(size, malloc_usable_size(block)));
@@ -44,7 +44,7 @@ void privilege_wipe_on_free(void)
 	CRYPTO_set_mem_functions(wiping_malloc, wiping_realloc, wiping_free);
 }
 
-__attribute__((noinline, no_sanitize_address)) void privilege_wipe_stack(void)
+[[gnu::noinline, gnu::no_sanitize_address]] void privilege_wipe_stack(void)
 {
 	char below[128 * BRAID_KIB];
 	size_t page = (size_t)getpagesize(), skipped = -(uintptr_t)below % page;
@@ -92,7 +92,7 @@ static int deny(scmp_filter_ctx filter, bool allow_root)
 static int give_up_root(bool allow_root)
 {
 	if (!allow_root &&
-	    (prctl(PR_SET_KEEPCAPS, 1) < 0 || setgroups(0, NULL) < 0 ||
+	    (prctl(PR_SET_KEEPCAPS, 1) < 0 || setgroups(0, nullptr) < 0 ||
 	     setresgid(NOBODY, NOBODY, NOBODY) < 0 || setresuid(NOBODY, NOBODY, NOBODY) < 0))
 		return braid_errno();
 	return set_capabilities("cap_setuid,cap_setgid,cap_sys_chroot=ep");

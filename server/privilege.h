@@ -2,7 +2,6 @@
  * process has one thread, since capabilities belong to threads. */
 #pragma once
 #include <pwd.h>
-#include <stdbool.h>
 
 /* Makes OpenSSL wipe all memory that it frees. Must come before any other use of OpenSSL. */
 void privilege_wipe_on_free(void);
@@ -14,5 +13,5 @@ void privilege_wipe_stack(void);
  * without allow_root it becomes nobody. */
 int privilege_confine(bool allow_root);
 
-/* Becomes account, within root, and gives up every capability. Either may be NULL. */
+/* Becomes account, within root, and gives up every capability. Either may be null. */
 int privilege_drop(const struct passwd *account, const char *root);

@@ -5,10 +5,10 @@
 struct transfer_record {
 	const char *verb, *path;
 	bool receives;
-	const union braid_address *data_peer; /* NULL if only a name was made or removed */
+	const union braid_address *data_peer; /* null if only a name was made or removed */
 	uint64_t bytes, elapsed_us;
 	unsigned streams, stripes;
-	const struct braid_error *err; /* NULL unless it failed */
+	const struct braid_error *err; /* null unless it failed */
 	int reply_code;
 };
 

@@ -15,7 +15,7 @@ int surroundings_save(struct surroundings *saved, struct braid_error *err)
 
 	while (environ && environ[count])
 		count++;
-	saved->directory = getcwd(NULL, 0);
+	saved->directory = getcwd(nullptr, 0);
 	saved->variables = (char **)calloc(count + 1, sizeof(char *));
 	if (!saved->variables)
 		return braid_no_memory(err);
@@ -46,7 +46,7 @@ int server_load_again(struct server *fresh, const struct invocation *invocation,
 	struct surroundings current;
 	int rc = surroundings_save(&current, err);
 
-	*fresh = (struct server){ 0 };
+	*fresh = (struct server){};
 	if (rc == 0) {
 		restore(&invocation->surroundings);
 		rc = options_load(&fresh->options, invocation->argc, invocation->argv, err);

@@ -21,7 +21,7 @@ FILE *reply_begin(struct reply *reply)
 
 static bool put_wrapped(struct session *session, FILE *out, const char *line, int len, bool last)
 {
-	char *text = NULL;
+	char *text = nullptr;
 	int text_len = asprintf(&text, "%.*s\r\n", len, line);
 
 	if (text_len < 0)
@@ -68,7 +68,7 @@ void reply_line(struct session *session, int code, const char *format, ...)
 
 	va_start(args, format);
 	if (vasprintf(&text, format, args) < 0)
-		text = NULL;
+		text = nullptr;
 	va_end(args);
 	fprintf(reply_begin(&reply), "%d ", code);
 	braid_facts_put_name(reply.out, text ? text : "Out of memory.");
@@ -101,17 +101,17 @@ void reply_text(struct session *session, int code, const char *text)
 
 char *reply_format(int code, const char *text)
 {
-	char *wire = NULL;
+	char *wire = nullptr;
 	size_t len;
 	FILE *out = open_memstream(&wire, &len);
 
 	if (!out)
-		return NULL;
+		return nullptr;
 	put_lines(out, code, text, "\r\n");
 	if (fclose(out) == 0)
 		return wire;
 	free(wire);
-	return NULL;
+	return nullptr;
 }
 
 void reply_turn_away(int fd, const char *text)
@@ -160,7 +160,7 @@ void reply_markers_start(struct session *session, int code, const _Atomic uint64
 
 void reply_markers_stop(struct session *session)
 {
-	reply_markers_start(session, 0, NULL, 0);
+	reply_markers_start(session, 0, nullptr, 0);
 }
 
 static void send_marker(struct session *session, struct marker *marker)

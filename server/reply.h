@@ -3,8 +3,8 @@
 #include "session.h"
 
 /* One line. Line ends in the text become '?', so that a name cannot forge a reply. */
-__attribute__((format(printf, 3, 4))) void reply_line(struct session *session, int code,
-						      const char *format, ...);
+[[gnu::format(printf, 3, 4)]] void reply_line(struct session *session, int code, const char *format,
+					      ...);
 
 /* A reply of many lines is written to out, each line ending in '\n'. */
 struct reply {
@@ -18,7 +18,7 @@ void reply_send(struct session *session, struct reply *reply);
 
 /* The lines of text as one reply. Empty ones are left out. */
 void reply_text(struct session *session, int code, const char *text);
-/* The same as it would go on the wire in clear, for the caller to free. NULL without memory. */
+/* The same as it would go on the wire in clear, for the caller to free. null without memory. */
 char *reply_format(int code, const char *text);
 /* A 421 for a connection that has no session. It never waits. */
 void reply_turn_away(int fd, const char *text);

@@ -13,7 +13,7 @@
 
 void roster_init(struct roster *roster)
 {
-	*roster = (struct roster){ 0 };
+	*roster = (struct roster){};
 	for (enum stage stage = 0; stage < STAGES; stage++)
 		TAILQ_INIT(&roster->stages[stage]);
 }
@@ -68,7 +68,7 @@ struct visitor *roster_add(struct roster *roster, int fd, const union braid_addr
 
 	if (!visitor) {
 		log_no_memory();
-		return NULL;
+		return nullptr;
 	}
 	/* One IPv6 host may have a whole /64. */
 	*visitor = (struct visitor){ .peer = *peer,
@@ -123,7 +123,7 @@ enum stage roster_bury(struct roster *roster, pid_t pid)
 
 pid_t roster_fork(struct roster *roster, struct visitor *visitor, int *fd)
 {
-	struct seat *seat = mmap(NULL, sizeof(*seat), PROT_READ | PROT_WRITE,
+	struct seat *seat = mmap(nullptr, sizeof(*seat), PROT_READ | PROT_WRITE,
 				 MAP_SHARED | MAP_ANONYMOUS, -1, 0);
 	int doors[2] = { -1, -1 };
 

@@ -26,7 +26,7 @@ struct visitor {
 	struct seat *seat;
 	uint64_t spent[2]; /* of its quotas, at the last look */
 	/* From its plea: */
-	char id[sizeof((struct plea){ 0 }.id)], user[LOGIN_NAME_MAX];
+	char id[sizeof((struct plea){}.id)], user[LOGIN_NAME_MAX];
 	uid_t uid;
 	uint8_t identity[BRAID_SHA256_SIZE];
 };
@@ -62,7 +62,7 @@ void roster_dispose(struct roster *roster);
 void roster_close(const struct roster *roster);
 size_t roster_size(const struct roster *roster);
 
-/* Takes the descriptor, unless it returns NULL for lack of memory. */
+/* Takes the descriptor, unless it returns null for lack of memory. */
 struct visitor *roster_add(struct roster *roster, int fd, const union braid_address *peer);
 void roster_move(struct roster *roster, struct visitor *visitor, enum stage stage);
 void roster_remove(struct roster *roster, struct visitor *visitor);

@@ -38,8 +38,8 @@ struct seat {
 };
 
 struct plea {
-	bool joins;				      /* else it logs in */
-	char id[sizeof((struct braid_join){ 0 }.id)]; /* of a braid/1 login; else empty */
+	bool joins;				   /* else it logs in */
+	char id[sizeof((struct braid_join){}.id)]; /* of a braid/1 login; else empty */
 	uid_t uid;
 	char user[LOGIN_NAME_MAX], subject[BRAID_DN_SIZE];
 };
@@ -53,7 +53,7 @@ const char *verdict_text(enum verdict verdict);
  * seat of its own, and every login is granted. */
 void seat_take(struct seat *shared, int to_listener);
 
-/* id is NULL for GridFTP. */
+/* id is null for GridFTP. */
 enum verdict seat_plead_login(const struct passwd *account, const char *subject, const char *id);
 /* Where the streams that join this login arrive, or -1. */
 int seat_door(void);

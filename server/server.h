@@ -17,7 +17,7 @@ struct server {
 	mode_t file_mode;	     /* for new files */
 	bool started_as_root;
 	char *greeting;	     /* the whole reply, as it is sent */
-	char *login_message; /* lines, or NULL */
+	char *login_message; /* lines, or null */
 };
 
 /* setup.c: checks the options, and makes the rest from them. Dispose of it even if this fails. */
@@ -59,6 +59,5 @@ int listener_run(struct server *server, const struct invocation *invocation,
 		 struct braid_error *err);
 
 /* Serves one connection that has been greeted, in its own process. */
-__attribute__((noreturn)) void session_run(const struct server *server, int fd,
-					   const union braid_address *local,
-					   const union braid_address *peer, uint64_t accepted_ms);
+[[noreturn]] void session_run(const struct server *server, int fd, const union braid_address *local,
+			      const union braid_address *peer, uint64_t accepted_ms);

@@ -14,7 +14,7 @@
 #include "wire/ftp.h"
 
 /* Past this much queued, the client's commands wait in the socket. */
-#define QUEUE_MAX (256 * BRAID_KIB)
+static constexpr size_t QUEUE_MAX = 256 * BRAID_KIB;
 
 enum {
 	TICK_MS = 250,
@@ -37,7 +37,7 @@ static void hang_up(struct session *session)
 static ssize_t unwrap(struct session *session, char **line, char *text)
 {
 	static const char *const wrappers[] = { "ENC", "MIC", "CONF" };
-	const char *token = NULL;
+	const char *token = nullptr;
 
 	for (size_t i = 0; i < BRAID_COUNT(wrappers) && !token; i++)
 		token = braid_ftp_match(*line, wrappers[i]);
@@ -89,7 +89,7 @@ static void serve(struct session *session);
 static void finish_request(struct session *session)
 {
 	free(session->running);
-	session->running = NULL;
+	session->running = nullptr;
 	if (session->login.done)
 		set_deadline(session, session->server->options.control_idle_timeout);
 }
@@ -105,7 +105,7 @@ static void *run_requests(void *arg)
 		sem_post(&session->request_done);
 		uv_async_send(&session->wakeup);
 	}
-	return NULL;
+	return nullptr;
 }
 
 static void after_request(uv_async_t *wakeup)

@@ -15,7 +15,7 @@
 
 struct request {
 	STAILQ_ENTRY(request) entry;
-	const struct command *command; /* NULL if the line is no command */
+	const struct command *command; /* null if the line is no command */
 	const char *arg;
 	int refusal_code; /* the reply to a line that could not be read */
 	char line[];
@@ -56,7 +56,7 @@ struct session {
 
 	/* What commands have set up for later ones: */
 	struct data data;
-	char *cwd; /* NULL while it is the home directory */
+	char *cwd; /* null while it is the home directory */
 	char *rename_from, *link_text;
 	char task[128];
 	braid_fact_set facts;

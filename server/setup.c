@@ -55,11 +55,11 @@ static int find_metrics_address(struct server *server, struct braid_error *err)
 		   0);
 }
 
-/* Sets *message to a file's text, or else to a copy of text, or else to NULL. */
+/* Sets *message to a file's text, or else to a copy of text, or else to null. */
 static int load_message(char **message, const char *path, const char *text, struct braid_error *err)
 {
 	char bytes[MESSAGE_MAX + 1];
-	FILE *file = path ? fopen(path, "re") : NULL;
+	FILE *file = path ? fopen(path, "re") : nullptr;
 
 	if (path && !file)
 		return options_refuse(err, "cannot read %s: %m", path);
@@ -80,7 +80,7 @@ static int compose_messages(struct server *server, struct braid_error *err)
 {
 	const struct options *options = &server->options;
 	const char *tag = options->version_tag;
-	char *banner = NULL, *lines, usual[256] = "braid";
+	char *banner = nullptr, *lines, usual[256] = "braid";
 	int rc = load_message(&banner, options->banner_file, options->banner, err);
 
 	if (!options->banner_terse && (!banner || options->banner_append))
@@ -88,7 +88,7 @@ static int compose_messages(struct server *server, struct braid_error *err)
 			 "GridFTP Server (braid " BRAID_VERSION "%s%s) ready.", tag ? ", " : "",
 			 tag ? tag : "");
 	if (asprintf(&lines, "%s\n%s", banner && !options->banner_terse ? banner : "", usual) < 0)
-		lines = NULL;
+		lines = nullptr;
 	if (rc == 0 && (!lines || !(server->greeting = reply_format(220, lines))))
 		rc = braid_no_memory(err);
 	free(lines);
@@ -103,7 +103,7 @@ int server_prepare(struct server *server, struct braid_error *err)
 	const struct options *options = &server->options;
 	const char *directory = options->chdir_to ? options->chdir_to
 				: options->detach ? "/"
-						  : NULL;
+						  : nullptr;
 
 	server->file_mode = braid_file_mode((mode_t)options->perms);
 	server->started_as_root = geteuid() == 0;

@@ -11,7 +11,7 @@
 static int listen_at(union braid_address *address, bool multipath, struct braid_error *err)
 {
 	char text[BRAID_ADDRESS_TEXT];
-	int fd = braid_net_listen(address, (struct braid_port_range){ 0 }, multipath);
+	int fd = braid_net_listen(address, (struct braid_port_range){}, multipath);
 
 	if (fd >= 0)
 		return fd;

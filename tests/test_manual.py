@@ -92,5 +92,5 @@ def test_the_sysctl_file_has_what_tune_advises():
     assert values.keys() == advice.keys()
     for name, one in advice.items():
         ours, now = ([int(n) for n in text.split()] for text in (values[name], one["now"]))
-        expected = map(max, ours, now) if len(ours) > 1 else ours  # higher buffers are kept
+        expected = map(max, ours, now, strict=True) if len(ours) > 1 else ours  # keeps higher ones
         assert one["advised"] == " ".join(map(str, expected))

@@ -115,8 +115,8 @@ def java(tmp_path_factory):
     path = ":".join([str(classes), *(f"/usr/share/java/{jar}.jar" for jar in jars)])
     brief = "-XX:TieredStopAtLevel=1"  # the optimising compiler never pays for itself here
     source = ROOT / "tests/harness/Copy.java"
-    run("/usr/bin/javac", f"-J{brief}", "-cp", path, "-d", classes, source, env=environment())
-    return ["/usr/bin/java", brief, "-cp", path]
+    run("javac", f"-J{brief}", "-cp", path, "-d", classes, source, env=environment())
+    return ["java", brief, "-cp", path]
 
 
 @pytest.mark.xdist_group("java")

@@ -50,7 +50,7 @@ def journalled(directory):
         try:
             words = [word for (word,) in struct.iter_unpack(">Q", path.read_bytes())]
             bounds = words[4 : 4 + 2 * words[3]]
-        except (FileNotFoundError, IndexError):
+        except FileNotFoundError, IndexError:
             return 0
         return sum(bounds[1::2]) - sum(bounds[::2])
     return 0

@@ -60,12 +60,12 @@ static const struct braid_url *choose(const struct aliases *aliases, const char 
 		if (strcasecmp(aliases->hosts[i].name, name) == 0 &&
 		    skipped++ == aliases->turn % count)
 			return &aliases->hosts[i].host;
-	return NULL;
+	return nullptr;
 }
 
 void aliases_apply(struct aliases *aliases, struct braid_url *url, const char *role)
 {
-	const struct braid_url *chosen = url->host ? choose(aliases, url->host) : NULL;
+	const struct braid_url *chosen = url->host ? choose(aliases, url->host) : nullptr;
 
 	if (url->host && (chosen || (chosen = choose(aliases, role)))) {
 		url->host = chosen->host;

@@ -97,8 +97,8 @@ static const struct flag {
 	{ "c continue-on-error verify-checksum checksum fast fast-data-channels pp pipeline ipv6 "
 	  "IPv6 "
 	  "dp delayed-pasv g2 gridftp2 allo allocate b binary a ascii",
-	  SWITCH, NEEDLESS, "", NULL },
-	{ "tcp-bs tcp-buffer-size bs block-size ppq pipelineq", NUMBER, NEEDLESS, "N", NULL },
+	  SWITCH, NEEDLESS, "", nullptr },
+	{ "tcp-bs tcp-buffer-size bs block-size ppq pipelineq", NUMBER, NEEDLESS, "N", nullptr },
 	{ "u udt mn module-name mp module-parameters smn src-module-name smp src-module-parameters "
 	  "dmn dst-module-name dmp dst-module-parameters aa authz-assert saa src-authz-assert "
 	  "daa dst-authz-assert cache-aa cache-authz-assert cache-saa cache-src-authz-assert "
@@ -108,7 +108,7 @@ static const struct flag {
 	  "source-data-channel-stack src-fsstack source-file-system-stack dst-dcstack "
 	  "dest-data-channel-stack dst-fsstack dest-file-system-stack MC multicast X extentions "
 	  "CP plugin preserve cp copy-perms",
-	  SWITCH, DEAD, "", NULL },
+	  SWITCH, DEAD, "", nullptr },
 };
 
 static const struct flag *find(const char *name)
@@ -121,7 +121,7 @@ static const struct flag *find(const char *name)
 				return flag;
 			one += len;
 		}
-	return NULL;
+	return nullptr;
 }
 
 /* With K, M or G after it, in powers of 1024. */

@@ -32,7 +32,7 @@ static void errand_dispose(struct errand *errand)
 static int errand_read(struct url_copy *run, uint64_t *position, struct errand *errand,
 		       struct braid_error *err)
 {
-	void *record = NULL;
+	void *record = nullptr;
 	int rc = braid_spool_next(&run->pairs, position, &record, err);
 
 	*errand = (struct errand){ .pair = record };
@@ -48,7 +48,7 @@ static int errand_read(struct url_copy *run, uint64_t *position, struct errand *
 	errand->is_directory = !*name;
 	if (asprintf(&errand->target_path, "%s%s", path, into ? name : "") >= 0)
 		return 1;
-	errand->target_path = NULL;
+	errand->target_path = nullptr;
 	return braid_no_memory(err);
 }
 
@@ -77,7 +77,7 @@ static bool may_join(const struct errand *first, const struct errand *next, void
 /* Fills run->errands from that position on. */
 static int gather(struct url_copy *run, uint64_t *position, struct braid_error *err)
 {
-	void *targets = NULL;
+	void *targets = nullptr;
 	int rc = 1;
 
 	run->count = 0;
@@ -106,7 +106,7 @@ static void keep(struct url_copy *run, const struct pair *pair, const char *name
 
 	if ((run->flags->dump_file || run->flags->dump_only) &&
 	    pairs_add_below(&run->left, pair, name, &err) < 0)
-		report_error("", NULL, &err);
+		report_error("", nullptr, &err);
 }
 
 static void put_place(FILE *out, const char *label, const struct braid_url *url, const char *path)
@@ -141,7 +141,7 @@ static void tell(struct context *context, const struct outcome *outcome)
 	struct url_copy *run = (struct url_copy *)context;
 	struct errand *errand = outcome->root > 0 && outcome->root <= run->count
 					? &run->errands[outcome->root - 1]
-					: NULL;
+					: nullptr;
 	bool is_top = strcmp(outcome->name, ".") == 0, is_file = S_ISREG(outcome->type);
 
 	if (outcome->err)
@@ -152,7 +152,7 @@ static void tell(struct context *context, const struct outcome *outcome)
 		run->spoiled = true;
 	else if (is_file && (run->flags->dump_only ? !outcome->err
 						   : outcome->err && !outcome->cut_off && !is_top))
-		keep(run, errand->pair, is_top ? NULL : outcome->name);
+		keep(run, errand->pair, is_top ? nullptr : outcome->name);
 	else if (outcome->err)
 		errand->failed |= !outcome->cut_off;
 	else
@@ -208,7 +208,7 @@ static const char *objection(const struct url_copy *run)
 
 	if (order->part.end && order->recursive)
 		return "an offset or a length needs one file, and not a directory or a pattern";
-	return run->flags->recurse ? copy_objection(order, copy->source, copy->target) : NULL;
+	return run->flags->recurse ? copy_objection(order, copy->source, copy->target) : nullptr;
 }
 
 /* Returns whether it got to try every name. */
@@ -238,7 +238,7 @@ static bool run_job(struct url_copy *run, struct root *roots)
 	if (refused)
 		report_usage("%s%s%s: %s", copy->source->origin, copy->source->path,
 			     first->source.pattern ? first->source.pattern + 1 : "", refused);
-	context->order.rules = NULL;
+	context->order.rules = nullptr;
 	return finished && !refused && !run->spoiled;
 }
 
@@ -261,12 +261,12 @@ void url_copy_run(struct copy *copy)
 
 		for (struct errand *one = run->errands; one < run->errands + run->count; one++) {
 			if (!run->flags->dump_only && (one->failed || (!finished && !one->done)))
-				keep(run, one->pair, NULL);
+				keep(run, one->pair, nullptr);
 			errand_dispose(one);
 		}
 	}
 	if (rc < 0)
-		report_error("", NULL, &err);
+		report_error("", nullptr, &err);
 	else if (dump && pairs_save(&run->left, dump, &err) < 0)
 		report_error("", dump, &err);
 	free(run->errands);

@@ -37,7 +37,7 @@ static void show_directory(struct lister *lister, struct site *site, const char 
 {
 	const struct braid_url *url = lister->url;
 	struct endpoint *endpoint = site->endpoint;
-	struct braid_entry entry = { 0 };
+	struct braid_entry entry = {};
 	struct braid_error err;
 	int rc = *basename(path) ? endpoint->ops->stat(endpoint, path, &entry, &err) : 0;
 
@@ -49,23 +49,23 @@ static void show_directory(struct lister *lister, struct site *site, const char 
 	if (rc == 0 && *basename(path)) {
 		entry.name = basename(path);
 		lister->recursive = false;
-		rc = show_entry(lister, &entry, NULL, &err);
+		rc = show_entry(lister, &entry, nullptr, &err);
 	} else if (rc == 0) {
 		rc = endpoint->ops->list(endpoint, place_of(path), show_entry, lister, &err);
 	}
 	putchar('\n');
 	if (site_explain(site, rc, &err) < 0)
 		report_error(url->origin, path, &err);
-	lister->pattern = NULL;
+	lister->pattern = nullptr;
 }
 
 static int show_tree(struct client *client, const struct operand *operand, bool recursive,
 		     struct braid_error *err)
 {
 	struct lister lister = { .url = &operand->url,
-				 .pattern = operand->pattern ? operand->pattern + 1 : NULL,
+				 .pattern = operand->pattern ? operand->pattern + 1 : nullptr,
 				 .recursive = recursive };
-	struct site site = { 0 };
+	struct site site = {};
 	uint64_t position = 0;
 	void *path;
 	int rc = site_open(&site, client, lister.url, BRAID_SIDE_UNKNOWN, err);
@@ -86,7 +86,7 @@ static int show_tree(struct client *client, const struct operand *operand, bool 
 void url_copy_list(const struct flags *flags, struct aliases *aliases)
 {
 	char *text = operand_normalize(flags->list, true);
-	struct operand operand = { 0 };
+	struct operand operand = {};
 	struct braid_error err;
 	struct client client;
 	int rc = text ? operand_parse(&operand, text, true, flags, &err) : braid_no_memory(&err);
@@ -95,7 +95,7 @@ void url_copy_list(const struct flags *flags, struct aliases *aliases)
 	client.lists = true;
 	client.many_files = flags->recurse;
 	if (rc < 0) {
-		report_error("", NULL, &err);
+		report_error("", nullptr, &err);
 	} else {
 		aliases_apply(aliases, &operand.url, "source");
 		if (show_tree(&client, &operand, flags->recurse, &err) < 0)

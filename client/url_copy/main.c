@@ -95,7 +95,7 @@ int main(int argc, char **argv)
 		return FAILED;
 	int rc = flags_parse(&flags, argc, argv, &err);
 
-	report_configure(NULL, flags.options.quiet);
+	report_configure(nullptr, flags.options.quiet);
 	if (rc < 0)
 		report_usage("%s; see 'braid-url-copy -help'", err.text);
 	else if (flags.options.help)

@@ -22,17 +22,17 @@ char *operand_normalize(const char *text, bool is_source)
 {
 	size_t scheme_len = strspn(text, "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ"),
 	       len;
-	char cwd[PATH_MAX] = "", *url = NULL;
+	char cwd[PATH_MAX] = "", *url = nullptr;
 	const char *rest = text;
 
 	if (!*text || strcmp(text, "-") == 0 || strncmp(text + scheme_len, "://", 3) == 0)
 		return strdup(text);
 	if (braid_scan_word(&rest, "file:/"))
-		return asprintf(&url, "file:///%s", rest) < 0 ? NULL : url;
-	FILE *out = *text == '/' || getcwd(cwd, sizeof(cwd)) ? open_memstream(&url, &len) : NULL;
+		return asprintf(&url, "file:///%s", rest) < 0 ? nullptr : url;
+	FILE *out = *text == '/' || getcwd(cwd, sizeof(cwd)) ? open_memstream(&url, &len) : nullptr;
 
 	if (!out)
-		return NULL;
+		return nullptr;
 	fputs("file://", out);
 	operand_put_escaped(out, cwd, "");
 	fputs(*cwd && cwd[1] ? "/" : "", out);
@@ -47,7 +47,7 @@ static char *rule_for(const char *name)
 {
 	char *rule = malloc(2 * strlen(name) + 2);
 
-	for (char *end = rule ? stpcpy(rule, "/") : NULL; rule && *name; name++) {
+	for (char *end = rule ? stpcpy(rule, "/") : nullptr; rule && *name; name++) {
 		if (*name == '\\' || (*name == '%' && isxdigit((unsigned char)name[1]) &&
 				      isxdigit((unsigned char)name[2])))
 			*end++ = '\\';
@@ -64,13 +64,13 @@ int operand_parse(struct operand *operand, const char *text, bool is_source,
 		  const struct flags *flags, struct braid_error *err)
 {
 	const char *authority = strstr(text, "://"),
-		   *path = authority ? strchr(authority + 3, '/') : NULL;
+		   *path = authority ? strchr(authority + 3, '/') : nullptr;
 	const char *name = basename(text);
 	bool wild = is_source && path && strpbrk(name, WILDCARDS);
 	char *plain = strndup(text, wild ? (size_t)(name - text) : strlen(text));
 	struct braid_url *url = &operand->url;
 
-	*operand = (struct operand){ .pattern = wild ? rule_for(name) : NULL };
+	*operand = (struct operand){ .pattern = wild ? rule_for(name) : nullptr };
 	int rc = !plain || (wild && !operand->pattern) ? braid_no_memory(err)
 						       : braid_url_parse(url, plain, err);
 

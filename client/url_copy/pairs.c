@@ -15,7 +15,7 @@ static int append(struct braid_spool *pairs, const char *source, const char *tar
 {
 	size_t size =
 		source && target ? sizeof(struct pair) + strlen(source) + strlen(target) + 2 : 0;
-	struct pair *pair = size ? malloc(size) : NULL;
+	struct pair *pair = size ? malloc(size) : nullptr;
 
 	if (!pair)
 		return braid_no_memory(err);
@@ -30,7 +30,7 @@ static int append(struct braid_spool *pairs, const char *source, const char *tar
 /* So that a list with a bad line is refused before any of it is copied. */
 static int check_url(const char *text, struct braid_error *err)
 {
-	struct braid_url url = { 0 };
+	struct braid_url url = {};
 	int rc = text ? braid_url_parse(&url, text, err) : braid_no_memory(err);
 
 	if (rc == 0 && strlen(url.path) >= PATH_MAX)
@@ -59,7 +59,7 @@ int pairs_add(struct braid_spool *pairs, const char *source, const char *target,
 
 static char *below(const char *directory, size_t len, const char *name)
 {
-	char *url = NULL;
+	char *url = nullptr;
 	size_t url_len;
 	FILE *out = open_memstream(&url, &url_len);
 
@@ -95,8 +95,8 @@ static int take_line(struct braid_spool *pairs, struct braid_words *words,
 		     const struct flags *flags, bool is_dump, struct braid_error *err)
 {
 	const char *source = braid_words_next(words),
-		   *target = source ? braid_words_next(words) : NULL;
-	const char *extent = target ? braid_words_next(words) : NULL;
+		   *target = source ? braid_words_next(words) : nullptr;
+	const char *extent = target ? braid_words_next(words) : nullptr;
 	uint64_t offset = is_dump ? 0 : flags->offset, length = is_dump ? INT64_MAX : flags->length;
 
 	if (!source && !words->unclosed_quote)
@@ -172,7 +172,7 @@ int pairs_save(struct braid_spool *pairs, const char *path, struct braid_error *
 		return put_pairs(stdout, pairs, err);
 	snprintf(temporary, sizeof(temporary), "%s.XXXXXX", path);
 	int fd = mkstemp(temporary); /* private, since a URL may hold a password */
-	FILE *out = fd < 0 ? NULL : fdopen(fd, "w");
+	FILE *out = fd < 0 ? nullptr : fdopen(fd, "w");
 	int rc = out ? put_pairs(out, pairs, err)
 		     : braid_file_error(err, braid_errno(), "create the list");
 

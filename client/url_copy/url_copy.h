@@ -35,7 +35,7 @@ int pairs_add(struct braid_spool *pairs, const char *source, const char *target,
 /* Reads a file of -f, or one of -df. path may be "-". */
 int pairs_load(struct braid_spool *pairs, const char *path, const struct flags *flags, bool is_dump,
 	       struct braid_error *err);
-/* Adds the pair for a name below a pair of directories, or with NULL, that pair itself. */
+/* Adds the pair for a name below a pair of directories, or with null, that pair itself. */
 int pairs_add_below(struct braid_spool *pairs, const struct pair *top, const char *name,
 		    struct braid_error *err);
 /* Replaces the file in one step. */
@@ -51,7 +51,7 @@ struct operand {
 int operand_parse(struct operand *operand, const char *text, bool is_source,
 		  const struct flags *flags, struct braid_error *err);
 void operand_dispose(struct operand *operand);
-/* Returns the URL for a URL or a local path, which the caller frees, or NULL. */
+/* Returns the URL for a URL or a local path, which the caller frees, or null. */
 char *operand_normalize(const char *text, bool is_source);
 /* With %XX for all but letters, digits, "/-._~" and what is spared. */
 void operand_put_escaped(FILE *out, const char *text, const char *spared);
@@ -61,7 +61,7 @@ struct aliases {
 	struct alias {
 		char *name;
 		struct braid_url host;
-	} * hosts;
+	} *hosts;
 	size_t count, turn;
 };
 

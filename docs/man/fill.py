@@ -1,4 +1,3 @@
-#!/usr/bin/python3
 """Installs a man page, with its synopsis and options taken from the program's own help.
 
     fill.py TEMPLATE PROGRAM VERSION PAGE

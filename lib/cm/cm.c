@@ -20,7 +20,7 @@ struct braid_cm_flow {
 	double served;		   /* bytes for each unit of weight */
 	uint64_t told_rate;
 	uint64_t sent, received, lost, reports;
-	braid_cm_transmit_fn *transmit; /* NULL unless it probes */
+	braid_cm_transmit_fn *transmit; /* null unless it probes */
 	void *transmit_arg;
 	struct braid_prober prober;
 };
@@ -48,7 +48,7 @@ struct braid_cm {
 
 int braid_cm_new(struct braid_cm **out, size_t mtu)
 {
-	*out = NULL;
+	*out = nullptr;
 	if (mtu < LEAST_MTU || mtu > UINT16_MAX)
 		return -EINVAL;
 	if (!(*out = calloc(1, sizeof(**out))))
@@ -123,7 +123,7 @@ int braid_cm_open(struct braid_cm_flow **out, struct braid_cm *cm, const struct 
 {
 	struct braid_place place;
 
-	*out = NULL;
+	*out = nullptr;
 	if (!braid_place_of(to, &place))
 		return -EAFNOSUPPORT;
 	struct destination *destination = destination_at(cm, &place, now_us);
@@ -154,7 +154,7 @@ void braid_cm_close(struct braid_cm_flow *flow)
 	if (!flow)
 		return;
 	flow->closed = true;
-	set_claim(flow, (struct braid_claim){ 0 });
+	set_claim(flow, (struct braid_claim){});
 	if (!flow->destination->cm->running)
 		sweep(flow->destination->cm, false);
 }
@@ -172,7 +172,7 @@ int braid_cm_set_share(struct braid_cm_flow *flow, uint32_t weight, uint64_t lim
 void braid_cm_request(struct braid_cm_flow *flow)
 {
 	flow->served = MAX(flow->served, flow->destination->served);
-	flow->requests += flow->app.send != NULL;
+	flow->requests += flow->app.send != nullptr;
 	flow->destination->cm->stirred = true;
 }
 
@@ -270,7 +270,7 @@ static void tell_rate(struct braid_cm_flow *flow)
 
 static struct braid_cm_flow *least_served(const struct destination *to)
 {
-	struct braid_cm_flow *least = NULL;
+	struct braid_cm_flow *least = nullptr;
 
 	for (size_t i = 0; i < to->count; i++) {
 		struct braid_cm_flow *flow = to->flows[i];

@@ -16,7 +16,7 @@ enum {
 struct braid_cm;
 struct braid_cm_flow;
 
-/* Only braid_cm_run calls these, and either may be NULL. They may make any call but braid_cm_run
+/* Only braid_cm_run calls these, and either may be null. They may make any call but braid_cm_run
  * and braid_cm_free. */
 struct braid_cm_app {
 	void *arg;
@@ -42,7 +42,7 @@ struct braid_cm_state {
 
 /* mtu is the most that a grant allows, from 64 to 65,535. Fails with -EINVAL or -ENOMEM. */
 int braid_cm_new(struct braid_cm **out, size_t mtu);
-/* Closes the flows that are left. Takes NULL. */
+/* Closes the flows that are left. Takes null. */
 void braid_cm_free(struct braid_cm *cm);
 /* Ages the rates, and makes the callbacks that are due. Returns when to call it again, which any
  * other call may bring forward; UINT64_MAX if nothing waits. */
@@ -51,7 +51,7 @@ uint64_t braid_cm_run(struct braid_cm *cm, uint64_t now_us);
 /* The port plays no part. Fails with -EAFNOSUPPORT, -EMFILE or -ENOMEM. */
 int braid_cm_open(struct braid_cm_flow **out, struct braid_cm *cm, const struct sockaddr *to,
 		  const struct braid_cm_app *app, uint64_t now_us);
-/* Takes NULL. */
+/* Takes null. */
 void braid_cm_close(struct braid_cm_flow *flow);
 /* The weight starts as 1. limit is the highest rate that the flow has use for, or 0 for any; the
  * rest of its share is offered to the others. Fails with -EINVAL. */

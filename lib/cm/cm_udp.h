@@ -6,7 +6,7 @@
 
 enum { BRAID_CM_UDP_HEADER = 20 /* before the data of each datagram; it counts as sent */ };
 
-/* It must not move while its flow is open. To end it, close the flow and set that to NULL. */
+/* It must not move while its flow is open. To end it, close the flow and set that to null. */
 struct braid_cm_udp {
 	struct braid_cm_flow *flow;
 	int fd;

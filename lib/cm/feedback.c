@@ -127,7 +127,7 @@ int braid_prober_hear(struct braid_prober *prober, const void *datagram, size_t 
 
 void braid_cmr_open(struct braid_cmr *cmr, const uint8_t token[BRAID_CM_TOKEN])
 {
-	*cmr = (struct braid_cmr){ 0 };
+	*cmr = (struct braid_cmr){};
 	memcpy(cmr->token, token, BRAID_CM_TOKEN);
 }
 

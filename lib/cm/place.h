@@ -1,7 +1,6 @@
 /* A socket address in a form that can be compared: an IPv4 host is mapped into IPv6. */
 #pragma once
 #include <netinet/in.h>
-#include <stdbool.h>
 #include <string.h>
 
 struct braid_place {

@@ -7,26 +7,26 @@
 #include "sched/growth.h"
 #include "util.h"
 
-#define PERIOD_SECONDS (BRAID_SHARE_PERIOD_MS / 1e3)
+static constexpr double PERIOD_SECONDS = (double)BRAID_SHARE_PERIOD_MS / 1000;
 /* A job's grant is its part times this, less its lead in seconds. The margin lets the total grow,
  * and a job that always takes all it may settles at a lead that gives it just its part. */
-#define MARGIN 1.125
-#define LEAD_MAX_SECONDS 1.0
+static constexpr double MARGIN = 1.125;
+static constexpr double LEAD_MAX_SECONDS = 1.0;
 /* Below this much of the most that the path has carried, some of it is going unused. */
-#define FULL 0.93
+static constexpr double FULL = 0.93;
 /* In a period, a grant falls to no less than the first of itself, or the second for a while after a
  * loan has paid that will never be repaid. */
-#define FALL 0.88
-#define GENTLE_FALL 0.99
+static constexpr double FALL = 0.88;
+static constexpr double GENTLE_FALL = 0.99;
 /* While part of the path is unused, the jobs that are held get this much of the total more in each
  * period. If a trial of that adds less than GAIN, the path is full after all. */
-#define LOAN 0.02
-#define GAIN 1.05
+static constexpr double LOAN = 0.02;
+static constexpr double GAIN = 1.05;
 /* The job that is behind may be unable to show that the path has grown. So now and then the others
  * get this much of the total more. That skews the split, so it is brief unless it adds GAIN. */
-#define PULSE 0.1
-#define RATE_MIN 16384.0
-#define RATE_MAX 1e13
+static constexpr double PULSE = 0.1;
+static constexpr double RATE_MIN = 16384.0;
+static constexpr double RATE_MAX = 1e13;
 
 enum {
 	SILENT_PERIODS = 5, /* after which a job counts as sending nothing */
@@ -61,7 +61,7 @@ static struct braid_share_path *find_path(struct braid_shares *shares, const uin
 			return path;
 	path = calloc(1, sizeof(*path));
 	if (!path)
-		return NULL;
+		return nullptr;
 	memcpy(path->host, host, sizeof(path->host));
 	path->calm_periods = FIRST_CALM_PERIODS;
 	LIST_INSERT_HEAD(&shares->paths, path, entry);
@@ -120,7 +120,7 @@ void braid_shares_leave(struct braid_share_job *job, uint64_t now_ms)
 		return;
 	LIST_REMOVE(job, entry);
 	job->path->left_ms = now_ms;
-	job->path = NULL;
+	job->path = nullptr;
 }
 
 /* The jobs of one user that want more are scaled down together to what the user is allowed. */
@@ -156,7 +156,7 @@ struct survey {
 static struct survey take_reports(struct braid_share_path *path)
 {
 	double hungry_rate = 0, hungry_weight = 0;
-	struct survey survey = { 0 };
+	struct survey survey = {};
 	struct braid_share_job *job;
 
 	LIST_FOREACH (job, &path->jobs, entry) {

@@ -4,7 +4,6 @@
  * fills the path, and what all of them get delivered is the estimate. The others are held to their
  * part of that, less the further ahead they are. docs/shares.md has the reasons. */
 #pragma once
-#include <stdbool.h>
 #include <stdint.h>
 #include <sys/queue.h>
 
@@ -41,7 +40,7 @@ struct braid_share_job {
 	uint32_t allowed; /* weight, for all of that user's jobs on a path together */
 	struct braid_share_grant grant;
 
-	struct braid_share_path *path; /* NULL until it has reported */
+	struct braid_share_path *path; /* null until it has reported */
 	LIST_ENTRY(braid_share_job) entry;
 	struct braid_share_report report;
 	unsigned silent_periods;

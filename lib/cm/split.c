@@ -1,7 +1,5 @@
 #include "split.h"
 
-#include <stdbool.h>
-
 /* Exact, without a wider type, while the weights add up to less than 2^32. */
 static uint64_t portion(uint64_t rate, uint32_t weight, uint64_t weights)
 {

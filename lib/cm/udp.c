@@ -8,7 +8,7 @@
 #include "place.h"
 #include "util.h"
 
-_Static_assert((int)BRAID_CM_UDP_HEADER == BRAID_CM_HEADER, "one header");
+static_assert(+BRAID_CM_UDP_HEADER == BRAID_CM_HEADER, "one header");
 
 enum { READS_PER_WAIT = 64, TALLY = BRAID_CM_MESSAGE - BRAID_CM_HEADER };
 
@@ -91,7 +91,7 @@ int braid_cm_udp_wait(struct braid_cm *cm, struct braid_cm_udp *flows, size_t co
 	}
 	ppoll(polls, count,
 	      &(struct timespec){ (time_t)(wait_us / 1000000), (long)(wait_us % 1000000) * 1000 },
-	      NULL);
+	      nullptr);
 	for (size_t i = 0; i < count; i++) {
 		if (polls[i].revents)
 			take_responses(&flows[i]);
@@ -119,7 +119,7 @@ ssize_t braid_cmr_udp_receive(struct braid_cmr_udp *udp, void *data, size_t size
 {
 	/* Enough for a probe comes here first, since the caller may have less room than that. */
 	uint8_t head[BRAID_CM_MESSAGE], response[BRAID_CM_MESSAGE];
-	struct iovec parts[] = { { head, sizeof(head) }, { NULL, 0 } };
+	struct iovec parts[] = { { head, sizeof(head) }, { nullptr, 0 } };
 	struct sockaddr_storage source;
 	struct msghdr message = { .msg_name = &source,
 				  .msg_namelen = sizeof(source),

@@ -4,14 +4,15 @@
 
 #include "util.h"
 
+static constexpr double FIRST_WINDOW = 10; /* MTUs, as in RFC 6928 */
+static constexpr double BURST_US = 5000;   /* how much of a late timer is made up for */
+static constexpr double PAIR = 2;
+static constexpr double HEADROOM = 4; /* the rate grows to this many times what is used */
+
 enum {
-	FIRST_WINDOW = 10,     /* MTUs, as in RFC 6928 */
 	FIRST_RTT_US = 333000, /* as in RFC 9002 */
 	LONGEST_RTT_US = 60000000,
 	LEAST_HALF_LIFE_US = 10000, /* a process may well wait that long for a core */
-	BURST_US = 5000,	    /* how much of a late timer is made up for */
-	PAIR = 2,
-	HEADROOM = 4, /* the rate grows to this many times what is used */
 };
 
 void braid_window_init(struct braid_window *window, size_t mtu, uint64_t now_us)

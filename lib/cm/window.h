@@ -1,6 +1,5 @@
 /* The congestion state of one destination: TCP's window, sent evenly over a round trip. */
 #pragma once
-#include <stdbool.h>
 
 #include "cm.h"
 

@@ -11,8 +11,8 @@
 #include "store/crc64.h"
 #include "store/file.h"
 
-#define SEND_RING (2 * BRAID_MIB)
-#define RECALL_STEP (32 * BRAID_MIB)
+static constexpr size_t SEND_RING = 2 * BRAID_MIB;
+static constexpr size_t RECALL_STEP = 32 * BRAID_MIB;
 
 /* What a file has already does not pass through the ring. */
 static void skip_stored(struct braid_channel *channel)
@@ -23,7 +23,7 @@ static void skip_stored(struct braid_channel *channel)
 
 int braid_channel_prepare(struct braid_channel *channel, bool receiving)
 {
-	pthread_mutex_init(&channel->lock, NULL);
+	pthread_mutex_init(&channel->lock, nullptr);
 	if (channel->drain && !channel->window)
 		channel->window = BRAID_WINDOW_DEFAULT;
 	size_t ring = channel->fill		       ? SEND_RING
@@ -48,7 +48,7 @@ void braid_channel_dispose(struct braid_channel *channel)
 	braid_ranges_dispose(&channel->claimed);
 	braid_reorder_dispose(&channel->ring);
 	free(channel->staging);
-	channel->staging = NULL;
+	channel->staging = nullptr;
 }
 
 int braid_channel_stored(struct braid_channel *channel, struct braid_ranges *set)
@@ -172,7 +172,8 @@ static int each_fresh(struct braid_channel *channel, uint64_t offset, const uint
 
 		rc = claim(channel, &fresh, false, err);
 		if (rc == 0 && fresh.start < fresh.end)
-			rc = act(channel, fresh.start, data ? data + (fresh.start - offset) : NULL,
+			rc = act(channel, fresh.start,
+				 data ? data + (fresh.start - offset) : nullptr,
 				 fresh.end - fresh.start, err);
 		at = fresh.end;
 	}
@@ -209,7 +210,7 @@ static int write_file(struct braid_channel *channel, uint64_t offset, const uint
 	return braid_file_error(err, rc, "write the file");
 }
 
-/* data is NULL if the bytes are in the file already. */
+/* data is null if the bytes are in the file already. */
 static int store_claimed(struct braid_channel *channel, uint64_t offset, const uint8_t *data,
 			 size_t len, struct braid_error *err)
 {
@@ -245,7 +246,7 @@ int braid_channel_store_pipe(struct braid_channel *channel, uint64_t offset, int
 		off_t at = (off_t)(offset + done);
 
 		braid_storage_enter();
-		ssize_t moved = splice(pipe, NULL, channel->fd, &at, len - done, 0);
+		ssize_t moved = splice(pipe, nullptr, channel->fd, &at, len - done, 0);
 
 		braid_storage_leave();
 		if (moved <= 0) { /* a plain write either works or says why not */
@@ -255,7 +256,7 @@ int braid_channel_store_pipe(struct braid_channel *channel, uint64_t offset, int
 		done += (size_t)moved;
 	}
 	if (done > 0)
-		rc = store_claimed(channel, offset, NULL, done, err);
+		rc = store_claimed(channel, offset, nullptr, done, err);
 	while (done < len) {
 		ssize_t got = read(pipe, buffer, MIN(len - done, BRAID_CHUNK));
 

@@ -81,7 +81,7 @@ int braid_channel_prepare(struct braid_channel *channel, bool receiving);
 /* Reads exactly len bytes. An ordered channel must be read in the order it was scheduled. */
 int braid_channel_read(struct braid_channel *channel, uint64_t offset, void *data, size_t len,
 		       struct braid_error *err);
-/* Counts bytes as moved. data is NULL if there is no digest. */
+/* Counts bytes as moved. data is null if there is no digest. */
 void braid_channel_count(struct braid_channel *channel, uint64_t offset, const uint8_t *data,
 			 size_t len);
 /* Counts bytes as sent, unless they were before. */

@@ -15,7 +15,7 @@ static pthread_mutex_t controls_lock = PTHREAD_MUTEX_INITIALIZER;
 
 bool braid_congestion_parse(const char *text, struct braid_congestion *choice)
 {
-	struct braid_congestion parsed = { 0 };
+	struct braid_congestion parsed = {};
 
 	for (size_t i = 0; text[i]; i++) {
 		if (i + 1 == sizeof(parsed.name) ||
@@ -49,7 +49,7 @@ static int set_control(int fd, const char *name)
 /* Empty if it is no TCP socket. */
 static struct braid_congestion control_of(int fd)
 {
-	struct braid_congestion control = { 0 };
+	struct braid_congestion control = {};
 
 	getsockopt(fd, IPPROTO_TCP, TCP_CONGESTION, control.name,
 		   &(socklen_t){ sizeof(control.name) - 1 });
@@ -129,7 +129,7 @@ void braid_controls_add(struct braid_controls *controls, const char *names)
 
 struct braid_controls braid_controls_read(const struct braid_controls *controls)
 {
-	struct braid_controls copy = { 0 };
+	struct braid_controls copy = {};
 
 	pthread_mutex_lock(&controls_lock);
 	memcpy(copy.text, controls->text, sizeof(copy.text));

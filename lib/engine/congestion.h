@@ -1,7 +1,6 @@
 /* Which congestion control a link's streams use. */
 #pragma once
 #include <stdatomic.h>
-#include <stdbool.h>
 
 #include "error.h"
 #include "kernel/host.h"

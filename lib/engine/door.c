@@ -17,7 +17,7 @@ uid_t braid_door_peer_user(int fd)
 struct parcel {
 	struct msghdr message;
 	struct iovec bytes;
-	_Alignas(struct cmsghdr) char control[CMSG_SPACE(sizeof(int))];
+	alignas(struct cmsghdr) char control[CMSG_SPACE(sizeof(int))];
 };
 
 static void parcel_init(struct parcel *parcel, const void *bytes, size_t len)

@@ -4,9 +4,9 @@
 struct braid_engine;
 
 /* Workers start when streams need them, up to one for each usable core. They block all signals.
- * Returns NULL without memory. */
+ * Returns null without memory. */
 struct braid_engine *braid_engine_new(void);
-/* Every link must have been freed. Takes NULL. */
+/* Every link must have been freed. Takes null. */
 void braid_engine_free(struct braid_engine *engine);
 
 unsigned braid_engine_cores(const struct braid_engine *engine);

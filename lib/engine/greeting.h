@@ -1,7 +1,6 @@
 /* Inside the engine: the FTP reply that a server sends ahead of a braid/1 stream's own bytes, after
  * whatever a remote shell prints. Zeroed is the start. */
 #pragma once
-#include <stdbool.h>
 #include <sys/types.h>
 
 struct braid_greeting {

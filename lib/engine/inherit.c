@@ -28,7 +28,7 @@ static void *relay(void *arg)
 		;
 	shutdown(way->to, SHUT_WR);
 	sem_post(&way->ended);
-	return NULL;
+	return nullptr;
 }
 
 static int start_relay(struct relay *way, int from, int to)
@@ -61,7 +61,7 @@ static int through_relays(void)
 
 int braid_inherit_connection(void)
 {
-	union braid_address peer = { 0 };
+	union braid_address peer = {};
 	bool tcp = braid_net_remote_address(STDIN_FILENO, &peer) == 0 &&
 		   (peer.any.sa_family == AF_INET || peer.any.sa_family == AF_INET6);
 	int fd = tcp ? dup(STDIN_FILENO) : through_relays();

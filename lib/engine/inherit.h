@@ -1,6 +1,5 @@
 /* A connection that a program is started with, by sshd or inetd. */
 #pragma once
-#include <stdbool.h>
 
 #include "wire/address.h"
 

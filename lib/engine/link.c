@@ -40,14 +40,14 @@ struct braid_stream *braid_link_dial(struct braid_link *link, const struct braid
 				     int *rc)
 {
 	int fd = braid_net_dial(path);
-	struct braid_stream *stream = fd < 0 ? NULL : braid_stream_new(link, fd, BRAID_DIALLING);
+	struct braid_stream *stream = fd < 0 ? nullptr : braid_stream_new(link, fd, BRAID_DIALLING);
 
 	*rc = MIN(fd, 0);
 	if (!stream)
-		return NULL;
+		return nullptr;
 	stream->remote = path->remote;
 	if (*link->config.preface &&
-	    (*rc = braid_transport_prime(&stream->transport, (struct braid_blob){ 0 }, true)) == 0)
+	    (*rc = braid_transport_prime(&stream->transport, (struct braid_blob){}, true)) == 0)
 		*rc = braid_transport_preface(&stream->transport, link->config.preface);
 	return stream;
 }
@@ -116,7 +116,7 @@ static void detach(struct braid_link *link)
 {
 	struct braid_channel *channel = link->channel;
 
-	link->channel = NULL;
+	link->channel = nullptr;
 	while (link->busy > 0)
 		pthread_cond_wait(&link->quiet, &link->lock);
 	if (channel)

@@ -43,16 +43,16 @@ struct braid_link_config {
 	bool sending;
 	enum braid_policy policy;
 	struct braid_congestion congestion; /* for what this end sends; it has been checked */
-	struct braid_controls *controls;    /* is told which took effect; or NULL */
+	struct braid_controls *controls;    /* is told which took effect; or null */
 	enum braid_protection protection;
 	struct braid_security security;
 	struct braid_striping striping;
 	unsigned stall_seconds;	   /* 0 for BRAID_STALL_SECONDS */
-	struct braid_pace *pace;   /* or NULL */
-	struct braid_pace *intake; /* for what a braid/1 link receives; or NULL */
-	struct braid_share *share; /* is told of the streams that can send; or NULL */
+	struct braid_pace *pace;   /* or null */
+	struct braid_pace *intake; /* for what a braid/1 link receives; or null */
+	struct braid_share *share; /* is told of the streams that can send; or null */
 	bool spares_first;	   /* braid/1's first stream carries only what no other can */
-	atomic_bool *ended;	   /* set when a braid/1 link ends; or NULL */
+	atomic_bool *ended;	   /* set when a braid/1 link ends; or null */
 
 	/* Streams come from a listening socket, which the link duplicates, */
 	int listener;
@@ -69,7 +69,7 @@ struct braid_link;
 int braid_link_new(struct braid_link **out, struct braid_engine *engine,
 		   const struct braid_link_config *config, struct braid_error *err);
 /* Closes the streams, with a reset if a channel is unfinished or failed. The channel is the
- * caller's again afterwards. Takes NULL. */
+ * caller's again afterwards. Takes null. */
 void braid_link_free(struct braid_link *link);
 
 /* Whether another channel can follow on these streams, under that configuration. */
@@ -113,6 +113,6 @@ enum braid_link_state {
 };
 
 /* Serves the channel's fill or drain, and waits up to timeout_ms for news of the link or for
- * *other, which may be NULL. It may return early. Returns a state, or the link's error. */
+ * *other, which may be null. It may return early. Returns a state, or the link's error. */
 int braid_link_wait(struct braid_link *link, struct pollfd *other, int timeout_ms,
 		    struct braid_error *err);

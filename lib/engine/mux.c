@@ -18,7 +18,7 @@ bool braid_mux_takes_credits(const struct braid_stream *stream)
 
 void braid_mux_wake_idle(struct braid_link *link)
 {
-	struct braid_stream *stream, *chosen = NULL;
+	struct braid_stream *stream, *chosen = nullptr;
 
 	if (link->sched.waiting == 0 && !link->mux->has_credits)
 		return;
@@ -260,7 +260,7 @@ int braid_mux_new(struct braid_link **out, struct braid_engine *engine,
 
 	if (rc == 0) {
 		link->hooks = &hooks;
-		pthread_mutex_init(&link->mux->dialler, NULL);
+		pthread_mutex_init(&link->mux->dialler, nullptr);
 		rc = braid_pipes_open(link, err);
 	}
 	if (first && rc == 0)

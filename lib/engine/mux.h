@@ -17,13 +17,13 @@ enum braid_pipe_id {
 /* The connection that a login was made on. */
 struct braid_first_stream {
 	int fd;
-	struct braid_tls *tls;	 /* after its handshake; NULL if fd is private, as ssh's is */
+	struct braid_tls *tls;	 /* after its handshake; null if fd is private, as ssh's is */
 	struct braid_blob early; /* read from fd already */
 	bool greeted;		 /* a reply line comes before the first frame */
 	bool vital;		 /* it carries only what no other stream can; losing it ends all */
 };
 
-/* Takes the descriptor and the TLS state, even if it fails. first may be NULL. braid_link_free ends
+/* Takes the descriptor and the TLS state, even if it fails. first may be null. braid_link_free ends
  * the link. */
 int braid_mux_new(struct braid_link **out, struct braid_engine *engine,
 		  const struct braid_link_config *config, const struct braid_first_stream *first,
@@ -74,7 +74,7 @@ int braid_pipe_receive(struct braid_link *link, enum braid_pipe_id id, struct br
  * fails. */
 int braid_mux_open(struct braid_link *link, struct braid_channel *channel, bool sending,
 		   struct braid_error *err);
-/* The open channel of that number that has not failed, or NULL. The caller must see to it that none
+/* The open channel of that number that has not failed, or null. The caller must see to it that none
  * is closed meanwhile. */
 struct braid_channel *braid_mux_look_up(struct braid_link *link, uint32_t number, bool sending);
 /* The channel's error or the link's, or 0. */

@@ -23,7 +23,7 @@ struct braid_channel *braid_mux_find(struct braid_mux *mux, uint32_t number, boo
 
 	while (channel && (channel->number != number || channel->sending != sending))
 		channel = LIST_NEXT(channel, entry);
-	return channel && !channel->failure ? channel : NULL;
+	return channel && !channel->failure ? channel : nullptr;
 }
 
 struct braid_channel *braid_mux_look_up(struct braid_link *link, uint32_t number, bool sending)

@@ -4,7 +4,7 @@
 
 #include "engine/mux_state.h"
 
-#define BULK BRAID_MIB
+static constexpr size_t BULK = BRAID_MIB;
 
 enum {
 	JOIN_PAUSE_MS = 200, /* doubles with each failure in a row */
@@ -70,7 +70,7 @@ int braid_mux_path_error(struct braid_link *link, unsigned index, struct braid_e
 	const struct braid_route *route = &link->mux->routes[index];
 
 	pthread_mutex_lock(&link->lock);
-	*err = route->joined ? (struct braid_error){ 0 } : route->refusal;
+	*err = route->joined ? (struct braid_error){} : route->refusal;
 	pthread_mutex_unlock(&link->lock);
 	return -err->code;
 }
@@ -210,7 +210,7 @@ void braid_mux_tend(struct braid_link *link)
 	     route++) {
 		pthread_mutex_lock(&link->lock);
 		mux->bulk = mux->bulk || has_moved_much(link);
-		struct lack lack = link->error.fault ? (struct lack){ 0 } : lack_of(link, route);
+		struct lack lack = link->error.fault ? (struct lack){} : lack_of(link, route);
 
 		pthread_mutex_unlock(&link->lock);
 		for (unsigned i = 0; i < lack.streams + lack.for_messages; i++)

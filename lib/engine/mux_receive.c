@@ -42,11 +42,11 @@ static int take_signal(struct braid_stream *stream, const struct braid_frame *fr
 {
 	struct braid_strand *strand = &stream->strand;
 	struct braid_link *link = stream->link;
-	const char *fault = NULL;
+	const char *fault = nullptr;
 
 	pthread_mutex_lock(&link->lock);
 	if (frame->kind == BRAID_FRAME_CREDIT)
-		fault = braid_mux_take_credit(link, frame) ? NULL
+		fault = braid_mux_take_credit(link, frame) ? nullptr
 							   : "credit for bytes that it never had";
 	else if (frame->offset < strand->confirmed || frame->offset > strand->sent)
 		fault = "a confirmation of blocks that it never had";
@@ -96,7 +96,7 @@ static int read_payload(struct braid_stream *stream, uint64_t now_ms, struct bra
 	struct braid_frame *frame = &stream->turn.in.frame;
 	struct braid_route *route = stream->duplex.route;
 	struct braid_pace *pace =
-		frame->channel == BRAID_PIPE_TALK ? NULL : stream->link->config.intake;
+		frame->channel == BRAID_PIPE_TALK ? nullptr : stream->link->config.intake;
 	uint64_t paced = braid_pace_allowance(pace, &stream->in_refused_us);
 	struct braid_channel *channel;
 
@@ -113,7 +113,7 @@ static int read_payload(struct braid_stream *stream, uint64_t now_ms, struct bra
 		braid_stream_read_payload(stream, channel, MIN(frame->len, paced), &stored, err);
 
 	if (channel)
-		braid_mux_release(stream->link, channel, stored < 0 ? err : NULL);
+		braid_mux_release(stream->link, channel, stored < 0 ? err : nullptr);
 	if (got <= 0)
 		return no_input(stream, got, err);
 	hear(stream, now_ms);

@@ -1,8 +1,8 @@
 /* The sending side of a braid/1 stream: confirmations and credits, then the next block. */
 #include "engine/mux_state.h"
 
-#define CONFIRM_BYTES (4 * BRAID_MIB)
-#define FIRST_FLIGHT (64 * BRAID_KIB)
+static constexpr size_t CONFIRM_BYTES = 4 * BRAID_MIB;
+static constexpr size_t FIRST_FLIGHT = 64 * BRAID_KIB;
 
 enum {
 	CONFIRM_MS = 10,
@@ -59,7 +59,7 @@ static int send_file(struct braid_stream *stream, struct braid_channel *file,
 	int want = braid_stream_send_payload(stream, file, err);
 	bool unreadable = want < 0 && err->fault != BRAID_FAULT_NETWORK;
 
-	braid_mux_release(stream->link, file, unreadable ? err : NULL);
+	braid_mux_release(stream->link, file, unreadable ? err : nullptr);
 	if (!unreadable)
 		return want;
 	if (!out->header_len)
@@ -97,14 +97,14 @@ static int send_block(struct braid_stream *stream, struct braid_channel *channel
 		return send_file(stream, channel, err);
 	}
 	braid_mux_fetch(channel, &frame, stream->task.worker->chunk);
-	braid_mux_release(stream->link, channel, NULL);
+	braid_mux_release(stream->link, channel, nullptr);
 	braid_stream_begin_frame(stream, frame);
 	stream->turn.out.frame.len = 0;
 	stream->sent += frame.len;
 	return braid_stream_write(stream, frame.len, false, err);
 }
 
-/* Returns the channel that is next for the stream, or NULL. Sampling costs system calls, so it is
+/* Returns the channel that is next for the stream, or null. Sampling costs system calls, so it is
  * done only if there is one, or if some stream may need help. Needs the lock. */
 static struct braid_channel *look_for_work(struct braid_stream *stream, uint64_t now_ms)
 {
@@ -116,14 +116,14 @@ static struct braid_channel *look_for_work(struct braid_stream *stream, uint64_t
 		stream->wake_ms = MIN(stream->wake_ms, WATCH_MS);
 	if (!braid_sched_peek(sched, strand) &&
 	    (!watches || now_ms - stream->duplex.watched_ms < WATCH_MS))
-		return NULL;
+		return nullptr;
 	stream->duplex.watched_ms = now_ms;
 	braid_stream_observe(stream);
 	if (stream->duplex.reserve)
 		braid_mux_assign_roles(stream->link);
 	struct braid_flow *flow = braid_sched_peek(sched, strand);
 
-	return flow ? BRAID_OWNER(flow, struct braid_channel, flow) : NULL;
+	return flow ? BRAID_OWNER(flow, struct braid_channel, flow) : nullptr;
 }
 
 /* ssh takes megabytes at once, and a new connection needs many round trips to deliver them, while

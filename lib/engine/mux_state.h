@@ -72,7 +72,7 @@ bool braid_mux_keeps(struct braid_stream *stream);
 bool braid_mux_takes_credits(const struct braid_stream *stream);
 /* Whether some path other than the stream's has just been heard from. */
 bool braid_route_has_rival(const struct braid_stream *stream, uint64_t now_ms);
-/* Gives back a channel whose busy count was raised. err, if not NULL, fails it. */
+/* Gives back a channel whose busy count was raised. err, if not null, fails it. */
 void braid_mux_release(struct braid_link *link, struct braid_channel *channel,
 		       const struct braid_error *err);
 /* Copies out a block of a buffered channel, after cutting from its front what the peer has read. */

@@ -84,7 +84,7 @@ static int range_from(const char *variable, struct braid_port_range *range, stru
 
 int braid_port_range_from_env(struct braid_port_range *range, struct braid_error *err)
 {
-	int rc = range_from("GLOBUS_TCP_SOURCE_RANGE", &(struct braid_port_range){ 0 }, err);
+	int rc = range_from("GLOBUS_TCP_SOURCE_RANGE", &(struct braid_port_range){}, err);
 
 	return rc < 0 ? rc : range_from("GLOBUS_TCP_PORT_RANGE", range, err);
 }
@@ -93,7 +93,7 @@ int braid_net_resolve(const char *host, uint16_t port, union braid_address *foun
 		      struct braid_error *err)
 {
 	struct addrinfo hints = { .ai_socktype = SOCK_STREAM }, *list;
-	int rc = getaddrinfo(host, NULL, &hints, &list), count = 0;
+	int rc = getaddrinfo(host, nullptr, &hints, &list), count = 0;
 
 	if (rc != 0)
 		return braid_advise(err,
@@ -101,7 +101,7 @@ int braid_net_resolve(const char *host, uint16_t port, union braid_address *foun
 					       "cannot look up %s: %s", host, gai_strerror(rc)),
 				    "check the host name");
 	for (const struct addrinfo *one = list; one && count < max; one = one->ai_next, count++) {
-		found[count] = (union braid_address){ 0 };
+		found[count] = (union braid_address){};
 		memcpy(&found[count], one->ai_addr, MIN(one->ai_addrlen, sizeof(*found)));
 		braid_address_set_port(&found[count], port);
 	}
@@ -196,7 +196,7 @@ int braid_net_accept(int listener, union braid_address *peer)
 {
 	socklen_t len = sizeof(*peer);
 
-	*peer = (union braid_address){ 0 };
+	*peer = (union braid_address){};
 	int fd = tuned(accept4(listener, &peer->any, &len, SOCKET_FLAGS));
 
 	braid_address_unmap(peer);
@@ -248,7 +248,7 @@ static int dial_from(const struct braid_path *path, uint16_t port)
 
 int braid_net_dial(const struct braid_path *path)
 {
-	struct braid_port_range range = { 0 };
+	struct braid_port_range range = {};
 	struct braid_error ignored;
 	int fd = -EADDRINUSE;
 

@@ -29,10 +29,10 @@ bool braid_rate_parse(const char *text, uint64_t *rate)
 	return true;
 }
 
-/* The quota that binds, and its rate; or NULL. */
+/* The quota that binds, and its rate; or null. */
 static struct braid_quota *strictest(struct braid_pace *pace, uint64_t *rate)
 {
-	struct braid_quota *best = (*rate = pace->own.rate) ? &pace->own : NULL;
+	struct braid_quota *best = (*rate = pace->own.rate) ? &pace->own : nullptr;
 
 	for (size_t i = 0; i < BRAID_GRANTORS; i++) {
 		struct braid_quota *quota = pace->quotas[i];
@@ -49,7 +49,7 @@ static struct braid_quota *strictest(struct braid_pace *pace, uint64_t *rate)
 uint64_t braid_pace_allowance(struct braid_pace *pace, uint64_t *refused_us)
 {
 	uint64_t rate;
-	struct braid_quota *quota = pace ? strictest(pace, &rate) : NULL;
+	struct braid_quota *quota = pace ? strictest(pace, &rate) : nullptr;
 
 	if (!quota)
 		return UINT64_MAX;

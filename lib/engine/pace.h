@@ -1,7 +1,6 @@
 /* The pace that a job may keep. Any thread may call. */
 #pragma once
 #include <stdatomic.h>
-#include <stdbool.h>
 #include <stdint.h>
 
 #define BRAID_RATE_MAX (UINT64_C(1) << 42)
@@ -28,6 +27,6 @@ struct braid_pace {
 };
 
 /* How much may move now: nothing, a small part of a second's worth, or any amount. Each caller has
- * its own *refused_us, zeroed at first, by which they take turns. Both take a NULL pace. */
+ * its own *refused_us, zeroed at first, by which they take turns. Both take a null pace. */
 uint64_t braid_pace_allowance(struct braid_pace *pace, uint64_t *refused_us);
 void braid_pace_spend(struct braid_pace *pace, uint64_t bytes);

@@ -4,13 +4,13 @@
 
 #include "engine/mux_state.h"
 
-#define TALK_WINDOW (4 * BRAID_MIB)
-#define BATCH (128 * BRAID_KIB)
+static constexpr size_t TALK_WINDOW = 4 * BRAID_MIB;
+static constexpr size_t BATCH = 128 * BRAID_KIB;
 
 enum { BATCH_US = 2000, LINGER_STEP_US = 1000 };
 
-_Static_assert(BRAID_MESSAGE_MAX < TALK_WINDOW / 8 * 7,
-	       "a whole message fits while a credit is held back");
+static_assert(BRAID_MESSAGE_MAX < TALK_WINDOW / 8 * 7,
+	      "a whole message fits while a credit is held back");
 
 static int open_pipe(struct braid_link *link, enum braid_pipe_id id, bool sending,
 		     struct braid_error *err)
@@ -162,7 +162,7 @@ int braid_pipe_receive(struct braid_link *link, enum braid_pipe_id id, struct br
 			return -EAGAIN;
 		braid_bell_await(channel->bell, (int)(until_ms - now_ms));
 	}
-	uint8_t *room = len < 0 ? NULL : braid_codec_load(message, (size_t)len);
+	uint8_t *room = len < 0 ? nullptr : braid_codec_load(message, (size_t)len);
 
 	if (!room) {
 		braid_net_error(err, len < 0 ? (int)len : -ENOMEM, "read a message");

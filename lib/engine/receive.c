@@ -109,8 +109,8 @@ static int read_header(struct braid_stream *stream, struct braid_error *err)
 
 static ssize_t read_into_pipe(struct braid_stream *stream, size_t len)
 {
-	ssize_t got = splice(stream->transport.fd, NULL, stream->task.worker->pipe[1], NULL, len,
-			     SPLICE_F_NONBLOCK);
+	ssize_t got = splice(stream->transport.fd, nullptr, stream->task.worker->pipe[1], nullptr,
+			     len, SPLICE_F_NONBLOCK);
 
 	return got < 0 ? braid_errno() : got;
 }
@@ -151,7 +151,7 @@ static int read_payload(struct braid_stream *stream, struct braid_channel *chann
 	stream->waits_for_room = room == 0;
 	if (room == 0 || paced == 0)
 		return room ? BRAID_WANT_TICK : BRAID_WANT_WAKE;
-	ssize_t got = braid_stream_read_payload(stream, offset < limit ? channel : NULL,
+	ssize_t got = braid_stream_read_payload(stream, offset < limit ? channel : nullptr,
 						MIN(MIN(frame->len, room), MIN(allowed, paced)),
 						&stored, err);
 

@@ -63,7 +63,7 @@ void braid_net_sample(int fd, bool multipath, struct braid_sample *sample)
 	unsigned count = read_subflows(fd, multipath, &all);
 	int queued = 0, unsent = 0;
 
-	*sample = (struct braid_sample){ 0 };
+	*sample = (struct braid_sample){};
 	if (count == 0 || ioctl(fd, SIOCOUTQ, &queued) < 0 ||
 	    (multipath && ioctl(fd, SIOCOUTQNSD, &unsent) < 0))
 		return;
@@ -84,7 +84,7 @@ void braid_net_sample(int fd, bool multipath, struct braid_sample *sample)
 
 struct braid_delivery braid_net_delivery(int fd, bool multipath)
 {
-	struct braid_delivery sum = { 0 };
+	struct braid_delivery sum = {};
 	struct subflows all;
 	unsigned count = read_subflows(fd, multipath, &all);
 

@@ -1,6 +1,5 @@
 /* What the kernel knows of a connection. */
 #pragma once
-#include <stdbool.h>
 #include <stddef.h>
 
 #include "sched/policy.h"

@@ -104,7 +104,7 @@ int braid_stream_send_payload(struct braid_stream *stream, struct braid_channel 
 	if (sent < 0 && errno == EAGAIN)
 		return BRAID_WANT_WRITE;
 	if (sent > 0)
-		return count_sent(stream, channel, NULL, (size_t)sent, err);
+		return count_sent(stream, channel, nullptr, (size_t)sent, err);
 	/* A read and a write either work, or say which of them failed. */
 	channel->copies = true;
 	return BRAID_WANT_AGAIN;
@@ -158,7 +158,7 @@ static int take_block(struct braid_stream *stream, struct braid_channel *channel
 			    channel->fill ? BRAID_CHUNK : BRAID_BLOCK_MAX);
 	const struct braid_sched *sched = braid_stream_sched(stream);
 	enum braid_verdict verdict = BRAID_IDLE;
-	struct braid_block block = { 0 };
+	struct braid_block block = {};
 
 	stream->wake_ms = 0;
 	pthread_mutex_lock(&link->lock);

@@ -11,7 +11,7 @@
 #include "util.h"
 
 #define VARIABLE "BRAID_SHARE"
-#define HUNGRY 0.4
+static constexpr double HUNGRY = 0.4;
 
 enum {
 	PATIENCE_MS = 1000, /* with a daemon that has stopped answering */
@@ -179,7 +179,7 @@ static void *run(void *arg)
 			pause_for(share, RETRY_MS);
 	}
 	pthread_mutex_unlock(&share->lock);
-	return NULL;
+	return nullptr;
 }
 
 void braid_share_init(struct braid_share *share, struct braid_pace *pace, uint32_t weight)
@@ -201,10 +201,10 @@ void braid_share_dispose(struct braid_share *share)
 	pthread_cond_signal(&share->changed);
 	pthread_mutex_unlock(&share->lock);
 	if (share->has_thread)
-		pthread_join(share->thread, NULL);
+		pthread_join(share->thread, nullptr);
 	if (share->fd >= 0)
 		close(share->fd);
-	share->pace->quotas[BRAID_BY_HOST] = NULL;
+	share->pace->quotas[BRAID_BY_HOST] = nullptr;
 }
 
 /* A host without the daemon costs a job no thread. */

@@ -42,7 +42,7 @@ void braid_share_init(struct braid_share *share, struct braid_pace *pace, uint32
 /* Every member must have left. */
 void braid_share_dispose(struct braid_share *share);
 
-/* Any thread may call these three, and they take a NULL share. */
+/* Any thread may call these three, and they take a null share. */
 void braid_share_add(struct braid_share *share, struct braid_share_member *member, int fd,
 		     bool multipath, const union braid_address *remote);
 /* Before its descriptor is closed. It need not have been added. */

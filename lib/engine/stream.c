@@ -50,6 +50,7 @@ static void close_gently(int fd)
 {
 	char unread[4096];
 
+	// NOLINTNEXTLINE(*.BlockInCriticalSection): no stream blocks
 	for (int reads = 0; reads < 16 && read(fd, unread, sizeof(unread)) > 0;)
 		reads++;
 }
@@ -64,7 +65,7 @@ void braid_stream_enrol(struct braid_stream *stream)
 	braid_net_remote_address(fd, &stream->remote);
 	for (size_t i = 0, len; i < BRAID_COUNT(ends); i++) {
 		if (ends[i]->any.sa_family == AF_UNIX)
-			*ends[i] = (union braid_address){ 0 };
+			*ends[i] = (union braid_address){};
 		const uint8_t *host = braid_address_host(ends[i], &len);
 
 		stream->strand.path = crc32_gzip_refl(stream->strand.path, host, len);
@@ -80,7 +81,7 @@ void braid_stream_enrol(struct braid_stream *stream)
 	braid_stream_note_control(stream);
 }
 
-/* Needs the link's lock. err is NULL for an orderly end. */
+/* Needs the link's lock. err is null for an orderly end. */
 static void account_for_loss(struct braid_stream *stream, const struct braid_error *err)
 {
 	struct braid_link *link = stream->link;
@@ -140,7 +141,7 @@ static int accept_streams(struct braid_stream *listener, struct braid_error *err
 	const union braid_address *only = &link->config.only_from;
 	uint8_t *chunk = listener->task.worker->chunk;
 	struct braid_blob early = { chunk, 0 };
-	union braid_address peer = { 0 };
+	union braid_address peer = {};
 	int fd = link->config.handed_over ? braid_door_take_over(listener->transport.fd, chunk,
 								 BRAID_CHUNK, &early.len)
 					  : braid_net_accept(listener->transport.fd, &peer);
@@ -248,13 +249,13 @@ static struct braid_channel *borrow_channel(struct braid_stream *stream)
 	struct braid_link *link = stream->link;
 
 	pthread_mutex_lock(&link->lock);
-	struct braid_channel *channel = link->error.fault ? NULL : link->channel;
+	struct braid_channel *channel = link->error.fault ? nullptr : link->channel;
 
 	if (channel && stream->round != link->round) {
 		stream->round = link->round;
-		stream->turn = (struct braid_turn){ 0 };
+		stream->turn = (struct braid_turn){};
 	}
-	link->busy += channel != NULL;
+	link->busy += channel != nullptr;
 	pthread_mutex_unlock(&link->lock);
 	return channel;
 }
@@ -366,7 +367,7 @@ static void run(struct braid_task *task)
 	if (want == 0)
 		want = take_turn(stream, &err);
 	if (want < 0 || want == BRAID_WANT_CLOSE)
-		close_stream(stream, want < 0 ? &err : NULL);
+		close_stream(stream, want < 0 ? &err : nullptr);
 	else
 		wait_for(stream, want);
 	pthread_mutex_unlock(&task->worker->running);
@@ -397,7 +398,7 @@ struct braid_stream *braid_stream_new(struct braid_link *link, int fd, enum brai
 
 	if (!stream) {
 		close(fd);
-		return NULL;
+		return nullptr;
 	}
 	stream->task.run = run;
 	stream->link = link;

@@ -4,7 +4,7 @@
 #include "engine/link.h"
 #include "engine/worker.h"
 
-#define BRAID_BLOCK_MAX BRAID_MIB
+static constexpr size_t BRAID_BLOCK_MAX = BRAID_MIB;
 
 struct braid_link;
 struct braid_stream;
@@ -23,7 +23,7 @@ struct braid_link {
 	struct braid_engine *engine;
 	struct braid_link_config config;
 	int event_fd;			     /* wakes the owner */
-	struct braid_mux *mux;		     /* NULL under GridFTP's framings */
+	struct braid_mux *mux;		     /* null under GridFTP's framings */
 	const struct braid_mux_hooks *hooks; /* with a mux */
 
 	/* The owner's: */
@@ -40,7 +40,7 @@ struct braid_link {
 	struct braid_error error;   /* the first; its fault is 0 until then */
 	struct braid_error refusal; /* why the last unproved stream was dropped */
 
-	struct braid_channel *channel; /* or NULL */
+	struct braid_channel *channel; /* or null */
 	unsigned round;		       /* counts channels, from 1 */
 	unsigned busy;		       /* workers that are using the channel */
 	/* Streams in this round: */
@@ -77,7 +77,7 @@ struct braid_duplex {
 	bool idle;    /* it could send, and must be woken for that */
 	bool awaited; /* it is joining, and began to before the link was left without a way */
 	bool guessed; /* it was dialled before the round trip was known, and may not be needed */
-	struct braid_route *_Atomic route; /* that it was dialled on, or NULL */
+	struct braid_route *_Atomic route; /* that it was dialled on, or null */
 
 	uint64_t received, reported, unreported_bytes, unreported_ms;
 	_Atomic uint64_t heard_ms;
@@ -145,7 +145,7 @@ enum braid_want {
 
 /* The stream owns fd, which is closed if there is no memory for it. */
 struct braid_stream *braid_stream_new(struct braid_link *link, int fd, enum braid_phase phase);
-/* Hands a new stream to a worker, or frees it if rc is negative or that fails. Takes NULL. */
+/* Hands a new stream to a worker, or frees it if rc is negative or that fails. Takes null. */
 int braid_stream_start(struct braid_stream *stream, int rc);
 /* Makes a stream that is connected and proved known to the scheduler. Needs the link's lock. */
 void braid_stream_enrol(struct braid_stream *stream);
@@ -195,7 +195,7 @@ void braid_stripes_stop(struct braid_link *link, struct braid_channel *channel);
 /* Before a stream asks for a block. */
 int braid_stripe_refill(struct braid_stream *stream, const struct braid_channel *channel);
 
-/* Returns NULL without memory. */
+/* Returns null without memory. */
 struct braid_link *braid_link_alloc(struct braid_engine *engine,
 				    const struct braid_link_config *config);
 int braid_link_listen(struct braid_link *link, struct braid_error *err);

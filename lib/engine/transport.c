@@ -15,7 +15,7 @@ static uint8_t *reserve(struct braid_bytes *buffer, size_t len)
 		uint8_t *bytes = realloc(buffer->bytes, capacity);
 
 		if (!bytes)
-			return NULL;
+			return nullptr;
 		buffer->bytes = bytes;
 		buffer->capacity = capacity;
 	}
@@ -48,7 +48,7 @@ int braid_transport_preface(struct braid_transport *transport, const char *text)
 const char *braid_transport_refusal(const struct braid_transport *transport)
 {
 	return transport->greeting && transport->greeting->refused ? transport->greeting->line
-								   : NULL;
+								   : nullptr;
 }
 
 static ssize_t read_socket(struct braid_transport *transport, void *data, size_t len)
@@ -61,7 +61,7 @@ static ssize_t read_socket(struct braid_transport *transport, void *data, size_t
 	if (got <= 0)
 		return got;
 	free(transport->greeting);
-	transport->greeting = NULL;
+	transport->greeting = nullptr;
 	got = read(transport->fd, data, len);
 	return got < 0 ? braid_errno() : got;
 }
@@ -132,7 +132,7 @@ static int attach_tls(struct braid_transport *transport)
 	static pthread_once_t once = PTHREAD_ONCE_INIT;
 
 	pthread_once(&once, define_keeper);
-	BIO *bio = keeper ? BIO_new(keeper) : NULL;
+	BIO *bio = keeper ? BIO_new(keeper) : nullptr;
 
 	if (!bio)
 		return -ENOMEM;
@@ -157,7 +157,7 @@ static void free_records(struct braid_transport *transport)
 {
 	braid_records_free(transport->sealer);
 	braid_records_free(transport->opener);
-	transport->sealer = transport->opener = NULL;
+	transport->sealer = transport->opener = nullptr;
 }
 
 /* Nothing was read ahead during the handshake, so whoever takes over misses no byte. */

@@ -38,7 +38,7 @@ struct braid_transport {
 /* Before anything else. early is what someone has read from the socket already. With greeted, lines
  * come first, up to an FTP reply; unless that is a 2xx, reads then give -ECONNREFUSED. */
 int braid_transport_prime(struct braid_transport *transport, struct braid_blob early, bool greeted);
-/* That refusal, or NULL. */
+/* That refusal, or null. */
 const char *braid_transport_refusal(const struct braid_transport *transport);
 /* Goes on with a TLS connection whose handshake was done elsewhere. */
 int braid_transport_adopt(struct braid_transport *transport, struct braid_tls *tls);

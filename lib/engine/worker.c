@@ -39,7 +39,7 @@ static void run_ready(uv_async_t *wakeup)
 		pthread_mutex_lock(&worker->lock);
 	}
 	if (worker->stopping)
-		uv_close((uv_handle_t *)wakeup, NULL);
+		uv_close((uv_handle_t *)wakeup, nullptr);
 	pthread_mutex_unlock(&worker->lock);
 }
 
@@ -48,7 +48,7 @@ static void *run_loop(void *arg)
 	struct braid_worker *worker = arg;
 
 	uv_run(&worker->loop, UV_RUN_DEFAULT);
-	return NULL;
+	return nullptr;
 }
 
 int braid_thread_start(pthread_t *thread, void *(*run)(void *), void *arg)
@@ -74,7 +74,7 @@ static int start_loop(struct braid_worker *worker)
 	worker->wakeup.data = worker;
 	rc = uv_async_init(&worker->loop, &worker->wakeup, run_ready);
 	if (rc == 0 && (rc = braid_thread_start(&worker->thread, run_loop, worker)) < 0) {
-		uv_close((uv_handle_t *)&worker->wakeup, NULL);
+		uv_close((uv_handle_t *)&worker->wakeup, nullptr);
 		uv_run(&worker->loop, UV_RUN_DEFAULT);
 	}
 	if (rc < 0)
@@ -91,8 +91,8 @@ static void free_worker(struct braid_worker *worker)
 
 static int add_worker(struct braid_engine *engine)
 {
-	_Static_assert(sizeof(struct braid_worker) <= BRAID_HEADROOM,
-		       "the chunk follows the worker");
+	static_assert(sizeof(struct braid_worker) <= BRAID_HEADROOM,
+		      "the chunk follows the worker");
 	struct braid_worker *worker =
 		aligned_alloc(BRAID_HEADROOM, 2 * BRAID_HEADROOM + BRAID_CHUNK);
 
@@ -150,7 +150,7 @@ void braid_engine_free(struct braid_engine *engine)
 		worker->stopping = true;
 		uv_async_send(&worker->wakeup);
 		pthread_mutex_unlock(&worker->lock);
-		pthread_join(worker->thread, NULL);
+		pthread_join(worker->thread, nullptr);
 		uv_loop_close(&worker->loop);
 		free_worker(worker);
 	}
@@ -164,7 +164,7 @@ unsigned braid_engine_cores(const struct braid_engine *engine)
 
 int braid_task_assign(struct braid_task *task, struct braid_engine *engine, unsigned load)
 {
-	struct braid_worker *best = NULL;
+	struct braid_worker *best = nullptr;
 	int rc = 0;
 
 	pthread_mutex_lock(&engine->lock);

@@ -2,7 +2,6 @@
 #pragma once
 #include <pthread.h>
 #include <stdatomic.h>
-#include <stdbool.h>
 #include <sys/queue.h>
 #include <uv.h>
 
@@ -11,8 +10,8 @@
 
 /* Bytes that are read, summed, encrypted and written in one go: enough to make system calls cheap,
  * and little enough to stay in the core's cache from the first step to the last. */
-#define BRAID_CHUNK (256 * BRAID_KIB)
-#define BRAID_HEADROOM (4 * BRAID_KIB)
+static constexpr size_t BRAID_CHUNK = 256 * BRAID_KIB;
+static constexpr size_t BRAID_HEADROOM = 4 * BRAID_KIB;
 
 struct braid_task {
 	void (*run)(struct braid_task *task);

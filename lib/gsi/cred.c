@@ -13,7 +13,7 @@
 #include "store/file.h"
 #include "util.h"
 
-#define FILE_MAX BRAID_MIB
+static constexpr size_t FILE_MAX = BRAID_MIB;
 #define refuse(err, code, ...) braid_fail(err, BRAID_FAULT_CREDENTIALS, code, __VA_ARGS__)
 
 enum { SECURITY_BITS = 112 }; /* RSA-2048; the same bar as the trust check's */
@@ -30,7 +30,7 @@ void braid_cred_dispose(struct braid_cred *cred)
 {
 	EVP_PKEY_free(cred->key);
 	sk_X509_pop_free(cred->chain, X509_free);
-	*cred = (struct braid_cred){ 0 };
+	*cred = (struct braid_cred){};
 }
 
 /* The file is read without stdio, whose buffers would keep a copy of a key. */
@@ -68,7 +68,7 @@ static int open_file(BIO **bio, const char *path, bool secret, struct braid_erro
 static bool parse_certs(struct braid_cred *cred, BIO *bio)
 {
 	cred->chain = sk_X509_new_null();
-	for (X509 *cert; bio && (cert = PEM_read_bio_X509(bio, NULL, NULL, NULL));)
+	for (X509 *cert; bio && (cert = PEM_read_bio_X509(bio, nullptr, nullptr, nullptr));)
 		if (!sk_X509_push(cred->chain, cert))
 			X509_free(cert);
 	BIO_free(bio);
@@ -79,7 +79,7 @@ int braid_cred_parse(struct braid_cred *cred, const void *pem, size_t len, struc
 {
 	BIO *bio = BIO_new_mem_buf(pem, (int)len);
 
-	*cred = (struct braid_cred){ .key = PEM_read_bio_PrivateKey(bio, NULL, NULL, "") };
+	*cred = (struct braid_cred){ .key = PEM_read_bio_PrivateKey(bio, nullptr, nullptr, "") };
 	BIO_free(bio);
 	bool ok = cred->key && parse_certs(cred, BIO_new_mem_buf(pem, (int)len)) &&
 		  sk_X509_num(cred->chain) <= BRAID_CHAIN_MAX &&
@@ -94,7 +94,7 @@ int braid_cred_parse(struct braid_cred *cred, const void *pem, size_t len, struc
 
 static int read_certs(struct braid_cred *cred, const char *path, struct braid_error *err)
 {
-	BIO *bio = NULL;
+	BIO *bio = nullptr;
 	int rc = open_file(&bio, path, false, err);
 
 	if (rc < 0)
@@ -115,14 +115,14 @@ static int ask_once(char *buffer, int size, int writing, void *arg)
 	bool again = asking->asked;
 
 	asking->asked = true;
-	return asking->ask && !again ? asking->ask(buffer, size, writing, NULL) : -1;
+	return asking->ask && !again ? asking->ask(buffer, size, writing, nullptr) : -1;
 }
 
 static void parse_bundle(struct braid_cred *cred, BIO *bio, struct asking *asking)
 {
-	PKCS12 *bundle = d2i_PKCS12_bio(bio, NULL);
+	PKCS12 *bundle = d2i_PKCS12_bio(bio, nullptr);
 	char phrase[PEM_BUFSIZE + 1] = "";
-	X509 *cert = NULL;
+	X509 *cert = nullptr;
 
 	cred->chain = sk_X509_new_null();
 	if (bundle && !PKCS12_verify_mac(bundle, "", 0)) {
@@ -140,13 +140,13 @@ static int read_key(struct braid_cred *cred, const char *path, pem_password_cb *
 		    struct braid_error *err)
 {
 	struct asking asking = { .ask = ask };
-	BIO *bio = NULL;
+	BIO *bio = nullptr;
 	int rc = open_file(&bio, path, true, err);
 
 	if (rc < 0)
 		return rc;
 	if (cred->chain)
-		cred->key = PEM_read_bio_PrivateKey(bio, NULL, ask_once, &asking);
+		cred->key = PEM_read_bio_PrivateKey(bio, nullptr, ask_once, &asking);
 	else
 		parse_bundle(cred, bio, &asking);
 	BIO_free(bio);
@@ -168,7 +168,7 @@ int braid_cred_load(struct braid_cred *cred, const char *cert_path, const char *
 	const char *extension = strrchr(cert_path, '.');
 	bool bundle = key_path && extension && strcmp(extension, ".p12") == 0;
 
-	*cred = (struct braid_cred){ 0 };
+	*cred = (struct braid_cred){};
 	int rc = bundle ? 0 : read_certs(cred, cert_path, err);
 
 	if (rc == 0 && key_path)
@@ -190,15 +190,15 @@ static int load_first(struct braid_cred *cred, struct braid_error *err)
 	int rc = -ENOKEY;
 
 	if (pair_named || (!proxy_named && braid_path_host(cert, key)))
-		rc = braid_cred_load(cred, cert, key, NULL, err);
+		rc = braid_cred_load(cred, cert, key, nullptr, err);
 	if (rc != -ENOKEY)
 		return rc;
 	braid_path_proxy(proxy);
 	if (proxy_named || access(proxy, F_OK) == 0)
-		return braid_cred_load(cred, proxy, proxy, NULL, err);
+		return braid_cred_load(cred, proxy, proxy, nullptr, err);
 	braid_path_user(cert, key);
 	if (access(cert, F_OK) == 0)
-		return braid_cred_load(cred, cert, key, NULL, err);
+		return braid_cred_load(cred, cert, key, nullptr, err);
 	return braid_advise(err,
 			    refuse(err, ENOENT, "found no certificate, and no proxy at %s", proxy),
 			    "get one from your site or 'braid cred init', or use ssh as HOST:PATH");
@@ -206,7 +206,7 @@ static int load_first(struct braid_cred *cred, struct braid_error *err)
 
 int braid_cred_find(struct braid_cred *cred, struct braid_error *err)
 {
-	*cred = (struct braid_cred){ 0 };
+	*cred = (struct braid_cred){};
 	int rc = load_first(cred, err);
 
 	if (rc == 0)
@@ -228,10 +228,10 @@ static const char *flaw(X509 *cert)
 		return "is not yet valid";
 	if (EVP_PKEY_get_security_bits(X509_get0_pubkey(cert)) < SECURITY_BITS)
 		return "has a weak key";
-	X509_get_signature_info(cert, NULL, NULL, &digest_bits, NULL);
+	X509_get_signature_info(cert, nullptr, nullptr, &digest_bits, nullptr);
 	if (digest_bits < SECURITY_BITS && !(X509_get_extension_flags(cert) & EXFLAG_SS))
 		return "has a weak signature (SHA-1 or MD5)";
-	return NULL;
+	return nullptr;
 }
 
 int braid_cred_check(const struct braid_cred *cred, struct braid_error *err)
@@ -258,7 +258,7 @@ time_t braid_cred_expiry(const struct braid_cred *cred)
 	time_t first = 0;
 
 	for (int i = 0; i < sk_X509_num(cred->chain); i++) {
-		struct tm fields = { 0 };
+		struct tm fields = {};
 
 		ASN1_TIME_to_tm(X509_get0_notAfter(sk_X509_value(cred->chain, i)), &fields);
 		time_t expiry = timegm(&fields);

@@ -1,7 +1,6 @@
 /* A credential: a private key, its certificate, and the certificates above that. */
 #pragma once
 #include <openssl/pem.h>
-#include <stdbool.h>
 
 #include "error.h"
 
@@ -18,14 +17,14 @@ static inline X509 *braid_cred_cert(const struct braid_cred *cred)
 
 void braid_cred_dispose(struct braid_cred *cred);
 
-/* Reads PEM files, or one PKCS#12 file (*.p12). With key_path NULL only certificates are read. The
- * key's file must be the caller's and closed to others. ask supplies a pass phrase; if it is NULL,
+/* Reads PEM files, or one PKCS#12 file (*.p12). With key_path null only certificates are read. The
+ * key's file must be the caller's and closed to others. ask supplies a pass phrase; if it is null,
  * an encrypted key gives -ENOKEY. */
 int braid_cred_load(struct braid_cred *cred, const char *cert_path, const char *key_path,
 		    pem_password_cb *ask, struct braid_error *err);
 /* A key and its certificates as PEM in memory, the key's own certificate first. */
 int braid_cred_parse(struct braid_cred *cred, const void *pem, size_t len, struct braid_error *err);
-/* The same in base64, as DCSC carries it. The caller wipes and frees the text, which is NULL
+/* The same in base64, as DCSC carries it. The caller wipes and frees the text, which is null
  * without memory. */
 int braid_cred_decode(struct braid_cred *cred, const char *text, struct braid_error *err);
 char *braid_cred_encode(const struct braid_cred *cred);

@@ -24,14 +24,14 @@ char *braid_cred_encode(const struct braid_cred *cred)
 {
 	BIO *bio = BIO_new(BIO_s_secmem());
 	bool ok = bio && PEM_write_bio_X509(bio, braid_cred_cert(cred)) &&
-		  PEM_write_bio_PrivateKey(bio, cred->key, NULL, NULL, 0, NULL, NULL);
-	char *pem = NULL;
+		  PEM_write_bio_PrivateKey(bio, cred->key, nullptr, nullptr, 0, nullptr, nullptr);
+	char *pem = nullptr;
 
 	/* Globus trusts only what follows the key, so one that signs itself must come again. */
 	for (int i = sk_X509_num(cred->chain) > 1; ok && i < sk_X509_num(cred->chain); i++)
 		ok = PEM_write_bio_X509(bio, sk_X509_value(cred->chain, i));
 	long len = ok ? BIO_get_mem_data(bio, &pem) : 0;
-	uint8_t *text = ok ? malloc((size_t)(len + 2) / 3 * 4 + 1) : NULL;
+	uint8_t *text = ok ? malloc((size_t)(len + 2) / 3 * 4 + 1) : nullptr;
 
 	if (text)
 		EVP_EncodeBlock(text, (uint8_t *)pem, (int)len);
@@ -46,10 +46,10 @@ int braid_cred_improvise(struct braid_cred *cred, struct braid_error *err)
 	*cred = (struct braid_cred){ EVP_EC_gen("P-256"), sk_X509_new_null() };
 	const struct braid_issue what = { .subject = name,
 					  .key = cred->key,
-					  .not_after = time(NULL) + IMPROVISED_SECONDS };
+					  .not_after = time(nullptr) + IMPROVISED_SECONDS };
 	bool named = name && X509_NAME_add_entry_by_NID(name, NID_commonName, MBSTRING_ASC,
 							(const uint8_t *)"braid data", -1, -1, 0);
-	X509 *cert = named && cred->key ? braid_issue(&what, NULL) : NULL;
+	X509 *cert = named && cred->key ? braid_issue(&what, nullptr) : nullptr;
 
 	X509_NAME_free(name);
 	if (cert && sk_X509_push(cred->chain, cert) > 0)

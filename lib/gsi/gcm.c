@@ -9,7 +9,7 @@
 #include <string.h>
 
 struct braid_gcm {
-	_Alignas(64) struct gcm_key_data key;
+	alignas(64) struct gcm_key_data key;
 	struct gcm_context_data context;
 };
 
@@ -34,7 +34,8 @@ struct braid_gcm *braid_gcm_new(void)
 	static pthread_once_t once = PTHREAD_ONCE_INIT;
 
 	pthread_once(&once, choose_functions);
-	return manager ? aligned_alloc(_Alignof(struct braid_gcm), sizeof(struct braid_gcm)) : NULL;
+	return manager ? aligned_alloc(_Alignof(struct braid_gcm), sizeof(struct braid_gcm))
+		       : nullptr;
 }
 
 void braid_gcm_free(struct braid_gcm *gcm)
@@ -62,7 +63,7 @@ void braid_gcm_seal(struct braid_gcm *gcm, const uint8_t nonce[BRAID_GCM_NONCE],
 bool braid_gcm_open(struct braid_gcm *gcm, const uint8_t nonce[BRAID_GCM_NONCE], const uint8_t *aad,
 		    size_t aad_len, const uint8_t *data, size_t len, uint8_t *out)
 {
-	uint8_t tag[BRAID_GCM_TAG] = { 0 };
+	uint8_t tag[BRAID_GCM_TAG] = {};
 
 	IMB_AES128_GCM_DEC(manager, &gcm->key, &gcm->context, out, data, len, nonce, aad, aad_len,
 			   tag, sizeof(tag));
@@ -73,7 +74,7 @@ bool braid_gcm_open(struct braid_gcm *gcm, const uint8_t nonce[BRAID_GCM_NONCE],
 
 struct braid_gcm *braid_gcm_new(void)
 {
-	return NULL;
+	return nullptr;
 }
 
 void braid_gcm_free(struct braid_gcm *gcm)

@@ -1,6 +1,5 @@
 /* AES-128-GCM from ipsec-mb, which exists only for x86-64. */
 #pragma once
-#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
@@ -8,9 +7,9 @@ enum { BRAID_GCM_KEY = 16, BRAID_GCM_NONCE = 12, BRAID_GCM_TAG = 16 };
 
 struct braid_gcm;
 
-/* NULL without the library, the AES instructions, or memory. */
+/* null without the library, the AES instructions, or memory. */
 struct braid_gcm *braid_gcm_new(void);
-void braid_gcm_free(struct braid_gcm *gcm); /* takes NULL */
+void braid_gcm_free(struct braid_gcm *gcm); /* takes null */
 void braid_gcm_set_key(struct braid_gcm *gcm, const uint8_t key[BRAID_GCM_KEY]);
 
 /* Encrypts data and then the byte last, and writes the tag after them. */

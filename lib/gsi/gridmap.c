@@ -38,9 +38,9 @@ int braid_gridmap_lookup(FILE *file, const char *dn, const char *wanted,
 	char hint[80] = "";
 	bool found = false;
 
-	rewind(file);
+	rewind(file); // NOLINT(*-unsafe-functions,cert-msc*): a pipe is read from where it is
 	while (braid_words_next_line(&words)) {
-		const char *subject = found ? NULL : braid_words_next(&words);
+		const char *subject = found ? nullptr : braid_words_next(&words);
 		size_t len = subject ? strlen(subject) : 0;
 
 		if (subject && braid_dn_equal(subject, dn))

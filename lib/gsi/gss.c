@@ -12,7 +12,7 @@ enum { MESSAGE_MAX = 32768 }; /* a certificate, or a request for one */
 int braid_gss_init(struct braid_gss *gss, const struct braid_security *security, bool initiator,
 		   struct braid_error *err)
 {
-	*gss = (struct braid_gss){ 0 };
+	*gss = (struct braid_gss){};
 	int rc = braid_tls_init(&gss->tls, security, initiator, err);
 
 	if (rc < 0)
@@ -85,7 +85,7 @@ static int request_proxy(struct braid_gss *gss, struct braid_error *err)
 {
 	EVP_PKEY *key = gss->delegated.key = EVP_EC_gen("P-256");
 	X509_REQ *request = X509_REQ_new();
-	uint8_t *der = NULL;
+	uint8_t *der = nullptr;
 	int len = 0;
 
 	if (key && request &&
@@ -104,10 +104,10 @@ static int sign_proxy(struct braid_gss *gss, const uint8_t *message, long len,
 		      struct braid_error *err)
 {
 	const struct braid_cred *own = gss->tls.security.cred;
-	X509_REQ *request = d2i_X509_REQ(NULL, &message, len);
-	EVP_PKEY *key = request ? X509_REQ_get0_pubkey(request) : NULL;
-	X509 *proxy = key ? braid_proxy_sign(own, key, true, braid_cred_expiry(own)) : NULL;
-	uint8_t *der = NULL;
+	X509_REQ *request = d2i_X509_REQ(nullptr, &message, len);
+	EVP_PKEY *key = request ? X509_REQ_get0_pubkey(request) : nullptr;
+	X509 *proxy = key ? braid_proxy_sign(own, key, true, braid_cred_expiry(own)) : nullptr;
+	uint8_t *der = nullptr;
 	int der_len = proxy ? i2d_X509(proxy, &der) : 0;
 
 	X509_free(proxy);
@@ -122,7 +122,7 @@ static int sign_proxy(struct braid_gss *gss, const uint8_t *message, long len,
 static int accept_proxy(struct braid_gss *gss, const uint8_t *message, long len,
 			struct braid_error *err)
 {
-	X509 *proxy = d2i_X509(NULL, &message, len);
+	X509 *proxy = d2i_X509(nullptr, &message, len);
 	STACK_OF(X509) *chain = X509_chain_up_ref(gss->tls.peer_chain);
 
 	if (!proxy || !X509_check_private_key(proxy, gss->delegated.key) ||
@@ -163,7 +163,7 @@ static int handshake(struct braid_gss *gss, struct braid_error *err)
 	gss->state = BRAID_GSS_FLAG;
 	if (SSL_is_server(ssl)) {
 		SSL_certs_clear(ssl);
-		gss->tls.security.cred = NULL;
+		gss->tls.security.cred = nullptr;
 	}
 	if (braid_tls_chose_braid(&gss->tls))
 		return trade_account(gss, err);
@@ -203,7 +203,7 @@ int braid_gss_step(struct braid_gss *gss, const char *token, char **answer, stru
 	SSL *ssl = gss->tls.ssl;
 	int rc;
 
-	*answer = NULL;
+	*answer = nullptr;
 	if (gss->state == BRAID_GSS_ESTABLISHED || !feed(ssl, token))
 		return refuse(err, "the security token is out of turn or not base64");
 	if (gss->state != BRAID_GSS_HANDSHAKE) {
@@ -223,7 +223,7 @@ char *braid_gss_wrap(struct braid_gss *gss, const char *text, size_t len)
 {
 	size_t wrote;
 
-	return SSL_write_ex(gss->tls.ssl, text, len, &wrote) ? take_token(gss->tls.ssl) : NULL;
+	return SSL_write_ex(gss->tls.ssl, text, len, &wrote) ? take_token(gss->tls.ssl) : nullptr;
 }
 
 ssize_t braid_gss_unwrap(struct braid_gss *gss, const char *token, char *text, size_t size)

@@ -17,7 +17,7 @@ struct braid_gss {
 		BRAID_GSS_ESTABLISHED,
 	} state;
 	bool delegate;		      /* initiator: give the acceptor a limited proxy */
-	struct braid_cred delegated;  /* acceptor: that proxy; its chain is NULL if there is none */
+	struct braid_cred delegated;  /* acceptor: that proxy; its chain is null if there is none */
 	char account[LOGIN_NAME_MAX]; /* braid/1: the one asked for; empty for the mapped one */
 };
 
@@ -32,7 +32,7 @@ void braid_gss_dispose(struct braid_gss *gss);
 int braid_gss_step(struct braid_gss *gss, const char *token, char **answer,
 		   struct braid_error *err);
 
-/* The token for text, which the caller frees, or NULL. */
+/* The token for text, which the caller frees, or null. */
 char *braid_gss_wrap(struct braid_gss *gss, const char *text, size_t len);
 /* Returns the length of a token's text, -EMSGSIZE if it does not fit in size, or -EBADMSG. */
 ssize_t braid_gss_unwrap(struct braid_gss *gss, const char *token, char *text, size_t size);

@@ -26,11 +26,11 @@ static bool set_names(X509 *cert, const struct braid_issue *what, const X509 *si
 
 static bool add_extensions(X509 *cert, const struct braid_issue *what, X509 *signer)
 {
-	CONF *empty = NCONF_new(NULL); /* proxyCertInfo is only parsed if there is one */
+	CONF *empty = NCONF_new(nullptr); /* proxyCertInfo is only parsed if there is one */
 	X509V3_CTX context;
 	bool ok = empty;
 
-	X509V3_set_ctx(&context, signer, cert, NULL, NULL, 0);
+	X509V3_set_ctx(&context, signer, cert, nullptr, nullptr, 0);
 	X509V3_set_nconf(&context, empty);
 	for (size_t i = 0; ok && i < what->extension_count; i++) {
 		const struct braid_extension *wanted = &what->extensions[i];
@@ -58,5 +58,5 @@ X509 *braid_issue(const struct braid_issue *what, const struct braid_cred *issue
 	    X509_sign(cert, issuer ? issuer->key : what->key, EVP_sha256()))
 		return cert;
 	X509_free(cert);
-	return NULL;
+	return nullptr;
 }

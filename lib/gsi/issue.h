@@ -4,7 +4,7 @@
 
 struct braid_extension {
 	int nid;
-	const char *value; /* as in openssl.cnf; NULL leaves the extension out */
+	const char *value; /* as in openssl.cnf; null leaves the extension out */
 };
 
 struct braid_issue {
@@ -16,5 +16,5 @@ struct braid_issue {
 	size_t extension_count;
 };
 
-/* With issuer NULL, the certificate signs itself. Returns NULL if OpenSSL fails. */
+/* With issuer null, the certificate signs itself. Returns null if OpenSSL fails. */
 X509 *braid_issue(const struct braid_issue *what, const struct braid_cred *issuer);

@@ -10,7 +10,7 @@
 
 char *braid_dn_text(const X509_NAME *name, char out[BRAID_DN_SIZE])
 {
-	char *text = X509_NAME_oneline(name, NULL, 0);
+	char *text = X509_NAME_oneline(name, nullptr, 0);
 
 	stpcpy(out, text && strlen(text) < BRAID_DN_SIZE ? text : "");
 	OPENSSL_free(text);
@@ -82,7 +82,7 @@ static bool common_name_is(X509 *cert, const char *host, size_t host_len, struct
 
 static void show_dns_names(X509 *cert, struct shown *shown)
 {
-	GENERAL_NAMES *names = X509_get_ext_d2i(cert, NID_subject_alt_name, NULL, NULL);
+	GENERAL_NAMES *names = X509_get_ext_d2i(cert, NID_subject_alt_name, nullptr, nullptr);
 
 	for (int i = 0; i < sk_GENERAL_NAME_num(names); i++) {
 		const GENERAL_NAME *name = sk_GENERAL_NAME_value(names, i);
@@ -98,11 +98,11 @@ static void show_dns_names(X509 *cert, struct shown *shown)
 int braid_check_host(X509 *cert, const char *host, struct braid_error *err)
 {
 	size_t len = strlen(host);
-	struct shown shown = { 0 };
+	struct shown shown = {};
 
 	len -= len > 1 && host[len - 1] == '.';
 	/* Only an address that the user gave counts: one from DNS could be any host's. */
-	if (X509_check_host(cert, host, len, X509_CHECK_FLAG_NEVER_CHECK_SUBJECT, NULL) == 1 ||
+	if (X509_check_host(cert, host, len, X509_CHECK_FLAG_NEVER_CHECK_SUBJECT, nullptr) == 1 ||
 	    X509_check_ip_asc(cert, host, 0) == 1)
 		return 0;
 	show_dns_names(cert, &shown);

@@ -1,7 +1,6 @@
 /* Subject names and host names. A subject is always in OpenSSL's one-line form: /O=Grid/CN=Bar. */
 #pragma once
 #include <openssl/x509.h>
-#include <stdbool.h>
 
 #include "error.h"
 

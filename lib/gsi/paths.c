@@ -8,7 +8,7 @@
 #include "util.h"
 
 struct place {
-	const char *variable; /* NULL for the root directory */
+	const char *variable; /* null for the root directory */
 	const char *name;
 };
 
@@ -37,7 +37,7 @@ bool braid_path_trust(char path[PATH_MAX])
 {
 	static const struct place places[] = {
 		{ "HOME", ".globus/certificates" },
-		{ NULL, "etc/grid-security/certificates" },
+		{ nullptr, "etc/grid-security/certificates" },
 		{ "GLOBUS_LOCATION", "share/certificates" },
 	};
 
@@ -75,7 +75,7 @@ void braid_path_user(char cert[PATH_MAX], char key[PATH_MAX])
 bool braid_path_host(char cert[PATH_MAX], char key[PATH_MAX])
 {
 	static const struct place places[] = {
-		{ NULL, "etc/grid-security" },
+		{ nullptr, "etc/grid-security" },
 		{ "GLOBUS_LOCATION", "etc" },
 		{ "HOME", ".globus" },
 	};

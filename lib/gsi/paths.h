@@ -1,7 +1,6 @@
 /* Where Globus keeps its files. Each call leaves path empty if it has no answer. */
 #pragma once
 #include <limits.h>
-#include <stdbool.h>
 
 bool braid_path_from_env(char path[PATH_MAX], const char *variable);
 /* $variable/name */

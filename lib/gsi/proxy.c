@@ -12,7 +12,8 @@ enum braid_proxy_kind braid_proxy_kind(X509 *cert)
 {
 	if (!(X509_get_extension_flags(cert) & EXFLAG_PROXY))
 		return BRAID_NOT_PROXY;
-	PROXY_CERT_INFO_EXTENSION *info = X509_get_ext_d2i(cert, NID_proxyCertInfo, NULL, NULL);
+	PROXY_CERT_INFO_EXTENSION *info =
+		X509_get_ext_d2i(cert, NID_proxyCertInfo, nullptr, nullptr);
 	enum braid_proxy_kind kind = BRAID_PROXY_RESTRICTED;
 
 	if (info && !info->proxyPolicy->policy) {
@@ -39,7 +40,7 @@ X509 *braid_proxy_identity(const STACK_OF(X509) * chain)
 		if (kind != BRAID_PROXY_FULL && kind != BRAID_PROXY_LIMITED)
 			return sk_X509_value(chain, i);
 	}
-	return NULL;
+	return nullptr;
 }
 
 char *braid_proxy_subject(const STACK_OF(X509) * chain, char out[BRAID_DN_SIZE])

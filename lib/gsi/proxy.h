@@ -13,13 +13,13 @@ enum braid_proxy_kind {
 
 enum braid_proxy_kind braid_proxy_kind(X509 *cert);
 
-/* The certificate whose subject a chain (leaf first) acts for, or NULL if the chain lacks it. */
+/* The certificate whose subject a chain (leaf first) acts for, or null if the chain lacks it. */
 X509 *braid_proxy_identity(const STACK_OF(X509) * chain);
 
 /* Its subject, which is empty if there is none. Returns out. */
 char *braid_proxy_subject(const STACK_OF(X509) * chain, char out[BRAID_DN_SIZE]);
 
 /* Signs a full or limited proxy for key, which lasts no longer than its signer. One signed by a
- * limited proxy is always limited. Returns NULL if OpenSSL fails. */
+ * limited proxy is always limited. Returns null if OpenSSL fails. */
 X509 *braid_proxy_sign(const struct braid_cred *signer, EVP_PKEY *key, bool limited,
 		       time_t not_after);

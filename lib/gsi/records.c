@@ -23,7 +23,7 @@ struct braid_records {
 /* HKDF-Expand-Label of section 7.1. */
 static bool expand(const uint8_t *secret, const char *label, uint8_t *out, size_t len)
 {
-	EVP_KDF *kdf = EVP_KDF_fetch(NULL, OSSL_KDF_NAME_TLS1_3_KDF, NULL);
+	EVP_KDF *kdf = EVP_KDF_fetch(nullptr, OSSL_KDF_NAME_TLS1_3_KDF, nullptr);
 	EVP_KDF_CTX *context = EVP_KDF_CTX_new(kdf);
 	int mode = EVP_KDF_HKDF_MODE_EXPAND_ONLY;
 	const OSSL_PARAM parameters[] = {
@@ -71,11 +71,11 @@ struct braid_records *braid_records_new(const struct braid_tls *tls, bool sendin
 
 	if (!cipher || SSL_CIPHER_get_id(cipher) != TLS1_3_CK_AES_128_GCM_SHA256 ||
 	    !tls->traffic[from_server].known)
-		return NULL;
+		return nullptr;
 	struct braid_records *records = calloc(1, sizeof(*records));
 
 	if (!records)
-		return NULL;
+		return nullptr;
 	records->gcm = braid_gcm_new();
 	records->records_per_key = records_per_key;
 	memcpy(records->secret, tls->traffic[from_server].secret, sizeof(records->secret));
@@ -84,7 +84,7 @@ struct braid_records *braid_records_new(const struct braid_tls *tls, bool sendin
 		return records;
 	}
 	braid_records_free(records);
-	return NULL;
+	return nullptr;
 }
 
 void braid_records_free(struct braid_records *records)

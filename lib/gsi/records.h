@@ -18,11 +18,11 @@ enum {
 struct braid_records;
 
 /* Takes over from a connection whose handshake has just finished, with no more records since than
- * its traffic counts. NULL unless it uses TLS_AES_128_GCM_SHA256 and this machine has the
+ * its traffic counts. null unless it uses TLS_AES_128_GCM_SHA256 and this machine has the
  * instructions. */
 struct braid_records *braid_records_new(const struct braid_tls *tls, bool sending,
 					uint64_t records_per_key);
-void braid_records_free(struct braid_records *records); /* takes NULL */
+void braid_records_free(struct braid_records *records); /* takes null */
 
 /* At least what sealing len bytes can write. */
 size_t braid_records_sealed_size(size_t len);

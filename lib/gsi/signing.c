@@ -23,7 +23,7 @@ struct reader {
 /* '*' and '?' are the only special characters; fnmatch would also act on '['. */
 static bool glob_matches(const char *pattern, const char *text)
 {
-	const char *star = NULL, *resume = NULL;
+	const char *star = nullptr, *resume = nullptr;
 
 	while (*text) {
 		if (*pattern == '*') {

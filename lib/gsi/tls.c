@@ -19,7 +19,7 @@ static int check_peer(struct braid_tls *tls, X509 *leaf, STACK_OF(X509) * sent)
 		return braid_fail(&tls->refusal, BRAID_FAULT_CREDENTIALS, EACCES,
 				  "the peer does not know the login's key");
 	sk_X509_pop_free(tls->peer_chain, X509_free);
-	tls->peer_chain = NULL;
+	tls->peer_chain = nullptr;
 	int rc = security->vouches && braid_trust_vouch(security->cred->chain, leaf, sent,
 							&tls->peer_chain)
 			 ? 0
@@ -72,7 +72,7 @@ static void keep_secret(const SSL *ssl, const char *line)
 		if (strncmp(line, labels[side], strlen(labels[side])) == 0 &&
 		    strlen(hex) == 2 * sizeof(traffic->secret))
 			traffic->known = OPENSSL_hexstr2buf_ex(
-				traffic->secret, sizeof(traffic->secret), NULL, hex, '\0');
+				traffic->secret, sizeof(traffic->secret), nullptr, hex, '\0');
 	}
 }
 
@@ -121,10 +121,10 @@ int braid_tls_context_new(SSL_CTX **context, struct braid_error *err)
 					  SSL_OP_IGNORE_UNEXPECTED_EOF);
 	SSL_CTX_set_session_cache_mode(made, SSL_SESS_CACHE_OFF);
 	SSL_CTX_set_mode(made, SSL_MODE_NO_AUTO_CHAIN);
-	SSL_CTX_set_verify(made, SSL_VERIFY_PEER | SSL_VERIFY_FAIL_IF_NO_PEER_CERT, NULL);
-	SSL_CTX_set_cert_verify_callback(made, verify, NULL);
+	SSL_CTX_set_verify(made, SSL_VERIFY_PEER | SSL_VERIFY_FAIL_IF_NO_PEER_CERT, nullptr);
+	SSL_CTX_set_cert_verify_callback(made, verify, nullptr);
 	SSL_CTX_set_keylog_callback(made, keep_secret);
-	SSL_CTX_set_alpn_select_cb(made, choose_protocol, NULL);
+	SSL_CTX_set_alpn_select_cb(made, choose_protocol, nullptr);
 	*context = made;
 	return 0;
 }
@@ -189,8 +189,8 @@ void braid_tls_dispose(struct braid_tls *tls)
 	SSL_free(tls->ssl);
 	sk_X509_pop_free(tls->peer_chain, X509_free);
 	OPENSSL_cleanse(tls->traffic, sizeof(tls->traffic));
-	tls->ssl = NULL;
-	tls->peer_chain = NULL;
+	tls->ssl = nullptr;
+	tls->peer_chain = nullptr;
 }
 
 void braid_tls_move(struct braid_tls *to, struct braid_tls *from)
@@ -202,7 +202,7 @@ void braid_tls_move(struct braid_tls *to, struct braid_tls *from)
 
 void braid_tls_decline_braid(SSL_CTX *context)
 {
-	SSL_CTX_set_alpn_select_cb(context, NULL, NULL);
+	SSL_CTX_set_alpn_select_cb(context, nullptr, nullptr);
 }
 
 void braid_tls_offer_braid(struct braid_tls *tls)
@@ -225,7 +225,7 @@ bool braid_tls_export_join(const struct braid_tls *tls, struct braid_join *join)
 	static const char label[] = "EXPERIMENTAL " PROTOCOL " join";
 	uint8_t material[sizeof(join->key) + sizeof(join->id) / 2];
 	bool ok = SSL_export_keying_material(tls->ssl, material, sizeof(material), label,
-					     strlen(label), NULL, 0, 0) == 1;
+					     strlen(label), nullptr, 0, 0) == 1;
 
 	memcpy(join->key, material, sizeof(join->key));
 	braid_format_hex(join->id, material + sizeof(join->key), sizeof(join->id) / 2);

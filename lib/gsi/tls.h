@@ -17,15 +17,15 @@ struct braid_security {
 	const struct braid_cred *cred;
 	struct braid_trust *trust;
 	bool vouches;	     /* as after DCSC, cred's own certificates are trusted too */
-	const char *subject; /* the identity that the peer must have, or NULL */
-	const char *host;    /* the host that the peer must be, or NULL */
-	/* If not NULL, BRAID_TLS_SECRET bytes that both ends prove to know, in place of all that.
+	const char *subject; /* the identity that the peer must have, or null */
+	const char *host;    /* the host that the peer must be, or null */
+	/* If not null, BRAID_TLS_SECRET bytes that both ends prove to know, in place of all that.
 	 */
 	const uint8_t *key;
 };
 
 struct braid_tls {
-	SSL *ssl; /* NULL when disposed; the caller gives it its BIOs */
+	SSL *ssl; /* null when disposed; the caller gives it its BIOs */
 	struct braid_security security;
 	STACK_OF(X509) * peer_chain; /* verified, from leaf to root */
 	struct braid_error refusal;  /* why we turned the peer down */

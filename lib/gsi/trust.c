@@ -116,7 +116,7 @@ bool braid_trust_vouch(STACK_OF(X509) * known, X509 *leaf, STACK_OF(X509) * sent
 		if (braid_proxy_kind(sk_X509_value(known, i)) == BRAID_NOT_PROXY)
 			sk_X509_push(anchors, sk_X509_value(known, i));
 	ERR_set_mark();
-	if (context && X509_STORE_CTX_init(context, NULL, leaf, sent)) {
+	if (context && X509_STORE_CTX_init(context, nullptr, leaf, sent)) {
 		X509_STORE_CTX_set0_trusted_stack(context, anchors);
 		X509_STORE_CTX_set_flags(context,
 					 X509_V_FLAG_ALLOW_PROXY_CERTS | X509_V_FLAG_PARTIAL_CHAIN);

@@ -38,7 +38,7 @@ void braid_trust_dispose(struct braid_trust *trust)
 	close(trust->fd);
 	X509_STORE_free(trust->store);
 	sk_X509_NAME_pop_free(trust->loaded, X509_NAME_free);
-	trust->store = NULL;
+	trust->store = nullptr;
 }
 
 FILE *braid_trust_open(const struct braid_trust *trust, const X509_NAME *ca, const char *suffix,
@@ -46,13 +46,16 @@ FILE *braid_trust_open(const struct braid_trust *trust, const X509_NAME *ca, con
 {
 	char name[32];
 
-	snprintf(name, sizeof(name), "%08lx.%s", X509_NAME_hash_ex(ca, NULL, NULL, NULL), suffix);
+	snprintf(name, sizeof(name), "%08lx.%s", X509_NAME_hash_ex(ca, nullptr, nullptr, nullptr),
+		 suffix);
 	snprintf(path, PATH_MAX, "%s/%s", trust->path, name);
 	int fd = openat(trust->fd, name, O_RDONLY | O_CLOEXEC);
-	FILE *file = fd < 0 ? NULL : fdopen(fd, "r");
+	FILE *file = fd < 0 ? nullptr : fdopen(fd, "r");
 
-	if (fd >= 0 && !file)
+	if (fd >= 0 && !file) {
 		close(fd);
+		errno = ENOMEM;
+	}
 	return file;
 }
 
@@ -60,7 +63,7 @@ FILE *braid_trust_open(const struct braid_trust *trust, const X509_NAME *ca, con
  * whether it held anything. */
 static bool add_contents(struct braid_trust *trust, FILE *file, STACK_OF(X509_NAME) * wanted)
 {
-	STACK_OF(X509_INFO) *contents = PEM_X509_INFO_read(file, NULL, NULL, "");
+	STACK_OF(X509_INFO) *contents = PEM_X509_INFO_read(file, nullptr, nullptr, "");
 	bool ok = sk_X509_INFO_num(contents) > 0;
 
 	for (int i = 0; ok && i < sk_X509_INFO_num(contents); i++) {
@@ -139,7 +142,7 @@ int braid_trust_load_issuers(struct braid_trust *trust, const X509 *cert, struct
 	X509_NAME_free(ca);
 	if (rc < 0) { /* what was still wanted must be looked for again next time */
 		sk_X509_NAME_pop_free(trust->loaded, X509_NAME_free);
-		trust->loaded = NULL;
+		trust->loaded = nullptr;
 	}
 	pthread_mutex_unlock(&trust->lock);
 	sk_X509_NAME_pop_free(wanted, X509_NAME_free);

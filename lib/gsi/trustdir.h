@@ -9,7 +9,7 @@
 #include "error.h"
 
 struct braid_trust {
-	X509_STORE *store; /* NULL when disposed */
+	X509_STORE *store; /* null when disposed */
 	int fd;
 	char path[PATH_MAX]; /* for messages */
 	pthread_mutex_t lock;
@@ -20,7 +20,7 @@ struct braid_trust {
 int braid_trust_init(struct braid_trust *trust, struct braid_error *err);
 void braid_trust_dispose(struct braid_trust *trust);
 
-/* Opens <hash of ca>.<suffix>, and puts its full path into path. NULL leaves errno set. */
+/* Opens <hash of ca>.<suffix>, and puts its full path into path. null leaves errno set. */
 FILE *braid_trust_open(const struct braid_trust *trust, const X509_NAME *ca, const char *suffix,
 		       char path[PATH_MAX]);
 

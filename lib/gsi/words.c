@@ -10,7 +10,7 @@ static bool refill(struct braid_words *words)
 {
 	if (getline(&words->line, &words->capacity, words->file) < 0) {
 		free(words->line);
-		words->line = words->rest = NULL;
+		words->line = words->rest = nullptr;
 		return false;
 	}
 	bool bom = words->line_number == 0 && strncmp(words->line, "\xef\xbb\xbf", 3) == 0;
@@ -41,13 +41,13 @@ static char *quoted(struct braid_words *words, char quote)
 		if (!*in) {
 			words->unclosed_quote = true;
 			*words->cursor = '\0';
-			return NULL;
+			return nullptr;
 		}
 		if (quote != '"' || *in != '\\' || !in[1]) {
 			*out = *in;
 		} else if (in[1] == 'x' && isxdigit((unsigned char)in[2]) &&
 			   isxdigit((unsigned char)in[3]) && (in[2] != '0' || in[3] != '0')) {
-			*out = (char)strtoul((char[]){ in[2], in[3], '\0' }, NULL, 16);
+			*out = (char)strtoul((char[]){ in[2], in[3], '\0' }, nullptr, 16);
 			in += 3;
 		} else {
 			*out = *++in;
@@ -63,7 +63,7 @@ char *braid_words_next(struct braid_words *words)
 	char *word = words->cursor += strspn(words->cursor, BLANKS);
 
 	if (!*word || *word == '#')
-		return NULL;
+		return nullptr;
 	if (*word == '"' || *word == '\'')
 		return quoted(words, *word);
 	words->cursor += strcspn(word, BLANKS);

@@ -1,9 +1,9 @@
-clang = find_program('clang', required: get_option('kernel'), disabler: true)
+clang = find_program('clang-22', 'clang', version: '>=22', required: get_option('kernel'), disabler: true)
 bpftool = find_program('bpftool', dirs: '/usr/sbin', required: get_option('kernel'), disabler: true)
 libbpf = dependency('libbpf', version: '>=1.1', required: get_option('kernel'), disabler: true)
 
 # Each BPF object becomes a header, so braid-net needs no file beside it.
-multiarch = run_command(meson.get_compiler('c').cmd_array(), '-print-multiarch', check: false)
+multiarch = run_command(compiler.cmd_array(), '-print-multiarch', check: false)
 skeletons = []
 foreach name : ['activation', 'controls', 'router', 'shim']
   object = custom_target(
@@ -11,7 +11,7 @@ foreach name : ['activation', 'controls', 'router', 'shim']
     output: name + '.bpf.o',
     depfile: name + '.bpf.d',
     command: [
-      [clang, '-target', 'bpf', '-O2', '-g', '-Wall', get_option('werror') ? '-Werror' : []],
+      [clang, '-target', 'bpf', '-std=gnu23', '-O2', '-g', '-Wall', get_option('werror') ? '-Werror' : []],
       ['-I', meson.current_source_dir() / '..', '-I/usr/include' / multiarch.stdout().strip()],
       ['-MD', '-MF', '@DEPFILE@', '-c', '@INPUT@', '-o', '@OUTPUT@'],
     ],

@@ -1,7 +1,7 @@
 /* When bytes will arrive, by each strand's last sample. One that is not TCP has no forecast. */
 #include "inner.h"
 
-#define SECOND_US 1e6
+static constexpr double SECOND_US = 1e6;
 
 /* Strands on one path differ by this much by chance, and one must not wait for another then. */
 enum { DOUBT_US = 2000, DOUBT_PARTS = 8 };
@@ -35,7 +35,8 @@ uint64_t braid_forecast_us(const struct braid_strand *strand, uint64_t len, uint
 static bool is_dependable(const struct braid_strand *strand, uint64_t now_us)
 {
 	return strand->sample.rate > 0 && !is_behind(strand) &&
-	       (!strand->busy || backlog_us(strand, now_us) + strand->sample.rtt_us + DOUBT_US > 0);
+	       (!strand->busy ||
+		backlog_us(strand, now_us) + strand->sample.rtt_us + (double)DOUBT_US > 0);
 }
 
 uint64_t braid_forecast_lead(const struct braid_sched *sched, const struct braid_strand *strand,

@@ -7,7 +7,7 @@ int braid_node_precedes(const struct braid_node *a, const struct braid_node *b)
 	return a->rank != b->rank ? a->rank > b->rank : (int64_t)(a->key - b->key) < 0;
 }
 
-/* Takes NULL. On a tie, a stays on top. */
+/* Takes null. On a tie, a stays on top. */
 static struct braid_node *meld(struct braid_node *a, struct braid_node *b)
 {
 	if (!a || !b)
@@ -25,10 +25,10 @@ static struct braid_node *meld(struct braid_node *a, struct braid_node *b)
 /* Melds neighbours from left to right, and then the results from right to left. */
 static struct braid_node *meld_siblings(struct braid_node *node)
 {
-	struct braid_node *pairs = NULL, *top = NULL;
+	struct braid_node *pairs = nullptr, *top = nullptr;
 
 	while (node) {
-		struct braid_node *second = node->next, *rest = second ? second->next : NULL;
+		struct braid_node *second = node->next, *rest = second ? second->next : nullptr;
 		struct braid_node *pair = meld(node, second);
 
 		pair->next = pairs;
@@ -47,7 +47,7 @@ static struct braid_node *meld_siblings(struct braid_node *node)
 void braid_heap_insert(struct braid_heap *heap, struct braid_node *node)
 {
 	node->heap = heap;
-	node->child = NULL;
+	node->child = nullptr;
 	heap->first = meld(heap->first, node);
 }
 
@@ -58,12 +58,12 @@ void braid_heap_remove(struct braid_node *node)
 	if (!heap)
 		return;
 	if (heap->first == node) {
-		heap->first = NULL;
+		heap->first = nullptr;
 	} else {
 		*(node->back->child == node ? &node->back->child : &node->back->next) = node->next;
 		if (node->next)
 			node->next->back = node->back;
 	}
 	heap->first = meld(heap->first, meld_siblings(node->child));
-	node->heap = NULL;
+	node->heap = nullptr;
 }

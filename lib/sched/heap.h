@@ -7,7 +7,7 @@
 struct braid_node {
 	uint32_t rank;
 	uint64_t key;
-	struct braid_heap *heap; /* that holds it, or NULL */
+	struct braid_heap *heap; /* that holds it, or null */
 	struct braid_node *child, *next;
 	struct braid_node *back; /* the sibling before, or else the parent */
 };

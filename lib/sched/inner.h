@@ -9,7 +9,7 @@
 static inline struct braid_flow *flow_of(struct braid_node *node)
 {
 	return node ? (struct braid_flow *)((char *)node - offsetof(struct braid_flow, node))
-		    : NULL;
+		    : nullptr;
 }
 
 static inline bool carries(const struct braid_strand *strand, unsigned kind)

@@ -22,7 +22,7 @@ void braid_pins_release(struct braid_sched *sched, struct braid_flow *flow)
 		return;
 	LIST_REMOVE(flow, entry);
 	flow->pin->load -= flow->weight;
-	flow->pin = NULL;
+	flow->pin = nullptr;
 	sched->pins.count--;
 	sched->pins.changed = true;
 }
@@ -45,7 +45,7 @@ void braid_pins_reconsider(struct braid_sched *sched, struct braid_strand *stran
 /* Among equals, a flow stays where it was. */
 static struct braid_strand *lightest(struct braid_sched *sched, const struct braid_strand *last)
 {
-	struct braid_strand *strand, *best = NULL;
+	struct braid_strand *strand, *best = nullptr;
 
 	EACH_STRAND (strand, sched)
 		if (is_usable(strand) && (!best || strand->load < best->load ||
@@ -57,7 +57,7 @@ static struct braid_strand *lightest(struct braid_sched *sched, const struct bra
 /* Whether some flow would be on a lighter strand if it moved. After pinning afresh, none is. */
 static bool is_uneven(struct braid_sched *sched)
 {
-	const struct braid_strand *least = lightest(sched, NULL), *strand;
+	const struct braid_strand *least = lightest(sched, nullptr), *strand;
 	const struct braid_flow *flow;
 
 	EACH_STRAND (strand, sched)

@@ -1,7 +1,6 @@
 #include "policy.h"
 
 #include <errno.h>
-#include <stdbool.h>
 #include <strings.h>
 
 #include "util.h"

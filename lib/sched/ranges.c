@@ -10,7 +10,7 @@
 void braid_ranges_dispose(struct braid_ranges *set)
 {
 	free(set->items);
-	*set = (struct braid_ranges){ 0 };
+	*set = (struct braid_ranges){};
 }
 
 /* The index of the first range that ends at offset or later. */

@@ -17,10 +17,10 @@ int braid_reorder_init(struct braid_reorder *buffer, size_t capacity)
 	if (capacity < MAPPED_FROM) {
 		buffer->ring = malloc(capacity);
 	} else {
-		void *ring = mmap(NULL, capacity, PROT_READ | PROT_WRITE,
+		void *ring = mmap(nullptr, capacity, PROT_READ | PROT_WRITE,
 				  MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
 
-		buffer->ring = ring == MAP_FAILED ? NULL : ring;
+		buffer->ring = ring == MAP_FAILED ? nullptr : ring;
 	}
 	return buffer->ring ? 0 : -ENOMEM;
 }
@@ -32,7 +32,7 @@ void braid_reorder_dispose(struct braid_reorder *buffer)
 	else if (buffer->ring)
 		munmap(buffer->ring, buffer->capacity);
 	braid_ranges_dispose(&buffer->held);
-	buffer->ring = NULL;
+	buffer->ring = nullptr;
 }
 
 uint64_t braid_reorder_room(const struct braid_reorder *buffer, uint64_t offset)

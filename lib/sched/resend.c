@@ -37,7 +37,7 @@ void braid_ledger_forget(struct braid_sched *sched, const struct braid_flow *flo
 	EACH_STRAND (strand, sched)
 		for (uint64_t i = strand->confirmed; i < strand->sent; i++)
 			if (sent_at(strand, i)->flow == flow)
-				sent_at(strand, i)->flow = NULL;
+				sent_at(strand, i)->flow = nullptr;
 }
 
 /* Has the strand's blocks from that one on wait again. */

@@ -5,11 +5,11 @@
 
 #include "inner.h"
 
-#define PAGE UINT64_C(4096)
+static constexpr uint64_t PAGE = 4096;
 
 enum { STEPS_PER_BYTE = 1 << 20 };
 
-_Static_assert((int)BRAID_WEIGHT_MAX <= STEPS_PER_BYTE, "every block costs a step");
+static_assert(+BRAID_WEIGHT_MAX <= STEPS_PER_BYTE, "every block costs a step");
 
 static bool is_pinnable(const struct braid_sched *sched, const struct braid_flow *flow)
 {
@@ -21,7 +21,7 @@ static void leave_queue(struct braid_flow *flow)
 	braid_heap_remove(&flow->node);
 	if (flow->queue && flow->rank == 0)
 		flow->queue->weight -= flow->weight;
-	flow->queue = NULL;
+	flow->queue = nullptr;
 }
 
 /* A flow saves up no turns while it is away, and does not escape the cost of its last block. */
@@ -46,7 +46,7 @@ static uint64_t *clock_of(struct braid_sched *sched, const struct braid_flow *fl
 void braid_flow_settle(struct braid_sched *sched, struct braid_flow *flow)
 {
 	bool waits = flow->waiting > 0;
-	struct braid_queue *queue = waits ? &sched->queues[flow->kind] : NULL;
+	struct braid_queue *queue = waits ? &sched->queues[flow->kind] : nullptr;
 
 	if (!waits && flow->in_flight == 0)
 		braid_pins_release(sched, flow);
@@ -54,7 +54,7 @@ void braid_flow_settle(struct braid_sched *sched, struct braid_flow *flow)
 	if (waits && is_pinnable(sched, flow))
 		queue = flow->pin && (flow->in_flight == 0 || flow->last == flow->pin)
 				? &flow->pin->queue
-				: NULL;
+				: nullptr;
 	if (queue && queue == flow->queue)
 		return;
 	leave_queue(flow);
@@ -120,10 +120,10 @@ void braid_sched_refuse(struct braid_sched *sched, struct braid_strand *strand, 
 
 struct braid_flow *braid_sched_peek(struct braid_sched *sched, struct braid_strand *strand)
 {
-	struct braid_node *best = NULL;
+	struct braid_node *best = nullptr;
 
 	if (is_behind(strand) || strand->sent - strand->confirmed >= BRAID_UNCONFIRMED_MAX)
-		return NULL;
+		return nullptr;
 	for (unsigned kind = 0; kind < BRAID_KINDS; kind++) {
 		struct braid_node *first = sched->queues[kind].heap.first;
 

@@ -58,7 +58,7 @@ struct braid_strand {
 	uint64_t allowance, delivered; /* bytes */
 	uint64_t kept;		       /* the blocks from this one on have been offered again */
 	struct braid_sent {
-		struct braid_flow *flow; /* NULL once withdrawn */
+		struct braid_flow *flow; /* null once withdrawn */
 		uint64_t offset, len;
 		uint64_t arrival_us, revised_us; /* as first forecast, and as later */
 	} ledger[BRAID_UNCONFIRMED_MAX];
@@ -114,7 +114,7 @@ void braid_sched_confirm(struct braid_sched *sched, struct braid_strand *strand,
  * unconfirmed. The strand then looks at the others, and has their late blocks wait again. */
 void braid_sched_observe(struct braid_sched *sched, struct braid_strand *strand,
 			 const struct braid_sample *sample, uint64_t now_us);
-/* The flow that the strand's next block would come from, or NULL. */
+/* The flow that the strand's next block would come from, or null. */
 struct braid_flow *braid_sched_peek(struct braid_sched *sched, struct braid_strand *strand);
 
 enum braid_verdict {

@@ -17,7 +17,7 @@
 #include "wire/text.h"
 
 /* A larger buffer would be mapped and unmapped for each file, which costs more than its sum. */
-#define READ_SIZE (64 * BRAID_KIB)
+static constexpr size_t READ_SIZE = 64 * BRAID_KIB;
 
 static const struct {
 	const char *name;
@@ -46,7 +46,7 @@ enum braid_algorithm braid_algorithm_find(const char *name, size_t len)
 
 int braid_checksum_init(struct braid_checksum *sum, enum braid_algorithm algorithm)
 {
-	*sum = (struct braid_checksum){ algorithm, algorithm == BRAID_ADLER32, NULL };
+	*sum = (struct braid_checksum){ algorithm, algorithm == BRAID_ADLER32, nullptr };
 	if (algorithm == BRAID_CRC64 || algorithm == BRAID_ADLER32)
 		return 0;
 	sum->digest = EVP_MD_CTX_new();
@@ -110,7 +110,7 @@ static EVP_MD *sha256;
 
 static void fetch_sha256(void)
 {
-	sha256 = EVP_MD_fetch(NULL, "SHA256", NULL);
+	sha256 = EVP_MD_fetch(nullptr, "SHA256", nullptr);
 }
 
 void braid_sha256(const void *data, size_t len, uint8_t hash[BRAID_SHA256_SIZE])
@@ -119,7 +119,7 @@ void braid_sha256(const void *data, size_t len, uint8_t hash[BRAID_SHA256_SIZE])
 
 	pthread_once(&once, fetch_sha256);
 	/* Names and tickets that all hashed alike would be worse than stopping. */
-	if (!EVP_Digest(data, len, hash, NULL, sha256, NULL))
+	if (!EVP_Digest(data, len, hash, nullptr, sha256, nullptr))
 		abort();
 }
 

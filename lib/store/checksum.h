@@ -2,7 +2,6 @@
 #pragma once
 #include <openssl/types.h>
 #include <stdatomic.h>
-#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
@@ -61,10 +60,10 @@ void braid_sha256(const void *data, size_t len, uint8_t hash[BRAID_SHA256_SIZE])
 struct braid_watch {
 	_Atomic uint64_t bytes;
 	atomic_bool stop;
-	const atomic_bool *also_stop; /* or NULL */
+	const atomic_bool *also_stop; /* or null */
 };
 
-/* Sums len bytes from offset, or up to the end of the file. watch may be NULL. On an error
+/* Sums len bytes from offset, or up to the end of the file. watch may be null. On an error
  * (-ECANCELED, or that of a read), text is left empty. */
 int braid_checksum_file(int fd, enum braid_algorithm algorithm, uint64_t offset, uint64_t len,
 			struct braid_watch *watch, char text[BRAID_SUM_TEXT]);

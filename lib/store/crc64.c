@@ -8,7 +8,7 @@
  * contributes its own remainder times x^(8n). The file's size may not be known yet, so a term is
  * the remainder divided by x^(8 * end), and finishing multiplies the sum by x^(8 * size).
  * Polynomials are reflected: the top bit is x^0. */
-#define POLYNOMIAL UINT64_C(0xc96c5795d7870f42)
+static constexpr uint64_t POLYNOMIAL = 0xc96c5795d7870f42;
 #define X_POWER(n) (UINT64_C(1) << (63 - (n)))
 #define X_INVERSE (POLYNOMIAL << 1 | 1)
 

@@ -17,4 +17,4 @@ int braid_dir_open(struct braid_dir **dir, const char *path);
 /* Opens a relative path that must stay beneath root and cross no link (-EXDEV, -ELOOP). */
 int braid_dir_open_beneath(struct braid_dir **dir, const struct braid_dir *root, const char *path);
 struct braid_dir *braid_dir_hold(struct braid_dir *dir);
-void braid_dir_release(struct braid_dir *dir); /* takes NULL */
+void braid_dir_release(struct braid_dir *dir); /* takes null */

@@ -15,8 +15,8 @@ enum { RECORD_ROOM = 16384 };
 static const char *name_of(struct braid_known_id *known, unsigned id, bool is_group)
 {
 	char record[RECORD_ROOM];
-	struct passwd user, *found_user = NULL;
-	struct group group, *found_group = NULL;
+	struct passwd user, *found_user = nullptr;
+	struct group group, *found_group = nullptr;
 
 	if (known->name[0] && known->id == id)
 		return known->name;
@@ -117,8 +117,8 @@ static unsigned id_of(struct braid_known_id *known, const char *name, unsigned o
 		      bool is_group)
 {
 	char record[RECORD_ROOM];
-	struct passwd user, *found_user = NULL;
-	struct group group, *found_group = NULL;
+	struct passwd user, *found_user = nullptr;
+	struct group group, *found_group = nullptr;
 
 	if (!name)
 		return otherwise;

@@ -8,7 +8,7 @@
 /* Holds an entry's strings until the next call, and spares most look-ups of names. Zero it first.
  */
 struct braid_describer {
-	const struct braid_fence *fence; /* for the calls that take a path, or NULL */
+	const struct braid_fence *fence; /* for the calls that take a path, or null */
 	bool brief; /* leave out owner, group and access, which cost system calls */
 	struct braid_known_id {
 		unsigned id;

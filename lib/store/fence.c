@@ -22,7 +22,7 @@ int braid_path_substitute(char path[PATH_MAX], const char *text,
 		const char *value = at == text && *at == '~'	   ? where->start
 				    : strncmp(at, "$HOME", 5) == 0 ? where->home
 				    : strncmp(at, "$USER", 5) == 0 ? where->user
-								   : NULL;
+								   : nullptr;
 
 		used += (size_t)snprintf(path + used, PATH_MAX - used, "%.*s", value ? PATH_MAX : 1,
 					 value ? value : at);
@@ -80,7 +80,7 @@ static int add_rule(struct braid_fence *fence, const char *path, unsigned rights
 {
 	struct braid_fence_rule *rules =
 		reallocarray(fence->rules, fence->count + 1, sizeof(*rules));
-	char *own = rules ? strdup(path) : NULL;
+	char *own = rules ? strdup(path) : nullptr;
 
 	fence->rules = rules ? rules : fence->rules;
 	if (!own)
@@ -167,7 +167,7 @@ void braid_fence_dispose(struct braid_fence *fence)
 	while (fence->count > 0)
 		free(fence->rules[--fence->count].path);
 	free(fence->rules);
-	fence->rules = NULL;
+	fence->rules = nullptr;
 }
 
 static bool is_open(const struct braid_fence *fence)
@@ -201,17 +201,19 @@ static bool matches(const struct braid_fence_rule *rule, const char *path)
 		       : is_within(path, rule->path);
 }
 
-/* Of rules that are as long, the stricter. NULL if none matches. */
+/* Of rules that are as long, the stricter. null if none matches. */
 static const struct braid_fence_rule *rule_for(const struct braid_fence *fence, const char *path)
 {
-	const struct braid_fence_rule *best = NULL;
+	const struct braid_fence_rule *best = nullptr;
 
-	for (const struct braid_fence_rule *rule = fence->rules; rule < fence->rules + fence->count;
-	     rule++)
+	for (size_t i = 0; i < fence->count; i++) {
+		const struct braid_fence_rule *rule = &fence->rules[i];
+
 		if ((!best || strlen(rule->path) > strlen(best->path) ||
 		     (strlen(rule->path) == strlen(best->path) && rule->rights < best->rights)) &&
 		    matches(rule, path))
 			best = rule;
+	}
 	return best;
 }
 

@@ -2,7 +2,6 @@
  * matches a path decides, and a path that none matches is denied. */
 #pragma once
 #include <limits.h>
-#include <stdbool.h>
 #include <stddef.h>
 #include <sys/types.h>
 
@@ -14,7 +13,7 @@ struct braid_fence {
 		char *path;
 		unsigned rights;
 		size_t literal; /* bytes before the first wildcard */
-	} * rules;
+	} *rules;
 	size_t count;
 	bool trusts_links; /* a path counts as it is written, wherever it leads */
 };
@@ -40,7 +39,7 @@ int braid_fence_parse(struct braid_fence *fence, const char *text,
 		      const struct braid_whereabouts *where, struct braid_error *err);
 void braid_fence_dispose(struct braid_fence *fence);
 
-/* These take NULL for no fence, and absolute paths. */
+/* These take null for no fence, and absolute paths. */
 /* Takes out "..", which could lead a path elsewhere than it is judged to go. Every path that a peer
  * names must pass through here before it is checked and used. */
 void braid_fence_tidy(const struct braid_fence *fence, char *path);

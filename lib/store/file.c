@@ -201,7 +201,7 @@ int braid_file_missing(int fd, const struct stat *st, const struct braid_ranges 
 		       struct braid_ranges *missing, struct braid_ranges *kept)
 {
 	uint64_t size = (uint64_t)st->st_size;
-	struct braid_ranges data = { 0 };
+	struct braid_ranges data = {};
 	int rc = braid_file_holes(st) ? find_extents(fd, size, 0, &data)
 				      : braid_ranges_add(&data, 0, size);
 

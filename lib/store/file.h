@@ -1,6 +1,5 @@
 /* Reading and writing open files. */
 #pragma once
-#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 #include <sys/stat.h>
@@ -56,7 +55,7 @@ int braid_file_check_space(int fd, uint64_t bytes);
 uint64_t braid_file_holes(const struct stat *st);
 
 /* Sorts the parts of a file that are not holes into two sets: those that held lacks, and, unless
- * kept is NULL, those that it has. Where they would be too many, the smaller holes count as data.
+ * kept is null, those that it has. Where they would be too many, the smaller holes count as data.
  */
 int braid_file_missing(int fd, const struct stat *st, const struct braid_ranges *held,
 		       struct braid_ranges *missing, struct braid_ranges *kept);

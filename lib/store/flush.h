@@ -1,7 +1,6 @@
 /* Puts a group of files and directories on stable storage with few waits for the device. A few are
  * flushed one by one; more than that, by flushing their file systems. Zeroed is empty. */
 #pragma once
-#include <stdbool.h>
 #include <stddef.h>
 #include <sys/types.h>
 

@@ -14,7 +14,7 @@
  *   "braidj" 0 2 | size | stamp | count | count pairs of (start, end) | CRC-64/XZ of all before it
  *
  * It is overwritten in place; the CRC exposes a torn write, and bytes after it are ignored. */
-#define MAGIC UINT64_C(0x62726169646a0002)
+static constexpr uint64_t MAGIC = 0x62726169646a0002;
 enum { HEAD_WORDS = 4, MAX_WORDS = HEAD_WORDS + 2 * BRAID_RANGES_MAX + 1 };
 
 static uint64_t seal(const uint64_t *words, size_t count)
@@ -83,7 +83,7 @@ static void decode(const uint64_t *words, size_t available, struct braid_journal
 
 void braid_journal_read(int dir_fd, const char *name, struct braid_journal *journal)
 {
-	*journal = (struct braid_journal){ 0 };
+	*journal = (struct braid_journal){};
 	int fd = open_own(dir_fd, name, O_RDONLY);
 
 	if (fd < 0)

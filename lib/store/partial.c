@@ -71,14 +71,14 @@ static int remove_both(int dir_fd, const char *hidden)
 /* A file gets its source's mtime before its last flush, which can be long. */
 static bool is_stale(const struct stat *st)
 {
-	return time(NULL) - MAX(st->st_mtime, st->st_atime) > STALE_SECONDS;
+	return time(nullptr) - MAX(st->st_mtime, st->st_atime) > STALE_SECONDS;
 }
 
 /* Opens and locks the file that now has the hidden name. Returns its descriptor, or -EBUSY. */
 static int lock(int dir_fd, const char *hidden, int flags, struct stat *st)
 {
 	int fd = openat(dir_fd, hidden, flags | OPEN_FLAGS, 0600);
-	struct stat named = { 0 };
+	struct stat named = {};
 
 	if (fd < 0)
 		return braid_errno();
@@ -150,7 +150,7 @@ int braid_partial_create_unjournalled(struct braid_partial *partial, struct brai
 				      const char *name, struct braid_error *err)
 {
 	const int flags = O_RDWR | O_CREAT | O_EXCL;
-	struct stat st = { 0 };
+	struct stat st = {};
 	int fd = set_names(partial, name);
 
 	if (fd == 0)
@@ -178,10 +178,10 @@ int braid_partial_resume(struct braid_partial *partial, struct braid_dir *dir, c
 			 struct braid_journal *journal, struct braid_error *err)
 {
 	char journal_file[BRAID_HIDDEN_SIZE];
-	struct stat st = { 0 };
+	struct stat st = {};
 	int fd = set_names(partial, name);
 
-	*journal = (struct braid_journal){ 0 };
+	*journal = (struct braid_journal){};
 	if (fd == 0)
 		fd = lock(dir->fd, partial->hidden, O_RDWR, &st);
 	if (fd == -ENOENT || is_mishap(fd))
@@ -240,15 +240,15 @@ int braid_partial_close(struct braid_partial *partial)
 	int rc = braid_checked(close(partial->fd));
 
 	braid_dir_release(partial->dir);
-	partial->dir = NULL;
+	partial->dir = nullptr;
 	return rc;
 }
 
 int braid_partial_held(const struct braid_fence *fence, const char *path, struct braid_ranges *held,
 		       struct braid_error *err)
 {
-	struct braid_partial partial = { 0 };
-	struct braid_journal journal = { 0 };
+	struct braid_partial partial = {};
+	struct braid_journal journal = {};
 	struct braid_spot spot;
 	int rc = braid_file_error(
 		err, braid_reach_spot(fence, path, BRAID_MAY_WRITE | BRAID_THROUGH, &spot),

@@ -15,7 +15,7 @@ enum { BRAID_HIDDEN_SIZE = 48 };
 #define BRAID_UPLOAD_SUFFIX ".up"
 
 struct braid_partial {
-	struct braid_dir *dir; /* NULL when closed */
+	struct braid_dir *dir; /* null when closed */
 	int fd;		       /* locked, so that two writers of one name cannot mix */
 	dev_t device;
 	ino_t inode;

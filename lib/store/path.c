@@ -23,13 +23,13 @@ char *braid_path_follow(const char *path)
 		int kept = slash && text[0] != '/' ? (int)(slash + 1 - current) : 0;
 
 		if (asprintf(&next, "%.*s%.*s", kept, current, (int)len, text) < 0)
-			next = NULL;
+			next = nullptr;
 		free(current);
 		current = next;
 	}
 	errno = current ? ELOOP : ENOMEM;
 	free(current);
-	return NULL;
+	return nullptr;
 }
 
 size_t braid_path_dir_length(const char *path)
@@ -98,7 +98,7 @@ int braid_path_expand(char path[PATH_MAX], const char *text, const char *home, c
 		char name[LOGIN_NAME_MAX];
 
 		snprintf(name, sizeof(name), "%.*s", (int)len - 1, text + 1);
-		const struct passwd *account = *name ? getpwnam(name) : NULL;
+		const struct passwd *account = *name ? getpwnam(name) : nullptr;
 
 		if (account || !*name) {
 			base = account ? account->pw_dir : home;

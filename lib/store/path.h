@@ -1,11 +1,10 @@
 /* Paths and names as text. Nothing here opens one. */
 #pragma once
 #include <limits.h>
-#include <stdbool.h>
 #include <stddef.h>
 
 /* Follows the links at the end of a path that the user named, dangling ones too. Returns the path
- * to create or replace, which the caller frees, or NULL with errno set. */
+ * to create or replace, which the caller frees, or null with errno set. */
 char *braid_path_follow(const char *path);
 /* The length of what comes before a path's last name, which may have slashes after it. */
 size_t braid_path_dir_length(const char *path);

@@ -70,7 +70,7 @@ int braid_reach_spot(const struct braid_fence *fence, const char *path, unsigned
 	char parent[PATH_MAX];
 	int rc = braid_fence_locate(fence, path, need, spot->real);
 
-	spot->dir = NULL;
+	spot->dir = nullptr;
 	if (rc == 0 && need & BRAID_THROUGH && !braid_fence_judges_links(fence))
 		rc = follow(spot->real);
 	if (rc < 0)
@@ -116,7 +116,7 @@ int braid_reach_chmod(const struct braid_fence *fence, const char *path, mode_t 
 int braid_reach_rename(const struct braid_fence *fence, const char *from, const char *to,
 		       bool spare_special)
 {
-	struct braid_spot old, new = { 0 };
+	struct braid_spot old, new = {};
 	struct stat st;
 	int rc = braid_reach_spot(fence, from, BRAID_MAY_WRITE, &old);
 

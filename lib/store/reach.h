@@ -21,7 +21,7 @@ int braid_reach_stat(const struct braid_fence *fence, const char *path, unsigned
 /* A name in an open directory. Links at the path's end are behind it already if need has
  * BRAID_THROUGH, so no call may follow one there. */
 struct braid_spot {
-	struct braid_dir *dir; /* the caller releases it; NULL after an error */
+	struct braid_dir *dir; /* the caller releases it; null after an error */
 	const char *name;
 	char real[PATH_MAX];
 };

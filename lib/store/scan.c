@@ -52,7 +52,7 @@ void braid_scan_close(struct braid_scan *scan)
 {
 	if (scan->stream)
 		closedir(scan->stream);
-	scan->stream = NULL;
+	scan->stream = nullptr;
 }
 
 int braid_remove_dir(int dir_fd, const char *path)

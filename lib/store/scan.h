@@ -2,11 +2,10 @@
  * files. */
 #pragma once
 #include <dirent.h>
-#include <stdbool.h>
 #include <sys/stat.h>
 
 struct braid_scan {
-	DIR *stream; /* NULL when closed */
+	DIR *stream; /* null when closed */
 	bool expire; /* remove stale partial files on the way */
 	/* The current entry: */
 	const char *name;

@@ -12,7 +12,7 @@
 #include "util.h"
 
 #define SPOOL_MAX (UINT64_C(16) << 30)
-#define TAIL_MAX (256 * BRAID_KIB)
+static constexpr size_t TAIL_MAX = 256 * BRAID_KIB;
 
 static int create(struct braid_spool *spool)
 {
@@ -96,7 +96,7 @@ static int take(struct braid_spool *spool, uint64_t *position, bool forward, voi
 	int rc = read_at(spool, &len, sizeof(len), *position - (forward ? 0 : sizeof(len)));
 	uint64_t whole = len + 2 * sizeof(len), start = forward ? *position : *position - whole;
 
-	*record = rc == 0 ? malloc(len) : NULL;
+	*record = rc == 0 ? malloc(len) : nullptr;
 	if (rc == 0)
 		rc = *record ? read_at(spool, *record, len, start + sizeof(len)) : -ENOMEM;
 	if (rc == 0) {
@@ -132,5 +132,5 @@ void braid_spool_dispose(struct braid_spool *spool)
 	if (spool->fd)
 		close(spool->fd);
 	free(spool->tail);
-	*spool = (struct braid_spool){ 0 };
+	*spool = (struct braid_spool){};
 }

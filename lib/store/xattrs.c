@@ -9,10 +9,10 @@
 
 #include "store/reach.h"
 
-/* The least name after last, or NULL. */
+/* The least name after last, or null. */
 static const char *next_name(const char *names, size_t len, const char *last)
 {
-	const char *next = NULL;
+	const char *next = nullptr;
 
 	for (const char *name = names; name < names + len; name += strlen(name) + 1)
 		if (strcmp(name, last) > 0 && (!next || strcmp(name, next) < 0))
@@ -52,7 +52,7 @@ static int read_all(int fd, const char *path, struct braid_codec *memory, struct
 int braid_xattrs_read(const struct braid_fence *fence, const char *path, struct braid_codec *memory,
 		      struct braid_blob *blob)
 {
-	*blob = (struct braid_blob){ 0 };
+	*blob = (struct braid_blob){};
 	if (!braid_fence_judges_links(fence))
 		return braid_fence_check(fence, path, BRAID_MAY_READ) < 0
 			       ? -EACCES

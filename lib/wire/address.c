@@ -183,24 +183,25 @@ const char *braid_address_objection(const union braid_address *address,
 	if (braid_address_port(address) < 1024)
 		return "a port below 1024";
 	if (braid_address_same_host(address, peer))
-		return NULL;
+		return nullptr;
 	if (!braid_address_is_unicast(address) || braid_address_is_link_local(address))
 		return "a link-local, multicast or unspecified address";
 	if (braid_address_is_loopback(address) && !braid_address_is_loopback(peer))
 		return "its own loopback, for a remote peer";
-	return NULL;
+	return nullptr;
 }
 
 bool braid_address_split(char *text, char **host, char **port)
 {
-	char *end = *text == '[' ? strchr(text, ']') : NULL, *colon = strchr(end ? end : text, ':');
+	char *end = *text == '[' ? strchr(text, ']') : nullptr,
+	     *colon = strchr(end ? end : text, ':');
 
 	if (*text == '[' && (!end || (end[1] && end[1] != ':')))
 		return false;
 	if (!end && colon != strrchr(text, ':'))
-		colon = NULL;
+		colon = nullptr;
 	*host = end ? text + 1 : text;
-	*port = colon ? colon + 1 : NULL;
+	*port = colon ? colon + 1 : nullptr;
 	if (end || colon)
 		*(end ? end : colon) = '\0';
 	return true;

@@ -1,7 +1,6 @@
 /* Socket addresses, and their forms in PORT, PASV (RFC 959), EPRT and EPSV (RFC 2428). */
 #pragma once
 #include <netinet/in.h>
-#include <stdbool.h>
 #include <stdint.h>
 #include <sys/socket.h>
 
@@ -22,7 +21,7 @@ bool braid_address_is_loopback(const union braid_address *address);
 bool braid_address_is_link_local(const union braid_address *address);
 /* False for 0.0.0.0/8, ::, multicast and broadcast. */
 bool braid_address_is_unicast(const union braid_address *address);
-/* Why an address that a peer names is none to make a data connection to, or NULL. Third-party
+/* Why an address that a peer names is none to make a data connection to, or null. Third-party
  * copies need other hosts, so only those that no data channel has are refused. */
 const char *braid_address_objection(const union braid_address *address,
 				    const union braid_address *peer);
@@ -39,7 +38,7 @@ char *braid_address_format_port(const union braid_address *address, char out[BRA
 char *braid_address_format_eprt(const union braid_address *address, char out[BRAID_ADDRESS_TEXT]);
 
 /* Cuts up HOST[:PORT] in place. An IPv6 address has a port only if it is in brackets, which are
- * removed. *port is NULL if there is none. Returns false if a bracket is out of place. */
+ * removed. *port is null if there is none. Returns false if a bracket is out of place. */
 bool braid_address_split(char *text, char **host, char **port);
 
 /* Each scanner moves *cursor past what it read. */

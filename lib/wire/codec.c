@@ -12,10 +12,10 @@ enum { NUMBER_BYTES_MAX = 10, ERRNO_MAX = 4095, REMEDIES = 64, REMEDY_SIZE = 256
 void braid_codec_dispose(struct braid_codec *codec)
 {
 	free(codec->bytes);
-	*codec = (struct braid_codec){ 0 };
+	*codec = (struct braid_codec){};
 }
 
-/* Returns room for len more bytes, or NULL. */
+/* Returns room for len more bytes, or null. */
 static uint8_t *reserve(struct braid_codec *codec, size_t len)
 {
 	size_t needed = codec->len + len;
@@ -31,7 +31,7 @@ static uint8_t *reserve(struct braid_codec *codec, size_t len)
 			codec->capacity = capacity;
 		}
 	}
-	return codec->failed ? NULL : codec->bytes + codec->len;
+	return codec->failed ? nullptr : codec->bytes + codec->len;
 }
 
 static void restart(struct braid_codec *codec, bool reading)
@@ -99,7 +99,7 @@ void braid_code_blob(struct braid_codec *codec, struct braid_blob *blob, size_t 
 		codec->at += blob->len;
 		return;
 	}
-	uint8_t *out = len ? reserve(codec, len) : NULL;
+	uint8_t *out = len ? reserve(codec, len) : nullptr;
 
 	if (out) {
 		memcpy(out, blob->bytes, len);
@@ -126,8 +126,7 @@ void braid_code_ranges(struct braid_codec *codec, struct braid_ranges *set)
 	uint64_t end = 0;
 
 	for (size_t i = 0; i < count && !codec->failed; i++) {
-		struct braid_range range =
-			codec->reading ? (struct braid_range){ 0 } : set->items[i];
+		struct braid_range range = codec->reading ? (struct braid_range){} : set->items[i];
 		uint64_t start = end + braid_code_number(codec, range.start - end, INT64_MAX - end);
 
 		end = start + braid_code_number(codec, range.end - start, INT64_MAX - start);
@@ -149,13 +148,13 @@ static const char *lasting(const char *remedy)
 	if (i < REMEDIES && !known[i][0])
 		snprintf(known[i], REMEDY_SIZE, "%s", remedy);
 	pthread_mutex_unlock(&lock);
-	return i < REMEDIES ? known[i] : NULL;
+	return i < REMEDIES ? known[i] : nullptr;
 }
 
 int braid_code_error(struct braid_codec *codec, struct braid_error *err)
 {
 	if (codec->reading)
-		*err = (struct braid_error){ 0 };
+		*err = (struct braid_error){};
 	if (!BRAID_CODE(codec, err->fault, BRAID_FAULT_INTEGRITY))
 		return 0;
 	const char *text = err->text, *remedy = err->remedy;
@@ -168,7 +167,7 @@ int braid_code_error(struct braid_codec *codec, struct braid_error *err)
 		err->fault = MAX(err->fault, BRAID_FAULT_USAGE);
 		err->code = err->code ? err->code : EPROTO;
 		snprintf(err->text, sizeof(err->text), "%s", text);
-		err->remedy = *remedy ? lasting(remedy) : NULL;
+		err->remedy = *remedy ? lasting(remedy) : nullptr;
 	}
 	return -err->code;
 }

@@ -4,7 +4,6 @@
  * A number is LEB128. Bytes are their count and then themselves; text is bytes that end in a NUL.
  */
 #pragma once
-#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
@@ -38,15 +37,15 @@ static inline struct braid_codec braid_codec_over(struct braid_blob blob)
 void braid_codec_dispose(struct braid_codec *codec);
 /* Starts a new message of that type, in the same memory. */
 void braid_codec_begin(struct braid_codec *codec, unsigned type);
-/* Starts to read a message of len bytes, and returns where to put them first, or NULL. */
+/* Starts to read a message of len bytes, and returns where to put them first, or null. */
 uint8_t *braid_codec_load(struct braid_codec *codec, size_t len);
 
 uint64_t braid_code_number(struct braid_codec *codec, uint64_t value, uint64_t max);
 #define BRAID_CODE(codec, field, max)                                                              \
-	((field) = (__typeof__(field))braid_code_number(codec, (uint64_t)(field), max))
+	((field) = (typeof(field))braid_code_number(codec, (uint64_t)(field), max))
 #define BRAID_CODE_FLAG(codec, field) ((field) = braid_code_number(codec, field, 1) != 0)
 
-/* What these read is borrowed from the message. NULL text is written as "". */
+/* What these read is borrowed from the message. null text is written as "". */
 void braid_code_blob(struct braid_codec *codec, struct braid_blob *blob, size_t max);
 void braid_code_text(struct braid_codec *codec, const char **text, size_t size);
 

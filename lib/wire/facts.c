@@ -69,7 +69,7 @@ void braid_facts_put_names(FILE *out, braid_fact_set chosen, bool offer)
 	}
 }
 
-/* The value of a fact, or NULL if the entry has none. Numbers are built in scratch. */
+/* The value of a fact, or null if the entry has none. Numbers are built in scratch. */
 static const char *fact_value(const struct braid_entry *entry, enum fact fact, char scratch[40])
 {
 	bool dir = S_ISDIR(entry->mode);
@@ -115,7 +115,8 @@ void braid_facts_put(FILE *out, const struct braid_entry *entry, braid_fact_set 
 {
 	for (enum fact fact = TYPE; fact < FACTS; fact++) {
 		char scratch[40];
-		const char *value = chosen & 1U << fact ? fact_value(entry, fact, scratch) : NULL;
+		const char *value =
+			chosen & 1U << fact ? fact_value(entry, fact, scratch) : nullptr;
 
 		if (!value)
 			continue;

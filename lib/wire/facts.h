@@ -6,7 +6,6 @@
  * resolved path. braid adds X.link, the link's own text, and X.escaped=1 for a name that holds a
  * line end and is therefore written with %XX. */
 #pragma once
-#include <stdbool.h>
 #include <stdint.h>
 #include <stdio.h>
 #include <sys/stat.h>
@@ -22,8 +21,8 @@ struct braid_entry {
 	bool has_permissions, has_mtime;
 	uint64_t size;
 	struct timespec mtime;
-	const char *owner, *group;   /* or NULL */
-	const char *link, *resolved; /* or NULL */
+	const char *owner, *group;   /* or null */
+	const char *link, *resolved; /* or null */
 	bool self_or_parent;	     /* the listed directory itself, or ".." */
 	/* No FTP server tells these: */
 	uid_t uid;

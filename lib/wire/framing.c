@@ -84,5 +84,5 @@ static int decode_braid(const uint8_t *header, struct braid_frame *frame)
 }
 
 const struct braid_framing braid_framing_braid = { 20, encode_braid, decode_braid };
-const struct braid_framing braid_framing_stream = { 0 };
+const struct braid_framing braid_framing_stream = {};
 const struct braid_framing braid_framing_eblock = { 17, encode_eblock, decode_eblock };

@@ -1,6 +1,5 @@
 /* How blocks are marked on a stream. The engine knows a framing only through this table. */
 #pragma once
-#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 

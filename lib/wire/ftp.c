@@ -15,10 +15,10 @@ char *braid_ftp_skip_telnet(char *line)
 const char *braid_ftp_match(const char *line, const char *verb)
 {
 	if (!braid_scan_word(&line, verb))
-		return NULL;
+		return nullptr;
 	if (*line == ' ')
 		return line + 1;
-	return *line ? NULL : line;
+	return *line ? nullptr : line;
 }
 
 int braid_ftp_reply_code(const char *line, bool *last)
@@ -113,7 +113,7 @@ void braid_ftp_format_time(char out[BRAID_FTP_TIME_SIZE], time_t time)
 
 bool braid_ftp_scan_time(const char **cursor, struct timespec *time)
 {
-	struct tm fields = { 0 };
+	struct tm fields = {};
 	const char *at = *cursor;
 
 	if (strspn(at, "0123456789") != 14 ||

@@ -8,7 +8,7 @@
 /* JSON cannot hold text that is not UTF-8. That goes under KEY_escaped instead, with %XX. */
 static inline void braid_json_set_text(json_t *object, const char *key, const char *text)
 {
-	char *escaped = NULL, other_key[64];
+	char *escaped = nullptr, other_key[64];
 	size_t len;
 
 	if (json_object_set_new(object, key, json_string(text)) == 0)

@@ -1,6 +1,5 @@
 /* Cuts a byte stream into lines, for commands, replies and listings. Zeroed is empty. */
 #pragma once
-#include <stdbool.h>
 #include <stddef.h>
 #include <sys/types.h>
 

@@ -74,7 +74,7 @@ bool braid_percent_decode(char *text)
 	for (const char *in = text; *in; in++, out++) {
 		if (*in == '%' && isxdigit((unsigned char)in[1]) &&
 		    isxdigit((unsigned char)in[2])) {
-			*out = (char)strtoul((char[]){ in[1], in[2], '\0' }, NULL, 16);
+			*out = (char)strtoul((char[]){ in[1], in[2], '\0' }, nullptr, 16);
 			if (*out == '\0')
 				return false;
 			in += 2;
@@ -89,7 +89,7 @@ bool braid_percent_decode(char *text)
 void braid_put_printable(FILE *out, const char *text)
 {
 	for (size_t left = strlen(text); left > 0;) {
-		mbstate_t state = { 0 };
+		mbstate_t state = {};
 		wchar_t wide;
 		size_t len = mbrtowc(&wide, text, left, &state);
 

@@ -1,6 +1,5 @@
 /* Numbers and escapes in protocol text. */
 #pragma once
-#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 #include <stdio.h>
@@ -17,7 +16,7 @@ bool braid_scan_word(const char **cursor, const char *word);
 /* Whether text is that word, in any letter case. */
 bool braid_text_is(const char *text, const char *word);
 /* Steps through a list that commas separate, leaving out the blanks around each item. One that does
- * not fit is cut short. Returns false at the list's end; takes a NULL list. */
+ * not fit is cut short. Returns false at the list's end; takes a null list. */
 bool braid_scan_item(const char **list, char *item, size_t size);
 
 /* Writes text with %XX for each byte that is not graphic ASCII, and for '%', '=' and ';'. */

@@ -149,7 +149,7 @@ int braid_url_parse(struct braid_url *url, const char *text, struct braid_error 
 void braid_url_dispose(struct braid_url *url)
 {
 	free(url->storage);
-	url->storage = NULL;
+	url->storage = nullptr;
 }
 
 bool braid_url_same_site(const struct braid_url *a, const struct braid_url *b)

@@ -1,6 +1,5 @@
 /* What a user names as a source or a target. */
 #pragma once
-#include <stdbool.h>
 #include <stdint.h>
 #include <string.h>
 
@@ -16,7 +15,7 @@ enum braid_scheme {
 
 struct braid_url {
 	enum braid_scheme scheme;
-	const char *user, *password; /* or NULL */
+	const char *user, *password; /* or null */
 	const char *host;	     /* an IPv6 address has no brackets here */
 	uint16_t port;
 	bool is_sshftp;	    /* the far end may be a GridFTP server */

@@ -30,7 +30,7 @@ static int find_settings(void)
 
 static int write_settings(int map, const struct request *request, struct braid_error *err)
 {
-	struct braid_host_settings settings = { 0 };
+	struct braid_host_settings settings = {};
 	char ordinary[SETTING_TEXT];
 	__u32 key = 0;
 
@@ -100,7 +100,7 @@ int controls_unload(struct braid_error *err)
 			continue;
 		int map = objects_find_control(names[i]);
 
-		rc = map < 0 ? map : bpf_map_delete_elem(map, &(__u32){ 0 });
+		rc = map < 0 ? map : bpf_map_delete_elem(map, &(__u32){});
 		if (map >= 0)
 			close(map);
 	}
@@ -109,13 +109,13 @@ int controls_unload(struct braid_error *err)
 
 json_t *controls_status(void)
 {
-	struct braid_host_settings settings = { 0 };
+	struct braid_host_settings settings = {};
 	json_t *status = json_pack("{s:b}", "loaded", controls_are_loaded());
 	int map = controls_are_loaded() ? find_settings() : -ENOENT;
 
 	if (map < 0)
 		return status;
-	if (bpf_map_lookup_elem(map, &(__u32){ 0 }, &settings) == 0)
+	if (bpf_map_lookup_elem(map, &(__u32){}, &settings) == 0)
 		json_object_update_new(status, json_pack("{s:i, s:I, s:s}", "multiplier",
 							 settings.multiplier, "cap_bps",
 							 settings.cap * (json_int_t)8000,

@@ -56,7 +56,7 @@ static int show(json_t *status, const struct request *request)
 		json_dumpf(status, stdout, 0);
 		putchar('\n');
 	}
-	json_object_foreach (request->json ? NULL : status, key, fields) {
+	json_object_foreach (request->json ? nullptr : status, key, fields) {
 		printf("%s:", key);
 		put_fields(fields);
 	}
@@ -137,9 +137,15 @@ static const struct verb {
 };
 
 static const struct option options[] = {
-	{ "multiplier", 1, NULL, 'm' }, { "cap", 1, NULL, 'c' },    { "cgroup", 1, NULL, 'g' },
-	{ "rate", 1, NULL, 'r' },	{ "buffer", 1, NULL, 'b' }, { "off", 0, NULL, 'o' },
-	{ "apply", 0, NULL, 'a' },	{ "json", 0, NULL, 'j' },   { 0 },
+	{ "multiplier", 1, nullptr, 'm' },
+	{ "cap", 1, nullptr, 'c' },
+	{ "cgroup", 1, nullptr, 'g' },
+	{ "rate", 1, nullptr, 'r' },
+	{ "buffer", 1, nullptr, 'b' },
+	{ "off", 0, nullptr, 'o' },
+	{ "apply", 0, nullptr, 'a' },
+	{ "json", 0, nullptr, 'j' },
+	{},
 };
 
 /* As in tc: bits a second, in powers of 1000. */
@@ -181,13 +187,13 @@ static int take_option(struct request *request, int letter, struct braid_error *
 static int run(int argc, char **argv, struct braid_error *err)
 {
 	const struct verb *verb = verbs;
-	struct request request = { 0 };
+	struct request request = {};
 
 	while (verb < verbs + BRAID_COUNT(verbs) && (!argc || strcmp(*argv, verb->name) != 0))
 		verb++;
 	if (verb == verbs + BRAID_COUNT(verbs))
 		return net_refuse(err, "the first word must be a verb");
-	for (int letter; (letter = getopt_long(argc, argv, ":", options, NULL)) >= 0;) {
+	for (int letter; (letter = getopt_long(argc, argv, ":", options, nullptr)) >= 0;) {
 		if (letter == ':')
 			return net_refuse(err, "%s needs a value", argv[optind - 1]);
 		if (!strchr(verb->letters, letter))

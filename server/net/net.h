@@ -1,14 +1,13 @@
 /* braid-net. Each call that changes something can be repeated, and so can its undoing. */
 #pragma once
 #include <jansson.h>
-#include <stdbool.h>
 #include <stdint.h>
 
 #include "error.h"
 
-/* A command line. What is not given is 0 or NULL. */
+/* A command line. What is not given is 0 or null. */
 struct request {
-	char **operands; /* ends with NULL */
+	char **operands; /* ends with null */
 	int count;
 	bool off, apply, json;
 	const char *cgroup;
@@ -47,9 +46,9 @@ int shim_detach(struct braid_error *err);
 json_t *shim_status(void);
 
 /* tc.c */
-/* Runs tc with those words, which end with NULL. With an answer, asks for JSON. */
+/* Runs tc with those words, which end with null. With an answer, asks for JSON. */
 int tc_run(const char *const *words, json_t **answer, struct braid_error *err);
-#define tc(answer, err, ...) tc_run((const char *const[]){ __VA_ARGS__, NULL }, answer, err)
+#define tc(answer, err, ...) tc_run((const char *const[]){ __VA_ARGS__, nullptr }, answer, err)
 
 /* queues.c: what braid-net puts at the root of a device, which is one thing at a time. */
 verb_fn queues_set_router, queues_set_discipline;
@@ -60,7 +59,7 @@ json_t *queues_status(void);
 /* router.c: the router's program. */
 int router_attach(const char *device, uint64_t capacity, struct braid_error *err);
 int router_detach(const char *device, struct braid_error *err);
-/* NULL if the device has none. */
+/* null if the device has none. */
 json_t *router_status(const char *device);
 
 /* share.c: runs until it is killed. */

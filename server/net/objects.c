@@ -15,7 +15,7 @@ int objects_check_kernel(int program_type, struct braid_error *err)
 		return net_lacks(err, "BPF (CONFIG_BPF_SYSCALL)");
 	if (access("/sys/kernel/btf/vmlinux", R_OK) < 0)
 		return net_lacks(err, "/sys/kernel/btf/vmlinux (CONFIG_DEBUG_INFO_BTF)");
-	if (libbpf_probe_bpf_prog_type((enum bpf_prog_type)program_type, NULL) > 0)
+	if (libbpf_probe_bpf_prog_type((enum bpf_prog_type)program_type, nullptr) > 0)
 		return 0;
 	return net_lacks(err, program_type == BPF_PROG_TYPE_SOCK_OPS
 				      ? "BPF programs on cgroups (CONFIG_CGROUP_BPF)"
@@ -37,7 +37,7 @@ static void describe_program(__u32 id, struct bpf_prog_info *info)
 
 bool objects_is_program(uint32_t id, const char *name)
 {
-	struct bpf_prog_info info = { 0 };
+	struct bpf_prog_info info = {};
 
 	describe_program(id, &info);
 	return strcmp(info.name, name) == 0;
@@ -48,7 +48,7 @@ static int open_map(__u32 id, const char *name, struct bpf_map_info *info)
 {
 	int fd = bpf_map_get_fd_by_id(id);
 
-	*info = (struct bpf_map_info){ 0 };
+	*info = (struct bpf_map_info){};
 	if (fd < 0)
 		return -ENOENT;
 	if (bpf_obj_get_info_by_fd(fd, info, &(__u32){ sizeof(*info) }) == 0 &&
@@ -60,7 +60,7 @@ static int open_map(__u32 id, const char *name, struct bpf_map_info *info)
 
 int objects_map_of(uint32_t program_id, const char *name, size_t value_size)
 {
-	__u32 ids[MAPS_MAX] = { 0 };
+	__u32 ids[MAPS_MAX] = {};
 	struct bpf_prog_info program = { .nr_map_ids = MAPS_MAX, .map_ids = (uintptr_t)ids };
 	struct bpf_map_info map;
 
@@ -83,7 +83,7 @@ int objects_map_of_controls(const char *name, size_t value_size)
 	__u32 newest = 0;
 
 	for (__u32 id = 0; bpf_prog_get_next_id(id, &id) == 0;) {
-		struct bpf_prog_info info = { 0 };
+		struct bpf_prog_info info = {};
 
 		describe_program(id, &info);
 		if (info.type == BPF_PROG_TYPE_STRUCT_OPS && strcmp(info.name, "rcp_start") == 0)

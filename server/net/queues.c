@@ -65,7 +65,7 @@ int queues_clear(const char *device, struct braid_error *err)
 {
 	int owner = owner_of(device, err), rc = owner < 0 ? owner : router_detach(device, err);
 
-	return rc == 0 && owner == OURS ? tc(NULL, err, "qdisc", "delete", "dev", device, "root")
+	return rc == 0 && owner == OURS ? tc(nullptr, err, "qdisc", "delete", "dev", device, "root")
 					: rc;
 }
 
@@ -86,16 +86,16 @@ static int add_class(const char *device, const char *parent, const char *id, con
 	struct number low = number(8 * assured, "bit"), high = number(8 * rate, "bit"),
 		      burst = number(MAX(rate / 1000, BURST_MIN), "");
 
-	return tc(NULL, err, "class", "add", "dev", device, "parent", parent, "classid", id, "htb",
-		  "rate", low.text, "ceil", high.text, "burst", burst.text, "cburst", burst.text,
-		  "prio", priority, "quantum", "65536");
+	return tc(nullptr, err, "class", "add", "dev", device, "parent", parent, "classid", id,
+		  "htb", "rate", low.text, "ceil", high.text, "burst", burst.text, "cburst",
+		  burst.text, "prio", priority, "quantum", "65536");
 }
 
 /* Makes the device the bottleneck, with a class for all traffic that names no other. */
 static int shape(const char *device, uint64_t rate, struct braid_error *err)
 {
-	int rc = tc(NULL, err, "qdisc", "add", "dev", device, "root", "handle", BRAID_HANDLE, "htb",
-		    "default", "20");
+	int rc = tc(nullptr, err, "qdisc", "add", "dev", device, "root", "handle", BRAID_HANDLE,
+		    "htb", "default", "20");
 
 	if (rc == -ENOTSUP)
 		return net_lacks(err, "the htb discipline (CONFIG_NET_SCH_HTB)");
@@ -137,7 +137,7 @@ int queues_set_router(const struct request *request, struct braid_error *err)
 		rc = add_class(device, TOP_CLASS, BRAID_RCP_CLASS, "0",
 			       braid_rcp_times(rate, BRAID_RCP_SHARE_MIN), rate, err);
 	for (size_t i = 0; rc == 0 && i < BRAID_COUNT(classes); i++)
-		rc = tc(NULL, err, "qdisc", "add", "dev", device, "parent", classes[i], "bfifo",
+		rc = tc(nullptr, err, "qdisc", "add", "dev", device, "parent", classes[i], "bfifo",
 			"limit", limit.text);
 	return settle(device, rc < 0 ? rc : router_attach(device, rate, err));
 }
@@ -149,7 +149,7 @@ static int check_parameters(const char **words, struct braid_error *err)
 	const char *device = words[3];
 
 	words[3] = ".";
-	int rc = tc_run(words, NULL, err);
+	int rc = tc_run(words, nullptr, err);
 
 	words[3] = device;
 	if (rc != -EINVAL || strstr(err->text, "Cannot find device"))
@@ -177,7 +177,7 @@ int queues_set_discipline(const struct request *request, struct braid_error *err
 		return -err->code;
 	int rc = request->rate ? shape(device, request->rate, err) : 0;
 
-	if (rc == 0 && (rc = tc_run(words, NULL, err)) == -ENOTSUP)
+	if (rc == 0 && (rc = tc_run(words, nullptr, err)) == -ENOTSUP)
 		rc = braid_advise(err,
 				  braid_fail(err, BRAID_FAULT_NETWORK, ENOTSUP,
 					     "the kernel lacks sch_%s", kind),
@@ -220,7 +220,7 @@ int queues_clear_all(struct braid_error *err)
 
 json_t *queues_status(void)
 {
-	json_t *all = NULL, *status = json_object(), *queue;
+	json_t *all = nullptr, *status = json_object(), *queue;
 	struct braid_error ignored;
 	size_t i;
 

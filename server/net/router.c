@@ -20,7 +20,7 @@ static int find_state(const char *device)
 {
 	LIBBPF_OPTS(bpf_tc_opts, filter, .handle = FILTER, .priority = FILTER);
 	struct bpf_tc_hook hook = hook_of(device);
-	libbpf_print_fn_t printer = libbpf_set_print(NULL);
+	libbpf_print_fn_t printer = libbpf_set_print(nullptr);
 	int rc = bpf_tc_query(&hook, &filter);
 
 	libbpf_set_print(printer);
@@ -37,7 +37,7 @@ int router_attach(const char *device, uint64_t capacity, struct braid_error *err
 
 	if (objects_check_kernel(BPF_PROG_TYPE_SCHED_CLS, err) < 0)
 		return -err->code;
-	int rc = tc(NULL, err, "qdisc", "replace", "dev", device, "clsact");
+	int rc = tc(nullptr, err, "qdisc", "replace", "dev", device, "clsact");
 
 	if (rc < 0)
 		return rc == -ENOTSUP
@@ -48,7 +48,7 @@ int router_attach(const char *device, uint64_t capacity, struct braid_error *err
 	if (!object)
 		return braid_net_error(err, braid_errno(), "load the router");
 	filter.prog_fd = bpf_program__fd(object->progs.braid_route);
-	rc = bpf_map_update_elem(bpf_map__fd(object->maps.braid_router), &(__u32){ 0 }, &state,
+	rc = bpf_map_update_elem(bpf_map__fd(object->maps.braid_router), &(__u32){}, &state,
 				 BPF_ANY);
 	if (rc == 0)
 		rc = bpf_tc_attach(&hook, &filter);
@@ -60,7 +60,7 @@ int router_attach(const char *device, uint64_t capacity, struct braid_error *err
 static bool has_filters(const char *device, const char *direction)
 {
 	struct braid_error err;
-	json_t *filters = NULL;
+	json_t *filters = nullptr;
 
 	tc(&filters, &err, "filter", "show", "dev", device, direction);
 	bool has = !filters || json_array_size(filters) > 0;
@@ -82,7 +82,7 @@ int router_detach(const char *device, struct braid_error *err)
 
 	return rc < 0 || has_filters(device, "egress") || has_filters(device, "ingress")
 		       ? rc
-		       : tc(NULL, err, "qdisc", "delete", "dev", device, "clsact");
+		       : tc(nullptr, err, "qdisc", "delete", "dev", device, "clsact");
 }
 
 json_t *router_status(const char *device)
@@ -92,11 +92,11 @@ json_t *router_status(const char *device)
 	int map = find_state(device);
 
 	if (map < 0)
-		return NULL;
-	int rc = bpf_map_lookup_elem_flags(map, &(__u32){ 0 }, &state, BPF_F_LOCK);
+		return nullptr;
+	int rc = bpf_map_lookup_elem_flags(map, &(__u32){}, &state, BPF_F_LOCK);
 
 	close(map);
-	return rc < 0 ? NULL
+	return rc < 0 ? nullptr
 		      : json_pack("{s:s, s:I, s:I, s:I, s:I, s:I}", "kind", "router", "link_bps",
 				  8 * law->capacity, "rcp_part_bps", 8 * law->part, "rate_bps",
 				  8 * law->rate, "rtt_us", law->rtt_us, "queue_bytes", law->queue);

@@ -48,7 +48,7 @@ static int take_allowance(struct daemon *daemon, char *operand, struct braid_err
 				  ALLOWANCES_MAX, BRAID_SHARE_WEIGHT_MAX, operand);
 	*equals = '\0';
 	bool all = strcmp(operand, "*") == 0;
-	const struct passwd *account = all ? NULL : getpwnam(operand);
+	const struct passwd *account = all ? nullptr : getpwnam(operand);
 
 	if (!all && !account)
 		return net_refuse(err, "there is no account %s", operand);
@@ -109,7 +109,7 @@ static int open_listener(struct braid_error *err)
 /* A job that is not taken goes on by itself. */
 static void admit(struct daemon *daemon)
 {
-	int fd = accept4(daemon->polled->fd, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
+	int fd = accept4(daemon->polled->fd, nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC);
 	size_t theirs = 0;
 
 	if (fd < 0) {
@@ -122,7 +122,7 @@ static void admit(struct daemon *daemon)
 		theirs += daemon->members[i]->job.user == user;
 	struct member *member = daemon->count < JOBS_MAX && theirs < USER_JOBS_MAX
 					? calloc(1, sizeof(*member))
-					: NULL;
+					: nullptr;
 
 	if (!member) {
 		close(fd);

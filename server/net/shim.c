@@ -19,7 +19,7 @@ enum { PROGRAMS_MAX = 64 }; /* the kernel's limit for one hook of a cgroup */
 static bool find_root(char root[PATH_MAX])
 {
 	FILE *mounts = setmntent("/proc/self/mounts", "re");
-	const struct mntent *mount = NULL;
+	const struct mntent *mount = nullptr;
 
 	while (mounts && (mount = getmntent(mounts)) && strcmp(mount->mnt_type, "cgroup2") != 0)
 		;
@@ -50,9 +50,9 @@ static __u32 program_on(const char *cgroup, const char *name)
 /* The same, for whichever cgroup has it. */
 static __u32 find_program(const char *name, char cgroup[PATH_MAX])
 {
-	FTS *tree = find_root(cgroup) ? fts_open((char *[]){ cgroup, NULL },
-						 FTS_PHYSICAL | FTS_NOCHDIR | FTS_NOSTAT, NULL)
-				      : NULL;
+	FTS *tree = find_root(cgroup) ? fts_open((char *[]){ cgroup, nullptr },
+						 FTS_PHYSICAL | FTS_NOCHDIR | FTS_NOSTAT, nullptr)
+				      : nullptr;
 	const FTSENT *entry;
 	__u32 id = 0;
 
@@ -107,7 +107,7 @@ static int attach(const struct bpf_program *program, int cgroup, struct braid_er
 static int attach_to(int cgroup, struct braid_error *err)
 {
 	struct activation *activation = activation__open_and_load();
-	struct shim *object = activation ? shim__open() : NULL;
+	struct shim *object = activation ? shim__open() : nullptr;
 	int rc = object ? share(object->maps.braid_flows) : braid_errno();
 
 	if (rc == 0)
@@ -152,5 +152,6 @@ json_t *shim_status(void)
 	char cgroup[PATH_MAX];
 	bool attached = find_program("braid_shim", cgroup);
 
-	return json_pack("{s:b, s:s*}", "attached", attached, "cgroup", attached ? cgroup : NULL);
+	return json_pack("{s:b, s:s*}", "attached", attached, "cgroup",
+			 attached ? cgroup : nullptr);
 }

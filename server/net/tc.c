@@ -20,7 +20,7 @@ static int spawn(const char **argv, int out, int errors)
 	posix_spawn_file_actions_init(&actions);
 	posix_spawn_file_actions_adddup2(&actions, out, STDOUT_FILENO);
 	posix_spawn_file_actions_adddup2(&actions, errors, STDERR_FILENO);
-	int rc = -posix_spawnp(&pid, *argv, &actions, NULL, (char **)argv, environ);
+	int rc = -posix_spawnp(&pid, *argv, &actions, nullptr, (char **)argv, environ);
 
 	posix_spawn_file_actions_destroy(&actions);
 	return rc < 0 ? rc : waitpid(pid, &status, 0) < 0 ? braid_errno() : status;
@@ -47,8 +47,8 @@ int tc_run(const char *const *words, json_t **answer, struct braid_error *err)
 				strstr(text, "kind is unknown") ? ENOTSUP : EINVAL, "tc says: %s",
 				text);
 	if (answer)
-		*answer =
-			rc == 0 && lseek(out, 0, SEEK_SET) == 0 ? json_loadfd(out, 0, NULL) : NULL;
+		*answer = rc == 0 && lseek(out, 0, SEEK_SET) == 0 ? json_loadfd(out, 0, nullptr)
+								  : nullptr;
 	close(out);
 	close(errors);
 	return rc;

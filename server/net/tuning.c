@@ -19,7 +19,7 @@ static const struct advice {
 	{ "tcp_rmem", { 4096, 4 << 20, 256 << 20 } },
 	{ "tcp_wmem", { 4096, 4 << 20, 256 << 20 } },
 	{ "tcp_mtu_probing", { 1 } },
-	{ "tcp_slow_start_after_idle", { 0 } },
+	{ "tcp_slow_start_after_idle", {} },
 };
 
 static int write_setting(const char *name, const char *text, struct braid_error *err)
@@ -55,11 +55,11 @@ static char *advised(const struct advice *one, char text[SETTING_TEXT])
 
 static char *saved_path(char path[SETTING_TEXT])
 {
-	struct stat namespace = { 0 };
+	struct stat namespace = {};
 
 	stat("/proc/self/ns/net", &namespace);
 	snprintf(path, SETTING_TEXT, SAVED_DIRECTORY "/tuning-%ju.json",
-		 (uintmax_t) namespace.st_ino);
+		 (uintmax_t)namespace.st_ino);
 	return path;
 }
 
@@ -86,7 +86,7 @@ int tuning_apply(struct braid_error *err)
 int tuning_undo(struct braid_error *err)
 {
 	char path[SETTING_TEXT];
-	json_t *old = json_load_file(saved_path(path), 0, NULL);
+	json_t *old = json_load_file(saved_path(path), 0, nullptr);
 	int rc = 0;
 
 	for (size_t i = 0; rc == 0 && i < BRAID_COUNT(advice); i++) {

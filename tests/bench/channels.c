@@ -46,7 +46,7 @@ static int socket_in(const char *pid)
 
 static void connect_pair(char **pids, const char *host, int ends[2])
 {
-	struct sockaddr_in address = { AF_INET, 0, { inet_addr(host) }, { 0 } };
+	struct sockaddr_in address = { AF_INET, 0, { inet_addr(host) }, {} };
 	struct sockaddr *any = (struct sockaddr *)&address;
 	int listener = socket_in(pids[1]);
 
@@ -54,7 +54,7 @@ static void connect_pair(char **pids, const char *host, int ends[2])
 	must(listen(listener, 1), host);
 	must(getsockname(listener, any, &(socklen_t){ sizeof(address) }), host);
 	must(connect(ends[0] = socket_in(pids[0]), any, sizeof(address)), host);
-	ends[1] = (int)must(accept(listener, NULL, NULL), host);
+	ends[1] = (int)must(accept(listener, nullptr, nullptr), host);
 	close(listener);
 }
 
@@ -62,28 +62,28 @@ static void start(void *(*run)(void *), void *arg)
 {
 	pthread_t thread;
 
-	must(-pthread_create(&thread, NULL, run, arg), "thread");
+	must(-pthread_create(&thread, nullptr, run, arg), "thread");
 }
 
-_Noreturn static void *cross_out(void *fd)
+[[noreturn]] static void *cross_out(void *fd)
 {
 	for (;;)
 		must(write(*(int *)fd, pattern, PIECE), "cross traffic");
 }
 
-_Noreturn static void *cross_in(void *fd)
+[[noreturn]] static void *cross_in(void *fd)
 {
 	for (uint8_t piece[PIECE];;)
 		must(read(*(int *)fd, piece, PIECE), "cross traffic");
 }
 
-_Noreturn static void *keep_sending(void *sender)
+[[noreturn]] static void *keep_sending(void *sender)
 {
 	for (uint64_t sent = 0;; sent += PIECE)
 		must(braid_sender_send(sender, pattern + sent % PERIOD, PIECE), "send");
 }
 
-_Noreturn static void *keep_reading(void *receiver)
+[[noreturn]] static void *keep_reading(void *receiver)
 {
 	uint8_t piece[PIECE];
 
@@ -148,11 +148,11 @@ int main(int argc, char **argv)
 		for (int side = 0; side < 2; side++)
 			must(braid_bundle_add(ends[side], pair[side], side == 0), "add");
 	}
-	for (long i = 0; i < MIN(strtol(argv[5], NULL, 10), CHANNELS_MAX); i++)
+	for (long i = 0; i < MIN(strtol(argv[5], nullptr, 10), CHANNELS_MAX); i++)
 		connect_pair(argv + 1, argv[FIRST_ADDRESS], cross[i]);
 	for (char *weight; count < CHANNELS_MAX && (weight = strsep(&argv[6], ",")); count++)
 		must(braid_sender_open(&channels[count].sender, ends[0], count,
-				       (uint32_t)strtoul(weight, NULL, 10)),
+				       (uint32_t)strtoul(weight, nullptr, 10)),
 		     "open");
 	for (size_t i = 0; i < count; i++)
 		must(braid_receiver_accept(&channels[i].receiver, ends[1], -1), "accept");
@@ -166,7 +166,7 @@ int main(int argc, char **argv)
 			start(cross_out, &cross[i][0]);
 		}
 	}
-	watch(channels, count, strtoul(argv[4], NULL, 10) * 1000000);
+	watch(channels, count, strtoul(argv[4], nullptr, 10) * 1000000);
 	fflush(stdout);
 	_exit(0);
 }

@@ -26,7 +26,7 @@ static void measure(enum braid_policy policy, struct braid_flow *flows, size_t c
 	uint64_t sent = 0;
 
 	for (size_t i = 0; i < STRANDS; i++) {
-		strands[i] = (struct braid_strand){ 0 };
+		strands[i] = (struct braid_strand){};
 		braid_sched_join(&sched, &strands[i]);
 	}
 	for (size_t i = 0; i < count; i++)
@@ -58,6 +58,6 @@ int main(int argc, char **argv)
 
 	if (argc != 3 || braid_policy_parse(argv[1], &policy) < 0)
 		return 2;
-	measure(policy, flows, MIN(strtoul(argv[2], NULL, 10), BRAID_COUNT(flows)));
+	measure(policy, flows, MIN(strtoul(argv[2], nullptr, 10), BRAID_COUNT(flows)));
 	return 0;
 }

@@ -9,7 +9,6 @@
 #include <isa-l/crc64.h>
 #include <netinet/in.h>
 #include <openssl/ssl.h>
-#include <stdbool.h>
 #include <string.h>
 #include <sys/param.h>
 #include <sys/sendfile.h>
@@ -56,11 +55,12 @@ static void receive_clear(struct share *share)
 	must(pipe(ends), "pipe");
 	fcntl(ends[0], F_SETPIPE_SZ, PIPE_BYTES);
 	while (share->at < share->end)
-		for (long held = some(splice(share->socket, NULL, ends[1], NULL, PIPE_BYTES, 0),
-				      "splice");
+		for (long held =
+			     some(splice(share->socket, nullptr, ends[1], nullptr, PIPE_BYTES, 0),
+				  "splice");
 		     held > 0;)
 			held -= some(
-				splice(ends[0], NULL, share->file, &share->at, (size_t)held, 0),
+				splice(ends[0], nullptr, share->file, &share->at, (size_t)held, 0),
 				"splice");
 }
 
@@ -122,7 +122,7 @@ static void spawn(void (*work)(struct share *share), struct share share, long so
 
 int main(int argc, char **argv)
 {
-	struct sockaddr_in address = { AF_INET, 0, { htonl(INADDR_LOOPBACK) }, { 0 } };
+	struct sockaddr_in address = { AF_INET, 0, { htonl(INADDR_LOOPBACK) }, {} };
 	struct sockaddr *any = (struct sockaddr *)&address;
 	socklen_t len = sizeof(address);
 	struct stat st;
@@ -131,7 +131,7 @@ int main(int argc, char **argv)
 	if (argc < 5)
 		errx(2, "usage: floor clear|tls STREAMS SOURCE TARGET [CREDENTIAL]");
 	bool tls = strcmp(argv[1], "tls") == 0;
-	long streams = some(strtol(argv[2], NULL, 10), "reading STREAMS");
+	long streams = some(strtol(argv[2], nullptr, 10), "reading STREAMS");
 	int source = (int)must(open(argv[3], O_RDONLY), argv[3]);
 	int target = (int)must(open(argv[4], O_WRONLY | O_CREAT | O_EXCL, 0600), argv[4]);
 	int listener = (int)must(socket(AF_INET, SOCK_STREAM, 0), "socket");
@@ -149,7 +149,7 @@ int main(int argc, char **argv)
 		must(connect(near, any, len), "connect");
 		spawn(tls ? receive_tls : receive_clear, share, near, target);
 		spawn(tls ? send_tls : send_clear, share,
-		      must(accept(listener, NULL, NULL), "accept"), source);
+		      must(accept(listener, nullptr, nullptr), "accept"), source);
 	}
 	while (wait(&status) > 0)
 		failed |= status != 0;

@@ -43,8 +43,8 @@ static void send_all(const struct pollfd *sockets, size_t count)
 
 static void receive_all(struct pollfd *sockets, size_t count)
 {
-	struct braid_cmr_udp flows[FLOWS_MAX] = { 0 };
-	size_t totals[FLOWS_MAX] = { 0 };
+	struct braid_cmr_udp flows[FLOWS_MAX] = {};
+	size_t totals[FLOWS_MAX] = {};
 
 	for (size_t i = 0; i < count; i++) {
 		braid_cmr_open(&flows[i].cmr, token);
@@ -68,7 +68,7 @@ int main(int argc, char **argv)
 {
 	struct pollfd sockets[FLOWS_MAX + 1];
 	struct sockaddr_in address = { .sin_family = AF_INET };
-	size_t count = argc == 4 ? strtoul(argv[3], NULL, 10) : 0;
+	size_t count = argc == 4 ? strtoul(argv[3], nullptr, 10) : 0;
 
 	if (count < 1 || count > FLOWS_MAX || inet_pton(AF_INET, argv[2], &address.sin_addr) != 1)
 		errx(2, "usage: managed {send | receive} ADDRESS FLOWS");

@@ -6,7 +6,6 @@
 #include <fcntl.h>
 #include <pthread.h>
 #include <stdatomic.h>
-#include <stdbool.h>
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -38,7 +37,7 @@ static struct board {
 	struct plan plans[2];
 	_Atomic int64_t event_count;
 	struct event events[EVENTS_MAX];
-} * board;
+} *board;
 static struct plan *plan;
 static pid_t listener;
 
@@ -51,20 +50,20 @@ static pid_t listener;
 		static void *_Atomic next;                                                         \
 		if (!next)                                                                         \
 			next = dlsym(RTLD_NEXT, #name);                                            \
-		(__typeof__(fake_##name) *)(void *)next;                                           \
+		(typeof(fake_##name) *)(void *)next;                                               \
 	})
 #define UNLESS(fails, failure, name, ...) ((fails) ? (failure) : NEXT(name)(__VA_ARGS__))
 #define TRY(kind, name, ...) UNLESS(strikes(kind, #name), -1, name, __VA_ARGS__)
 #define TRY_ON(fd, kind, name, ...)                                                                \
 	UNLESS(identify(fd).inode &&strikes(kind, #name), -1, name, __VA_ARGS__)
-#define TRY_NEW(kind, name, ...) UNLESS(strikes(kind, #name), NULL, name, __VA_ARGS__)
+#define TRY_NEW(kind, name, ...) UNLESS(strikes(kind, #name), nullptr, name, __VA_ARGS__)
 
-__attribute__((constructor)) static void attach(void)
+[[gnu::constructor]] static void attach(void)
 {
 	const char *path = getenv("BRAID_FAULTS"), *end = getenv("BRAID_FAULTS_END");
 	int fd = path && end ? open(path, O_RDWR) : -1;
 
-	board = mmap(NULL, sizeof(*board), PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+	board = mmap(nullptr, sizeof(*board), PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
 	if (fd < 0 || board == MAP_FAILED)
 		abort();
 	close(fd);
@@ -106,7 +105,7 @@ static struct event identify(int fd)
 
 	errno = saved;
 	if (!stored)
-		return (struct event){ 0 };
+		return (struct event){};
 	return (struct event){ .device = (int64_t)st.stx_dev_major << 32 | st.stx_dev_minor,
 			       .inode = (int64_t)st.stx_ino,
 			       .end = (int64_t)st.stx_size };

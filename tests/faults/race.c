@@ -8,16 +8,16 @@ static int flushes;
 static void *count(void *arg)
 {
 	flushes++;
-	return NULL;
+	return nullptr;
 }
 
 int fsync(int fd)
 {
 	pthread_t thread;
 
-	if (pthread_create(&thread, NULL, count, NULL) == 0) {
-		count(NULL);
-		pthread_join(thread, NULL);
+	if (pthread_create(&thread, nullptr, count, nullptr) == 0) {
+		count(nullptr);
+		pthread_join(thread, nullptr);
 	}
 	return (int)syscall(SYS_fsync, fd);
 }

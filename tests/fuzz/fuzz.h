@@ -2,7 +2,6 @@
  * first byte of what libFuzzer makes chooses the row. The function runs with no network, and with
  * a small file system of its own as its root and working directory. */
 #pragma once
-#include <stdbool.h>
 #include <string.h>
 
 #include "../unit/unit.h"
@@ -19,10 +18,7 @@ struct seed {
 	size_t len;
 };
 
-#define SEED(try, literal)                                                                         \
-	{                                                                                          \
-		try, literal, sizeof(literal) - 1                                                  \
-	}
+#define SEED(try, literal) { try, literal, sizeof(literal) - 1 }
 
 /* Eight bytes, big-endian. */
 #define WORD(last) "\0\0\0\0\0\0\0" last

@@ -26,7 +26,7 @@ static void write_seeds(void)
 		snprintf(path, sizeof(path), "corpus/seed-%zu", seed_count);
 		FILE *file = fopen(path, "we");
 
-		CHECK(file != NULL);
+		CHECK(file != nullptr);
 		fputc((int)seed_count, file);
 		fwrite(seeds[seed_count].bytes, 1, seeds[seed_count].len, file);
 		CHECK(fclose(file) == 0);
@@ -44,7 +44,7 @@ static void start_symbolizer(void)
 int LLVMFuzzerInitialize(int *argc, char ***argv)
 {
 	CHECK(unshare(CLONE_NEWNET | CLONE_NEWNS) == 0);
-	CHECK(mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL) == 0);
+	CHECK(mount(nullptr, "/", nullptr, MS_REC | MS_PRIVATE, nullptr) == 0);
 	mkdir("root", S_IRWXU);
 	CHECK(mount("fuzz", "root", "tmpfs", MS_NODEV, "size=16m") == 0);
 	real_root = open("/", O_PATH);
@@ -53,7 +53,7 @@ int LLVMFuzzerInitialize(int *argc, char ***argv)
 	last_input = open("last-input", O_WRONLY | O_CREAT, S_IRUSR | S_IWUSR);
 	write_seeds();
 	start_symbolizer();
-	CHECK(setlocale(LC_CTYPE, "C.UTF-8") != NULL);
+	CHECK(setlocale(LC_CTYPE, "C.UTF-8") != nullptr);
 	signal(SIGPIPE, SIG_IGN);
 	return 0;
 }

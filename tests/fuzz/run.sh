@@ -40,13 +40,13 @@ cd "$project/build/fuzz"
 exec {lock}>lock
 flock "$lock"
 [[ -f build.ninja ]] ||
-	CC=clang meson setup . "$project" -Ddsi=disabled -Dkernel=disabled -Dbuildtype=plain \
+	CC=clang-22 meson setup . "$project" -Ddsi=disabled -Dkernel=disabled -Dbuildtype=plain \
 		-Db_lundef=false -Dc_args="${flags[*]}" -Dc_link_args="$sanitize" >/dev/null
 ninja build.ninja >/dev/null
 parts_of server/braid-server >"$work/server.link"
 parts_of client/braid-url-copy >"$work/client.link"
 
-compile=(clang "${flags[@]}" -D_GNU_SOURCE -Wall -Werror "-I$project/lib" "-I$project/client"
+compile=(clang-22 -std=c23 "${flags[@]}" -D_GNU_SOURCE -Wall -Werror "-I$project/lib" "-I$project/client"
 	-isystem /usr/include/globus)
 for part in main support; do
 	"${compile[@]}" -c -o "$work/$part.o" "$here/$part.c"

@@ -31,7 +31,7 @@ int split_arguments(char *text, char *argv[WORDS_MAX])
 	argv[argc++] = "program";
 	while (text && argc < WORDS_MAX - 1)
 		argv[argc++] = strsep(&text, "\n");
-	argv[argc] = NULL;
+	argv[argc] = nullptr;
 	return argc;
 }
 
@@ -66,7 +66,7 @@ void plant_tree(void)
 	write_file("/closed/file", TREE_SECRET, strlen(TREE_SECRET));
 	/* The clock may not tick before they are changed. */
 	for (size_t i = 0; i < BRAID_COUNT(guarded); i++)
-		CHECK(utimensat(AT_FDCWD, guarded[i], (struct timespec[2]){ 0 }, 0) == 0 &&
+		CHECK(utimensat(AT_FDCWD, guarded[i], (struct timespec[2]){}, 0) == 0 &&
 		      lstat(guarded[i], &planted[i]) == 0);
 }
 
@@ -87,14 +87,14 @@ void check_tree(void)
 		CHECK(i == 0 ||
 		      (st.st_mtime == 0 && st.st_atime == 0 && st.st_nlink == planted[i].st_nlink));
 	}
-	CHECK(scandir("/", &strays, is_stray, NULL) == 0);
+	CHECK(scandir("/", &strays, is_stray, nullptr) == 0);
 	free((void *)strays);
 }
 
 FILE *capture_begin(struct capture *capture)
 {
 	capture->out = open_memstream(&capture->text, &capture->len);
-	CHECK(capture->out != NULL);
+	CHECK(capture->out != nullptr);
 	return capture->out;
 }
 

@@ -7,7 +7,7 @@
 int RSA_generate_key_ex(RSA *rsa, int bits, BIGNUM *e, BN_GENCB *cb)
 {
 	BIO *pem = BIO_new_mem_buf(getenv("READY_KEY"), -1);
-	RSA *ready = PEM_read_bio_RSAPrivateKey(pem, NULL, NULL, NULL);
+	RSA *ready = PEM_read_bio_RSAPrivateKey(pem, nullptr, nullptr, nullptr);
 	int ok = ready && RSA_bits(ready) == bits
 			 ? RSA_set0_key(rsa, BN_dup(RSA_get0_n(ready)), BN_dup(RSA_get0_e(ready)),
 					BN_dup(RSA_get0_d(ready))) &&

@@ -12,7 +12,6 @@
 #include <poll.h>
 #include <pthread.h>
 #include <sched.h>
-#include <stdbool.h>
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -124,9 +123,9 @@ static void *carry(void *arg)
 
 		if (!more)
 			ppoll(&(struct pollfd){ .fd = way->from, .events = POLLIN }, 1, &timeout,
-			      NULL);
+			      nullptr);
 	}
-	return NULL;
+	return nullptr;
 }
 
 int main(int argc, char **argv)
@@ -137,8 +136,8 @@ int main(int argc, char **argv)
 	if (argc != 11)
 		errx(2, "usage: wire PID PID DEVICE BITS_PER_SECOND ONE_WAY_US BUFFER_BYTES LOSS "
 			"BACK_LOSS SEED OFFLOADS");
-	double losses[] = { strtod(argv[7], NULL), strtod(argv[8], NULL) };
-	unsigned short seed = (unsigned short)strtoul(argv[9], NULL, 10);
+	double losses[] = { strtod(argv[7], nullptr), strtod(argv[8], nullptr) };
+	unsigned short seed = (unsigned short)strtoul(argv[9], nullptr, 10);
 	bool offloads = *argv[10] == '1';
 	int ends[] = { open_device(argv[1], argv[3], offloads && losses[0] == 0),
 		       open_device(argv[2], argv[3], offloads && losses[1] == 0) };
@@ -146,14 +145,14 @@ int main(int argc, char **argv)
 	for (unsigned short i = 0; i < 2; i++) {
 		ways[i] = (struct direction){ .from = ends[i],
 					      .to = ends[!i],
-					      .bytes_per_second = strtod(argv[4], NULL) / 8,
-					      .delay = strtod(argv[5], NULL) / 1e6,
-					      .buffer = strtod(argv[6], NULL),
+					      .bytes_per_second = strtod(argv[4], nullptr) / 8,
+					      .delay = strtod(argv[5], nullptr) / 1e6,
+					      .buffer = strtod(argv[6], nullptr),
 					      .loss = losses[i],
 					      .seed = { 1, (unsigned short)(2 + seed), i },
 					      .in_flight =
 						      STAILQ_HEAD_INITIALIZER(ways[i].in_flight) };
-		if (pthread_create(&thread, NULL, carry, &ways[i]) != 0)
+		if (pthread_create(&thread, nullptr, carry, &ways[i]) != 0)
 			errx(1, "cannot start a thread");
 	}
 	puts("ready");

@@ -19,8 +19,8 @@ static const uint8_t key[BRAID_BUNDLE_KEY_SIZE] = { 1 };
 
 static void add_stream(int *spare)
 {
-	struct braid_path path = { .remote.v4 = { AF_INET, 0, { htonl(INADDR_LOOPBACK) }, { 0 } } };
-	int listener = braid_net_listen(&path.remote, (struct braid_port_range){ 0 }, false);
+	struct braid_path path = { .remote.v4 = { AF_INET, 0, { htonl(INADDR_LOOPBACK) }, {} } };
+	int listener = braid_net_listen(&path.remote, (struct braid_port_range){}, false);
 	int dialled = braid_net_dial(&path), accepted = braid_net_accept(listener, &path.local);
 
 	*spare = dup(accepted);
@@ -38,7 +38,7 @@ static void begin(struct braid_bundle_config first, struct braid_bundle_config s
 
 static void begin_alike(const char *policy, bool clear)
 {
-	struct braid_bundle_config config = { clear ? NULL : key, clear, policy, WINDOW, 0 };
+	struct braid_bundle_config config = { clear ? nullptr : key, clear, policy, WINDOW, 0 };
 
 	begin(config, config, STREAMS);
 	while (braid_bundle_streams(ends[0]) < STREAMS || braid_bundle_streams(ends[1]) < STREAMS)
@@ -64,7 +64,7 @@ static void *send_one(void *arg)
 	}
 	CHECK(braid_sender_finish(sender) == 0);
 	braid_sender_close(sender);
-	return NULL;
+	return nullptr;
 }
 
 /* One channel is read to its end while the others are not read at all, and streams are cut. */
@@ -77,7 +77,7 @@ void test_bundle_delivery(void)
 
 		begin_alike(braid_policy_name(policy), policy % 2);
 		for (int i = 0; i < CHANNELS; i++)
-			CHECK(pthread_create(&threads[i], NULL, send_one, source + i) == 0);
+			CHECK(pthread_create(&threads[i], nullptr, send_one, source + i) == 0);
 		for (int i = 0; i < CHANNELS; i++) {
 			struct braid_receiver *receiver;
 			uint8_t piece[30000];
@@ -99,7 +99,7 @@ void test_bundle_delivery(void)
 			braid_receiver_close(receiver);
 		}
 		for (int i = 0; i < CHANNELS; i++)
-			pthread_join(threads[i], NULL);
+			pthread_join(threads[i], nullptr);
 		CHECK(seen == (1U << CHANNELS) - 1);
 		end();
 	}
@@ -145,7 +145,7 @@ void test_bundle_failures(void)
 
 static int outcome_of(struct braid_bundle_config first, struct braid_bundle_config second)
 {
-	struct braid_sender *sender = NULL;
+	struct braid_sender *sender = nullptr;
 
 	begin(first, second, 1);
 	close(spares[0]);
@@ -163,7 +163,7 @@ void test_bundle_refusals(void)
 	static const uint8_t other[BRAID_BUNDLE_KEY_SIZE] = { 2 };
 	const struct braid_bundle_config usual = { .key = key };
 	const struct braid_bundle_config wrong[] = {
-		{ 0 },
+		{},
 		{ .key = key, .clear = true },
 		{ .key = key, .policy = "best" },
 		{ .key = key, .window = 9 },

@@ -37,7 +37,7 @@ static void observe(int strand, uint64_t rate, uint32_t rtt_us, uint64_t now_us)
 /* A block of no length if the strand is given none. */
 static struct braid_block next(int strand, uint64_t max_len, uint64_t now_us)
 {
-	struct braid_block block = { 0 };
+	struct braid_block block = {};
 
 	braid_sched_next(&sched, &strands[strand], max_len, now_us, &block);
 	return block;
@@ -61,7 +61,8 @@ static void check_shares(const uint64_t *sent)
 		for (int j = 0; j < FLOWS; j++)
 			CHECK((double)sent[i] / flows[i].weight -
 				      (double)sent[j] / flows[j].weight <=
-			      1.01 * BLOCK / flows[i].weight + 1.01 * BLOCK / flows[j].weight);
+			      1.01 * (double)BLOCK / flows[i].weight +
+				      1.01 * (double)BLOCK / flows[j].weight);
 }
 
 /* At every moment, and not only after whole rounds. */
@@ -71,7 +72,7 @@ void test_stripe_shares(void)
 	for (int i = 0; i < FLOWS; i++)
 		offer(i, 1 + (uint32_t)random_below(100), INT64_MAX);
 	for (int change = 0; change < 20; change++) {
-		uint64_t sent[FLOWS] = { 0 };
+		uint64_t sent[FLOWS] = {};
 
 		for (int i = 0; i < 2000; i++) {
 			CHECK(deliver((int)random_below(STRANDS), 1 + random_below(BLOCK), sent) >=
@@ -90,9 +91,9 @@ void test_ranks_and_kinds(void)
 	offer(0, BRAID_WEIGHT_MAX, INT64_MAX);
 	offer(1, 1, 2 * (uint64_t)BLOCK);
 	braid_sched_refuse(&sched, &strands[1], 1U << 1);
-	CHECK(deliver(1, BLOCK, NULL) == 0);
-	CHECK(deliver(0, BLOCK, NULL) == 1 && deliver(0, BLOCK, NULL) == 1);
-	CHECK(deliver(0, BLOCK, NULL) == 0);
+	CHECK(deliver(1, BLOCK, nullptr) == 0);
+	CHECK(deliver(0, BLOCK, nullptr) == 1 && deliver(0, BLOCK, nullptr) == 1);
+	CHECK(deliver(0, BLOCK, nullptr) == 0);
 }
 
 /* A bit for each flow that the strand carries. */
@@ -100,7 +101,7 @@ static unsigned pinned_to(int strand)
 {
 	unsigned carried = 0;
 
-	for (int i = 0, flow; i < 200 && (flow = deliver(strand, BLOCK, NULL)) >= 0; i++)
+	for (int i = 0, flow; i < 200 && (flow = deliver(strand, BLOCK, nullptr)) >= 0; i++)
 		carried |= 1U << flow;
 	return carried;
 }
@@ -125,7 +126,7 @@ void test_pinning(void)
 	begin(BRAID_POLICY_PIN, 2);
 	for (int i = 0; i < 5; i++) {
 		offer(i, rising[i], INT64_MAX);
-		deliver(0, BLOCK, NULL);
+		deliver(0, BLOCK, nullptr);
 	}
 	check_pins(2, 0x12, 0x0d, 0x0d); /* 12 + 3, and 9 + 5 + 1 */
 	braid_sched_join(&sched, &strands[2]);
@@ -199,7 +200,7 @@ void test_auto_goes_by_arrival(void)
 void test_heap(void)
 {
 	static struct braid_node nodes[300];
-	struct braid_heap heap = { 0 };
+	struct braid_heap heap = {};
 
 	for (int step = 0; step < 30000; step++) {
 		struct braid_node *node = random_below(4) || !heap.first

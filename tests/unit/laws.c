@@ -73,7 +73,7 @@ enum trouble { CALM, LOSS, DELAY, ANSWERED, LASTING, SILENCE };
 static unsigned watch(enum trouble trouble)
 {
 	struct braid_rcp_sight sight = { .now_us = UINT32_MAX - 600000, .min_rtt_us = 50000 };
-	struct braid_rcp_watch state = { 0 };
+	struct braid_rcp_watch state = {};
 
 	for (unsigned ms = 0; ms < 100 * RTT_MS; ms++, sight.now_us += 1000) {
 		bool begun = ms >= 10 * RTT_MS;
@@ -113,7 +113,7 @@ void test_afd(void)
 	static struct braid_afd afd;
 	struct braid_afd_params params = { .delay_us = 5000, .interval_us = 100000 };
 	struct braid_afd_packet packet = { .len = 1500, .now_us = -1000000U, .delay_us = 4000 };
-	unsigned kept[4] = { 0 };
+	unsigned kept[4] = {};
 
 	for (unsigned i = 0; i < 240000; i++, packet.now_us += 50) {
 		packet.hash = i % 12 < 4 ? i % 12 : 0;

@@ -1,19 +1,18 @@
 /* The Congestion Manager, on a fake clock. */
 #include <arpa/inet.h>
 #include <errno.h>
-#include <stdbool.h>
 #include <string.h>
 
 #include "cm/cm.h"
 #include "cm/split.h"
 #include "unit.h"
 
-#define MTU UINT64_C(1000)
-#define MS UINT64_C(1000)
+static constexpr uint64_t MTU = 1000;
+static constexpr uint64_t MS = 1000;
 #define SECOND (1000 * MS)
 #define RTT (100 * MS)
 
-static const uint8_t token[BRAID_CM_TOKEN] = "sixteen letters.";
+static const uint8_t token[BRAID_CM_TOKEN] = "fifteen letters";
 
 static bool near(uint64_t value, uint64_t goal, uint64_t percent)
 {
@@ -94,7 +93,7 @@ static uint64_t round_trip(struct braid_cm_flow *flow, uint64_t *now_us, uint64_
 void test_cm_window(void)
 {
 	struct braid_cm *cm = new_manager();
-	struct braid_cm_flow *flow = open_to(cm, "192.0.2.1", (struct braid_cm_app){ 0 });
+	struct braid_cm_flow *flow = open_to(cm, "192.0.2.1", (struct braid_cm_app){});
 	uint64_t now_us = 0;
 
 	CHECK(braid_cm_query(flow).srtt_us == 0 && braid_cm_query(flow).rate > 0);
@@ -119,7 +118,7 @@ void test_cm_window(void)
 void test_cm_ageing(void)
 {
 	struct braid_cm *cm = new_manager();
-	struct braid_cm_flow *flow = open_to(cm, "192.0.2.1", (struct braid_cm_app){ 0 });
+	struct braid_cm_flow *flow = open_to(cm, "192.0.2.1", (struct braid_cm_app){});
 	uint64_t now_us = 0;
 
 	for (uint64_t window = 10 * MTU; window < 640 * MTU;)
@@ -162,11 +161,11 @@ void test_cm_shares(void)
 {
 	static const char *const hosts[] = { "192.0.2.1", "::ffff:192.0.2.1", "2001:db8::1" };
 	struct braid_cm *cm = new_manager(), *none;
-	struct sender senders[3] = { 0 };
+	struct sender senders[3] = {};
 
 	for (size_t i = 0; i < 3; i++) {
 		senders[i].flow = open_to(cm, hosts[i],
-					  (struct braid_cm_app){ &senders[i], NULL, note_rate });
+					  (struct braid_cm_app){ &senders[i], nullptr, note_rate });
 		braid_cm_update(senders[i].flow, 0, 0, BRAID_CM_NO_LOSS, RTT, 0);
 	}
 	braid_cm_run(cm, 0);
@@ -184,7 +183,7 @@ void test_cm_shares(void)
 	CHECK(braid_cm_set_share(senders[0].flow, 0, 0) == -EINVAL);
 	CHECK(braid_cm_new(&none, 0) == -EINVAL);
 	CHECK(braid_cm_open(&senders[1].flow, cm, &(struct sockaddr){ .sa_family = AF_UNIX },
-			    &(struct braid_cm_app){ 0 }, 0) == -EAFNOSUPPORT);
+			    &(struct braid_cm_app){}, 0) == -EAFNOSUPPORT);
 	braid_cm_free(cm);
 }
 
@@ -207,10 +206,11 @@ static void pass_up(void *arg, struct braid_cm_flow *flow)
 void test_cm_callbacks(void)
 {
 	struct braid_cm *cm = new_manager();
-	struct sender closer = { 0 }, idler = { 0 };
+	struct sender closer = {}, idler = {};
 
-	idler.flow = open_to(cm, "192.0.2.1", (struct braid_cm_app){ &idler, pass_up, NULL });
-	closer.flow = open_to(cm, "192.0.2.1", (struct braid_cm_app){ &closer, close_both, NULL });
+	idler.flow = open_to(cm, "192.0.2.1", (struct braid_cm_app){ &idler, pass_up, nullptr });
+	closer.flow =
+		open_to(cm, "192.0.2.1", (struct braid_cm_app){ &closer, close_both, nullptr });
 	closer.victim = idler.flow;
 	braid_cm_request(idler.flow);
 	CHECK(braid_cm_run(cm, 0) == 0 &&
@@ -230,8 +230,8 @@ static void keep_probe(void *arg, const uint8_t probe[BRAID_CM_MESSAGE])
 void test_cm_messages(void)
 {
 	struct braid_cm *cm = new_manager();
-	struct braid_cm_flow *flow = open_to(cm, "192.0.2.1", (struct braid_cm_app){ 0 });
-	uint8_t probe[BRAID_CM_MESSAGE + 1] = { 0 }, response[BRAID_CM_MESSAGE];
+	struct braid_cm_flow *flow = open_to(cm, "192.0.2.1", (struct braid_cm_app){});
+	uint8_t probe[BRAID_CM_MESSAGE + 1] = {}, response[BRAID_CM_MESSAGE];
 	struct braid_cmr cmr;
 
 	braid_cmr_open(&cmr, token);
@@ -298,7 +298,7 @@ static void carry(struct end *end, enum kind kind, const uint8_t *bytes)
 {
 	struct path *path = end->path;
 	struct faults faults = path->faults[kind];
-	struct packet packet = { path->now_us + RTT / 2, kind, end, { 0 } };
+	struct packet packet = { path->now_us + RTT / 2, kind, end, {} };
 
 	if (random_below(1000) < faults.lost ||
 	    (kind != RESPONSE && path->busy_us > path->now_us + RTT)) {
@@ -331,7 +331,7 @@ static void send_data(void *arg, struct braid_cm_flow *flow)
 	path->burst = path->now_us == path->burst_us ? path->burst + 1 : 1;
 	path->burst_us = path->now_us;
 	path->longest_burst = MAX(path->longest_burst, path->burst);
-	carry(arg, DATA, NULL);
+	carry(arg, DATA, nullptr);
 	braid_cm_notify(flow, MTU, path->now_us);
 	if (braid_cm_query(flow).sent < path->limit)
 		braid_cm_request(flow);
@@ -354,7 +354,7 @@ static struct path *new_path(size_t flows, uint64_t limit)
 	for (struct end *end = path->ends; end < path->ends + flows; end++) {
 		end->path = path;
 		end->flow = open_to(path->cm, "192.0.2.1",
-				    (struct braid_cm_app){ end, send_data, NULL });
+				    (struct braid_cm_app){ end, send_data, nullptr });
 		braid_cm_use_probes(end->flow, token, send_probe, end);
 		braid_cmr_open(&end->cmr, token);
 		braid_cm_request(end->flow);

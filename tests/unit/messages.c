@@ -26,7 +26,7 @@ static bool reads_back(const struct braid_codec *written, size_t len, const stru
 {
 	uint8_t *bytes = memcpy(malloc(len), written->bytes, len);
 	struct braid_codec codec = braid_codec_over((struct braid_blob){ bytes, len });
-	struct fields read = { 0 };
+	struct fields read = {};
 
 	CHECK(braid_code_number(&codec, 0, UINT8_MAX) == 7);
 	fields_code(&codec, &read);
@@ -42,7 +42,7 @@ static bool reads_back(const struct braid_codec *written, size_t len, const stru
 
 void test_codec(void)
 {
-	struct braid_codec codec = { 0 };
+	struct braid_codec codec = {};
 
 	for (int round = 0; round < 200; round++) {
 		struct fields fields = { .number = UINT64_MAX >> random_below(64), .text = "a\nb" };

@@ -50,7 +50,7 @@ static bool connect_pair(struct pair *pair, bool sending, size_t tickets)
 	bool available = gcm;
 
 	braid_gcm_free(gcm);
-	CHECK(available == (pair->records != NULL));
+	CHECK(available == (pair->records != nullptr));
 	return available;
 }
 

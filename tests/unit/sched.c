@@ -9,8 +9,8 @@
 void test_ranges(void)
 {
 	for (int round = 0; round < 300; round++) {
-		struct braid_ranges set = { 0 };
-		bool model[256] = { 0 };
+		struct braid_ranges set = {};
+		bool model[256] = {};
 
 		for (int step = 0; step < 30; step++) {
 			uint64_t start = random_below(230), end = start + random_below(20);
@@ -40,7 +40,7 @@ void test_ranges(void)
 
 void test_ranges_limit(void)
 {
-	struct braid_ranges set = { 0 };
+	struct braid_ranges set = {};
 
 	for (uint64_t i = 0; i < BRAID_RANGES_MAX; i++)
 		CHECK(braid_ranges_add(&set, 2 * i, 2 * i + 1) == 0);
@@ -101,7 +101,7 @@ void test_little_is_left_unsent(void)
 /* The streams after a minute on a path where each carries so much, up to the link's rate. */
 static unsigned grown(uint32_t rtt_us, uint64_t stream_rate, uint64_t link_rate)
 {
-	struct braid_growth growth = { 0 };
+	struct braid_growth growth = {};
 	uint64_t bytes = 0;
 	unsigned streams = 0;
 

@@ -5,7 +5,7 @@
 #include "cm/split.h"
 #include "unit.h"
 
-#define LINK 100e6
+static constexpr double LINK = 100e6;
 
 struct sender {
 	uint32_t weight, streams, user;
@@ -73,7 +73,7 @@ static void finish(struct sender *senders, size_t count)
 void test_shares_go_by_weight(void)
 {
 	for (int round = 0; round < 200; round++) {
-		struct sender senders[8] = { 0 };
+		struct sender senders[8] = {};
 		size_t count = 2 + random_below(7);
 		double weights = 0;
 

@@ -78,7 +78,7 @@ static void check_record(int len, void *record, uint8_t expected)
 void test_spool(void)
 {
 	static uint8_t model[4000], bytes[1 + 255 * 40];
-	struct braid_spool spool = { 0 };
+	struct braid_spool spool = {};
 	struct braid_error err;
 	uint64_t position = 0;
 	size_t count = 0;

@@ -89,8 +89,8 @@ void test_parsers_on_noise(void)
 	for (int round = 0; round < 50000; round++) {
 		char *noise = strdup(seeds[random_below(BRAID_COUNT(seeds))]),
 		     text[BRAID_ADDRESS_TEXT];
-		union braid_address address = { 0 }, again = { 0 };
-		struct braid_ranges set = { 0 };
+		union braid_address address = {}, again = {};
+		struct braid_ranges set = {};
 		struct braid_entry entry;
 		struct braid_error err;
 		struct braid_url url;

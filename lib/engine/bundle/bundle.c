@@ -7,12 +7,12 @@
 #include "engine/bundle/state.h"
 #include "engine/worker.h"
 
-#define WINDOW_MIN (64 * BRAID_KIB)
-#define MEMORY_DEFAULT (1024 * BRAID_MIB)
+static constexpr size_t WINDOW_MIN = 64 * BRAID_KIB;
+static constexpr size_t MEMORY_DEFAULT = 1024 * BRAID_MIB;
 
 enum { WAIT_MS = 60000, LINGER_MS = 5000, ERRNO_MAX = 4095 };
 
-_Static_assert((int)BRAID_BUNDLE_KEY_SIZE == BRAID_TLS_SECRET, "the key is used as it is");
+static_assert(+BRAID_BUNDLE_KEY_SIZE == BRAID_TLS_SECRET, "the key is used as it is");
 
 static void notice_code(struct braid_codec *codec, struct notice *notice)
 {
@@ -23,7 +23,7 @@ static void notice_code(struct braid_codec *codec, struct notice *notice)
 
 int bundle_tell(struct braid_bundle *bundle, struct notice notice)
 {
-	struct braid_codec message = { 0 };
+	struct braid_codec message = {};
 	struct braid_error err;
 
 	braid_codec_begin(&message, notice.type);
@@ -103,7 +103,7 @@ static int take_notice(struct braid_bundle *bundle, int type, struct braid_codec
 static void *read_notices(void *arg)
 {
 	struct braid_bundle *bundle = arg;
-	struct braid_codec message = { 0 };
+	struct braid_codec message = {};
 	struct braid_error err;
 	struct end *end;
 	int rc = 0;
@@ -124,7 +124,7 @@ static void *read_notices(void *arg)
 		braid_bell_ring(&end->bell);
 	pthread_cond_broadcast(&bundle->changed);
 	pthread_mutex_unlock(&bundle->lock);
-	return NULL;
+	return nullptr;
 }
 
 static int start(struct braid_bundle *bundle, const struct braid_bundle_config *config)
@@ -145,7 +145,7 @@ static int start(struct braid_bundle *bundle, const struct braid_bundle_config *
 	}
 	if (rc == 0)
 		rc = (bundle->engine = braid_engine_new())
-			     ? braid_mux_new(&bundle->link, bundle->engine, &link, NULL, &err)
+			     ? braid_mux_new(&bundle->link, bundle->engine, &link, nullptr, &err)
 			     : -ENOMEM;
 	if (rc == 0)
 		rc = braid_thread_start(&bundle->thread, read_notices, bundle);
@@ -212,7 +212,7 @@ void braid_bundle_free(struct braid_bundle *bundle)
 		braid_pipe_linger(bundle->link, BRAID_PIPE_TALK, LINGER_MS);
 		braid_net_error(&err, -ECANCELED, "go on");
 		braid_mux_abort(bundle->link, &err);
-		pthread_join(bundle->thread, NULL);
+		pthread_join(bundle->thread, nullptr);
 	}
 	for (struct end *end = TAILQ_FIRST(&bundle->ends), *next; end; end = next) {
 		next = TAILQ_NEXT(end, entry);

@@ -26,7 +26,7 @@ int braid_bundle_new(struct braid_bundle **out, const struct braid_bundle_config
 int braid_bundle_add(struct braid_bundle *bundle, int fd, bool dialled);
 /* The streams that are ready now, or the error that has ended the bundle. */
 int braid_bundle_streams(struct braid_bundle *bundle);
-/* Every sender and accepted receiver must have been closed. Takes NULL. */
+/* Every sender and accepted receiver must have been closed. Takes null. */
 void braid_bundle_free(struct braid_bundle *bundle);
 
 /* The label is for the peer, to tell channels apart. A weight is from 1 to 1,000,000. */
@@ -38,7 +38,7 @@ int braid_sender_set_weight(struct braid_sender *sender, uint32_t weight);
 int braid_sender_send(struct braid_sender *sender, const void *data, size_t len);
 /* Ends the channel. Returns 0 once the peer has read all of it, with the right checksum. */
 int braid_sender_finish(struct braid_sender *sender);
-/* Unless it was finished, the peer's read fails. Takes NULL. */
+/* Unless it was finished, the peer's read fails. Takes null. */
 void braid_sender_close(struct braid_sender *sender);
 
 /* Takes the peer's next channel. -EAGAIN if none came in time; a negative timeout has no limit. */
@@ -46,7 +46,7 @@ int braid_receiver_accept(struct braid_receiver **out, struct braid_bundle *bund
 uint64_t braid_receiver_label(const struct braid_receiver *receiver);
 /* Returns the count of the next bytes, or 0 at the end once the checksum has been found right. */
 ssize_t braid_receiver_read(struct braid_receiver *receiver, void *data, size_t size);
-/* Before the end, the peer's calls fail. Takes NULL. */
+/* Before the end, the peer's calls fail. Takes null. */
 void braid_receiver_close(struct braid_receiver *receiver);
 
 struct braid_progress {

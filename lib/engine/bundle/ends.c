@@ -95,7 +95,7 @@ int braid_sender_open(struct braid_sender **out, struct braid_bundle *bundle, ui
 		      uint32_t weight)
 {
 	struct braid_channel channel = { .window = bundle->window, .flow.weight = weight };
-	struct end *end = NULL;
+	struct end *end = nullptr;
 
 	if (!is_weight(weight))
 		return -EINVAL;

@@ -98,6 +98,6 @@ int transfer_send(struct transfer *transfer, uint64_t start, uint64_t len)
 	int rc = send_file(&download, start, len);
 
 	close(download.fd);
-	transfer->channel.arg = NULL;
+	transfer->channel.arg = nullptr;
 	return rc;
 }

@@ -11,7 +11,7 @@ enum { WAIT_MS = 100 }; /* how soon an ABOR is noticed */
 void data_port_close_streams(struct data_port *port)
 {
 	braid_link_free(port->link);
-	port->link = NULL;
+	port->link = nullptr;
 }
 
 void data_port_disconnect(struct data_port *port)
@@ -126,7 +126,7 @@ static int follow(struct transfer *transfer, bool reused)
 
 	braid_link_start(link, &transfer->channel);
 	while (rc == 0) {
-		int state = braid_link_wait(link, NULL, WAIT_MS, &transfer->err);
+		int state = braid_link_wait(link, nullptr, WAIT_MS, &transfer->err);
 
 		transfer->streams =
 			MAX(transfer->streams, braid_link_streams(link, &transfer->peer));
@@ -178,7 +178,7 @@ bool transfer_skip(struct transfer *transfer)
 		return false;
 	braid_channel_dispose(&transfer->channel);
 	transfer->channel = (struct braid_channel){ .fd = open("/dev/null", O_WRONLY | O_CLOEXEC) };
-	transfer->checkpoint = NULL;
+	transfer->checkpoint = nullptr;
 	bool skipped = transfer->channel.fd >= 0 && transfer_run(transfer) == 0;
 
 	if (transfer->channel.fd >= 0)

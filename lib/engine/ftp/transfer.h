@@ -35,13 +35,13 @@ struct transfer;
 struct transfer_host {
 	/* Whether the client has sent ABOR or has hung up. */
 	bool (*abandoned)(struct transfer *transfer);
-	/* The file is open, and streams are awaited. May be NULL. */
+	/* The file is open, and streams are awaited. May be null. */
 	void (*opened)(struct transfer *transfer);
-	/* It is time for the 150, or if the last transfer's streams serve, the 125. May be NULL. */
+	/* It is time for the 150, or if the last transfer's streams serve, the 125. May be null. */
 	void (*began)(struct transfer *transfer, bool reused);
 	/* More of a MODE E upload is stable. The offsets are the wire's. */
 	void (*stored)(struct transfer *transfer, const struct braid_ranges *news);
-	/* After began, as channel.moved grows. May be NULL. */
+	/* After began, as channel.moved grows. May be null. */
 	void (*moved)(struct transfer *transfer);
 };
 
@@ -56,7 +56,7 @@ struct transfer {
 	const struct transfer_host *host;
 	struct data_port *port;
 	struct braid_link_config config; /* all but what the port has */
-	const struct braid_fence *fence; /* or NULL */
+	const struct braid_fence *fence; /* or null */
 	char path[PATH_MAX];
 	bool ascii, wants_digest;
 	struct braid_ranges restart;  /* from REST: what the receiver has, in the wire's offsets */
@@ -68,7 +68,7 @@ struct transfer {
 	struct file_digest digest; /* of the whole file, if that was wanted */
 	unsigned streams;
 	union braid_address peer;
-	/* Called every so often while data moves; may be NULL. */
+	/* Called every so often while data moves; may be null. */
 	int (*checkpoint)(struct transfer *transfer, void *arg);
 	unsigned checkpoint_seconds;
 };
@@ -103,7 +103,7 @@ struct upload_terms {
 	bool ordered;
 	bool staged; /* the file stays private, and its flush is left in pending */
 	struct braid_flush *pending;
-	const struct timespec *mtime; /* or NULL */
+	const struct timespec *mtime; /* or null */
 	/* From SCKS; the sum is empty if there was none. */
 	enum braid_algorithm algorithm;
 	char sum[BRAID_SUM_TEXT];

@@ -51,7 +51,7 @@ static int write_in_order(void *arg, const void *data, size_t len, struct braid_
 static void report(struct upload *upload, const struct braid_ranges *safe)
 {
 	struct transfer *transfer = upload->transfer;
-	struct braid_ranges news = { 0 };
+	struct braid_ranges news = {};
 
 	for (size_t i = 0; transfer_is_extended(transfer) && i < safe->count; i++)
 		braid_ranges_add_missing(&news, &upload->reported, safe->items[i].start,
@@ -254,14 +254,15 @@ static int check_sum(struct upload *upload)
 	int fd = upload->partial.dir
 			 ? upload->fd
 			 : braid_reach_file(transfer->fence, transfer->path, BRAID_MAY_WRITE, &st);
-	int rc = fd < 0 ? fd : braid_checksum_file(fd, terms->algorithm, 0, INT64_MAX, NULL, ours);
+	int rc = fd < 0 ? fd
+			: braid_checksum_file(fd, terms->algorithm, 0, INT64_MAX, nullptr, ours);
 
 	if (fd >= 0 && fd != upload->fd)
 		close(fd);
 	if (rc < 0 || strcmp(ours, terms->sum) == 0)
 		return file_error(upload, rc, "read the file for its checksum");
 	/* Nothing of it is worth a restart. */
-	transfer->checkpoint = NULL;
+	transfer->checkpoint = nullptr;
 	upload->resumed = false;
 	transfer->reply_code = 550;
 	return braid_fail(&transfer->err, BRAID_FAULT_INTEGRITY, EBADMSG,
@@ -368,6 +369,6 @@ int transfer_store(struct transfer *transfer, const struct upload_terms *terms)
 		rc = file_error(&upload, closed, "close the file");
 	braid_dir_release(upload.dir);
 	braid_ranges_dispose(&upload.reported);
-	transfer->channel.arg = NULL;
+	transfer->channel.arg = nullptr;
 	return rc;
 }

@@ -5,10 +5,10 @@
 #include "util.h"
 
 /* A download's batch is held in memory. */
-#define DOWNLOAD_BYTES (4 * BRAID_MIB)
-#define UPLOAD_BYTES (24 * BRAID_MIB)
+static constexpr size_t DOWNLOAD_BYTES = 4 * BRAID_MIB;
+static constexpr size_t UPLOAD_BYTES = 24 * BRAID_MIB;
 /* All of a batch's commands must fit into the server's queue before it is given any data. */
-#define BATCH_PATH_BYTES (32 * BRAID_KIB)
+static constexpr size_t BATCH_PATH_BYTES = 32 * BRAID_KIB;
 
 bool lane_batches(const struct lane *lane)
 {
@@ -94,7 +94,7 @@ void lane_take_with_others(struct lane *lane, struct item *item)
 		if (rc < 0 && rc != -EAGAIN)
 			job_stop(lane->job, &err);
 		if (rc <= 0)
-			item = NULL;
+			item = nullptr;
 	}
 	take_batch(lane, items, count);
 	if (item)

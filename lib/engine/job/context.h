@@ -45,7 +45,7 @@ struct outcome {
 	enum change change;
 	uint64_t bytes;
 	uint64_t started_us;	       /* when its bytes began to move, or 0 */
-	const struct braid_error *err; /* NULL unless it failed */
+	const struct braid_error *err; /* null unless it failed */
 	bool cut_off; /* it failed only because the job stopped, which is told once */
 };
 
@@ -55,7 +55,7 @@ struct context {
 	struct order order; /* zeroed unless the command copies */
 	struct braid_engine *engine;
 	struct braid_pace pace;
-	const struct braid_fence *fence; /* around the local files, or NULL */
+	const struct braid_fence *fence; /* around the local files, or null */
 	mode_t file_mode;		 /* for a file whose source has none */
 	atomic_bool cancelled;
 

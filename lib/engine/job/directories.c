@@ -25,7 +25,7 @@ static void tell_removed(void *arg, const struct item *item, const struct braid_
 static void tell_if_removed(void *arg, const struct item *item, const struct braid_error *err)
 {
 	if (!err)
-		tell_removed(arg, item, NULL);
+		tell_removed(arg, item, nullptr);
 }
 
 struct removal intake_removal(struct intake *intake)
@@ -170,7 +170,7 @@ void intake_leave(struct intake *intake, bool listed)
 	if (listed && intake->directory && twins_leave(intake, &err) < 0)
 		lane_report(intake_lane(intake), intake->directory, err);
 	item_free(intake->directory);
-	intake->directory = NULL;
+	intake->directory = nullptr;
 	intake->fresh = false;
 }
 

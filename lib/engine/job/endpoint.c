@@ -69,7 +69,7 @@ static void *log_in(void *arg)
 		login->rc = braid_no_memory(&login->err);
 	else if (endpoint->ops->connect)
 		login->rc = endpoint->ops->connect(endpoint, &login->err);
-	return NULL;
+	return nullptr;
 }
 
 int endpoint_connect_both(struct endpoint *first, struct endpoint *second, struct braid_error *err)
@@ -83,7 +83,7 @@ int endpoint_connect_both(struct endpoint *first, struct endpoint *second, struc
 
 	log_in(&logins[0]);
 	if (at_once)
-		pthread_join(thread, NULL);
+		pthread_join(thread, nullptr);
 	else if (logins[0].rc == 0)
 		log_in(&logins[1]);
 	const struct login *failed = &logins[logins[0].rc == 0];

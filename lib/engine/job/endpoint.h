@@ -6,7 +6,7 @@
 
 /* Where a source puts a file's bytes. */
 struct sink {
-	/* If not NULL, it takes them in order. */
+	/* If not null, it takes them in order. */
 	int (*put)(struct sink *self, const void *data, size_t len, struct braid_error *err);
 	/* Otherwise they go to any offset of fd. The source sends only what held lacks, and adds to
 	 * it what it has stored, before each tick and before it fails. */
@@ -17,11 +17,11 @@ struct sink {
 	int (*tick)(struct sink *self, struct braid_error *err);
 };
 
-/* entry is NULL if a name could not be read, and problem then says why. A negative result, with
+/* entry is null if a name could not be read, and problem then says why. A negative result, with
  * *err filled, ends the listing. */
 typedef int visit_fn(void *arg, const struct braid_entry *entry, const struct braid_error *problem,
 		     struct braid_error *err);
-/* err is NULL for an item that has arrived. Frees the item. */
+/* err is null for an item that has arrived. Frees the item. */
 typedef void settle_fn(void *arg, struct item *item, const struct braid_error *err);
 
 enum { BATCH_FILES = 256, BATCH_FILE_BYTES = 4 << 20 };
@@ -38,16 +38,16 @@ struct endpoint {
 	unsigned lanes; /* how many endpoints like it one job may use */
 	bool batches;	/* it would wait a round trip for each file, but has gather or stage_many */
 
-	/* For a target to call while one file takes long; may be NULL. */
+	/* For a target to call while one file takes long; may be null. */
 	void (*meanwhile)(void *arg);
 	void *meanwhile_arg;
 };
 
 /* An endpoint has only those that its role needs. */
 struct endpoint_ops {
-	/* Another like it, for another thread, or NULL. */
+	/* Another like it, for another thread, or null. */
 	struct endpoint *(*clone)(const struct endpoint *self);
-	/* Logs in now rather than at the first call. May be NULL. */
+	/* Logs in now rather than at the first call. May be null. */
 	int (*connect)(struct endpoint *self, struct braid_error *err);
 	void (*close)(struct endpoint *self);
 
@@ -73,10 +73,10 @@ struct endpoint_ops {
 	int (*fetch)(struct endpoint *self, struct item *item, struct sink *to,
 		     struct braid_error *err);
 	/* Learns what each file needs. True if it will deliver that one again, with its content,
-	 * without being waited for. May be NULL. */
+	 * without being waited for. May be null. */
 	bool (*foresee)(struct endpoint *self, const struct item *item);
 
-	/* These three may be NULL. They take a batch of small files, and ask for all before they
+	/* These three may be null. They take a batch of small files, and ask for all before they
 	 * wait for any. What they leave undone is done for each file by itself, which reports the
 	 * error. */
 	void (*foresee_sums)(struct endpoint *self, struct item *const *items, size_t count,
@@ -90,10 +90,10 @@ struct endpoint_ops {
 	/* As the target. A directory is made (1) or taken over (0), such that it can be filled and
 	 * shows no more than its source does. -EEXIST if something else has its name. */
 	int (*begin_dir)(struct endpoint *self, const struct item *item, struct braid_error *err);
-	/* Learns that begin_dir will come for a place that nothing has. May be NULL. */
+	/* Learns that begin_dir will come for a place that nothing has. May be null. */
 	void (*foresee_dir)(struct endpoint *self, struct place place);
 	/* Adjusts several directories, in order. False if each must be tried by itself. May be
-	 * NULL. */
+	 * null. */
 	bool (*adjust_many)(struct endpoint *self, struct item *const *items, size_t count);
 	/* Gives a full directory, or a file that is there already, the item's attributes. */
 	int (*adjust)(struct endpoint *self, const struct item *item, struct braid_error *err);
@@ -129,7 +129,7 @@ static inline bool error_is_loss(const struct braid_error *err)
 		err->code == ECONNABORTED);
 }
 
-/* Logs in to both at the same time. Either may be NULL, for want of memory. */
+/* Logs in to both at the same time. Either may be null, for want of memory. */
 int endpoint_connect_both(struct endpoint *first, struct endpoint *second, struct braid_error *err);
 bool endpoint_has_directory(struct endpoint *self, const char *path);
 /* Makes a directory and those above it, unless they are there. */

@@ -9,7 +9,7 @@ static void code_optional(struct braid_codec *codec, const char **text, size_t s
 {
 	braid_code_text(codec, text, size);
 	if (codec->reading && !**text)
-		*text = NULL;
+		*text = nullptr;
 }
 
 void entry_code(struct braid_codec *codec, struct braid_entry *entry)

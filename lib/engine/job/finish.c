@@ -11,12 +11,12 @@ struct item *intake_unspool(struct intake *intake, struct braid_spool *spool, ui
 {
 	struct job *job = &intake->job;
 	struct braid_error err;
-	struct item *item = NULL;
+	struct item *item = nullptr;
 	int rc = job_is_over(job) ? 0 : item_unspool(spool, position, forward, &item, &err);
 
 	if (rc < 0)
 		job_stop(job, &err);
-	return rc > 0 ? item : NULL;
+	return rc > 0 ? item : nullptr;
 }
 
 /* Whether the first name's copy is there, as this job left it, and so can be linked to. */
@@ -29,7 +29,7 @@ static bool is_sound(struct endpoint *target, const struct item *alias, struct b
 	       copy->mtime.tv_sec == alias->mtime.tv_sec;
 }
 
-/* Returns NULL if there is nothing to link to. */
+/* Returns null if there is nothing to link to. */
 static struct item *alias_for(struct endpoint *target, const struct item *item,
 			      const struct original *original)
 {
@@ -38,7 +38,7 @@ static struct item *alias_for(struct endpoint *target, const struct item *item,
 	struct item *alias;
 
 	if (item_new(&alias, item_source(item), item_target(item), &facts, &ignored) < 0)
-		return NULL;
+		return nullptr;
 	struct item sizes = *alias;
 
 	*alias = *item;
@@ -58,7 +58,7 @@ static struct item *alias_for(struct endpoint *target, const struct item *item,
 		return alias;
 	context_lose(target->context, LOSS_HARD_LINKS);
 	item_free(alias);
-	return NULL;
+	return nullptr;
 }
 
 /* Makes a further name of a file into a link to its first. If the first has no good copy, this one
@@ -66,7 +66,7 @@ static struct item *alias_for(struct endpoint *target, const struct item *item,
 static struct item *as_alias(struct lane *lane, struct item *item)
 {
 	struct original *original = inodes_find(&lane->job->inodes, item);
-	struct item *alias = original ? alias_for(lane->target, item, original) : NULL;
+	struct item *alias = original ? alias_for(lane->target, item, original) : nullptr;
 
 	free(original);
 	if (alias)

@@ -26,7 +26,7 @@ static uint64_t *bucket_of(const struct inodes *inodes, const struct item *item)
 
 struct original *inodes_find(struct inodes *inodes, const struct item *item)
 {
-	struct original *found = NULL;
+	struct original *found = nullptr;
 	struct braid_error ignored;
 	void *record;
 
@@ -38,7 +38,7 @@ struct original *inodes_find(struct inodes *inodes, const struct item *item)
 		position = found->older;
 		if (found->device != item->device || found->inode != item->inode) {
 			free(found);
-			found = NULL;
+			found = nullptr;
 		}
 	}
 	pthread_mutex_unlock(&inodes->lock);
@@ -46,7 +46,7 @@ struct original *inodes_find(struct inodes *inodes, const struct item *item)
 	if (found && !found->spoilt && found->stamp == item->stamp)
 		return found;
 	free(found);
-	return NULL;
+	return nullptr;
 }
 
 static void record(struct inodes *inodes, const struct item *item, bool spoilt)

@@ -23,7 +23,7 @@ struct original {
 void inodes_init(struct inodes *inodes);
 void inodes_dispose(struct inodes *inodes);
 
-/* The first name of the same file, for the caller to free; NULL if there is none to link to. */
+/* The first name of the same file, for the caller to free; null if there is none to link to. */
 struct original *inodes_find(struct inodes *inodes, const struct item *item);
 void inodes_add(struct inodes *inodes, const struct item *item);
 void inodes_spoil(struct inodes *inodes, const struct item *item);

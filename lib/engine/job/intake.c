@@ -46,7 +46,7 @@ static void note_losses(struct lane *lane, const struct item *item)
 		context_lose(context, LOSS_HOLES);
 }
 
-/* Returns NULL after reporting. top is where the finding's root goes. */
+/* Returns null after reporting. top is where the finding's root goes. */
 static struct item *item_for(struct lane *lane, struct braid_accounts *accounts,
 			     const struct finding *finding, const char *top)
 {
@@ -62,7 +62,7 @@ static struct item *item_for(struct lane *lane, struct braid_accounts *accounts,
 	    place_join(&target, target_path, place_of(top), finding->path, &err) < 0 ||
 	    item_new(&item, source, target, &finding->entry, &err) < 0) {
 		report_at_source(lane, finding, err);
-		return NULL;
+		return nullptr;
 	}
 	item->uid = (uid_t)-1;
 	item->gid = (gid_t)-1;
@@ -71,7 +71,7 @@ static struct item *item_for(struct lane *lane, struct braid_accounts *accounts,
 	item->weight = order_weight(order, finding->root, finding->path);
 	item->enclosure = finding->enclosure;
 	item->sum = finding->sum;
-	item->content = finding->enclosure == ENCLOSE_CONTENT ? finding->content.bytes : NULL;
+	item->content = finding->enclosure == ENCLOSE_CONTENT ? finding->content.bytes : nullptr;
 	note_losses(lane, item);
 	return item;
 }
@@ -117,7 +117,7 @@ static int judge(struct intake *intake, struct item *item, struct braid_error *e
 /* Whether the item is a further name of a file, and so waits to be linked to its copy. */
 static bool is_further_name(struct intake *intake, const struct item *item)
 {
-	struct original *original = item->inode ? inodes_find(&intake->job.inodes, item) : NULL;
+	struct original *original = item->inode ? inodes_find(&intake->job.inodes, item) : nullptr;
 	bool further = original && !intake_lane(intake)->target->is_ftp && !item->in_place;
 
 	if (original && !further)
@@ -195,7 +195,7 @@ static int take_root(struct intake *intake, const struct finding *finding)
 	const struct order *order = &intake->job.context->order;
 	const struct root *root = &order->roots[finding->root];
 	bool directory = S_ISDIR(finding->entry.mode);
-	struct placing placing = { 0 };
+	struct placing placing = {};
 	struct braid_error err;
 
 	if (intake->targets[finding->root])
@@ -209,7 +209,7 @@ static int take_root(struct intake *intake, const struct finding *finding)
 		return SKIP;
 	}
 	int rc = plan_place(&intake->plan, lane->target, root, directory, &placing, &err);
-	char *top = rc == 0 && directory ? strdup(placing.path) : NULL;
+	char *top = rc == 0 && directory ? strdup(placing.path) : nullptr;
 
 	intake->targets[finding->root] = top;
 	if (rc == 0 && directory && !top)
@@ -225,7 +225,7 @@ static int take_root(struct intake *intake, const struct finding *finding)
 		placing.borrowed && !(top && order->alone && order->shard.count &&
 				      ledger_tells_of_copy(lane->target, top, &finding->entry));
 	struct item *item = rc < 0 || directory
-				    ? NULL
+				    ? nullptr
 				    : item_for(lane, &intake->accounts, finding, placing.path);
 
 	if (!item)
@@ -318,7 +318,7 @@ void intake_take_again(struct intake *intake, struct lane *lane, struct braid_ac
 		report_at_source(lane, finding, *finding->problem);
 		return;
 	}
-	struct item *item = top ? item_for(lane, accounts, finding, top) : NULL;
+	struct item *item = top ? item_for(lane, accounts, finding, top) : nullptr;
 
 	if (item) {
 		item->change = finding->change == CHANGE_NEW ? CHANGE_NEW : CHANGE_CONTENT;

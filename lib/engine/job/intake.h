@@ -18,11 +18,11 @@ struct intake {
 	bool has_pipe;
 	struct braid_accounts accounts;
 
-	/* The directory that is being listed, or NULL: */
+	/* The directory that is being listed, or null: */
 	struct item *directory;
 	bool fresh; /* nothing is in it yet */
 	struct name_set names, folded_names;
-	struct item *skipped; /* the last directory that could not be entered, or NULL */
+	struct item *skipped; /* the last directory that could not be entered, or null */
 
 	struct braid_spool entered, links, doubts;
 	struct removal doomed;
@@ -64,7 +64,7 @@ bool intake_skips(const struct intake *intake, const struct finding *finding);
 /* With --delete, what is of the wrong kind makes way. Returns whether that was tried. */
 bool intake_make_way(struct intake *intake, const struct item *item, const struct braid_entry *old);
 struct removal intake_removal(struct intake *intake);
-/* Returns the next item, or NULL at the end of the spool or of the job. */
+/* Returns the next item, or null at the end of the spool or of the job. */
 struct item *intake_unspool(struct intake *intake, struct braid_spool *spool, uint64_t *position,
 			    bool forward);
 

@@ -81,7 +81,7 @@ void item_describe(struct item *item, const struct braid_entry *entry)
 void item_drop_content(struct item *item)
 {
 	free(item->own_content);
-	item->content = item->own_content = NULL;
+	item->content = item->own_content = nullptr;
 	item->enclosure = ENCLOSE_NOTHING;
 }
 
@@ -126,13 +126,13 @@ int item_spool(struct braid_spool *spool, const struct item *item, struct braid_
 int item_unspool(struct braid_spool *spool, uint64_t *position, bool forward, struct item **item,
 		 struct braid_error *err)
 {
-	void *record = NULL;
+	void *record = nullptr;
 	int rc = (forward ? braid_spool_next : braid_spool_previous)(spool, position, &record, err);
 
 	if (rc <= 0)
 		return rc;
 	*item = record;
-	(*item)->own_content = NULL;
+	(*item)->own_content = nullptr;
 	item_drop_content(*item);
 	return 1;
 }

@@ -53,7 +53,7 @@ struct item {
 
 	enum enclosure enclosure;
 	uint64_t sum;
-	const uint8_t *content; /* all of it, until it is staged; or NULL */
+	const uint8_t *content; /* all of it, until it is staged; or null */
 	uint8_t *own_content;	/* the same, if it is the item's to free */
 
 	STAILQ_ENTRY(item) entry;
@@ -73,7 +73,7 @@ int item_new(struct item **out, struct place source, struct place target,
 	     const struct braid_entry *entry, struct braid_error *err);
 void item_describe(struct item *item, const struct braid_entry *entry);
 void item_drop_content(struct item *item);
-void item_free(struct item *item); /* takes NULL */
+void item_free(struct item *item); /* takes null */
 
 static inline struct place item_source(const struct item *item)
 {

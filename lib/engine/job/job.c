@@ -10,7 +10,7 @@
 #include "store/dir.h"
 #include "util.h"
 
-#define BYTES_PER_LOGIN (64 * BRAID_MIB)
+static constexpr size_t BYTES_PER_LOGIN = 64 * BRAID_MIB;
 
 enum {
 	FILES_PER_LOGIN = 8, /* waiting, before another login is worth its cost */
@@ -102,10 +102,10 @@ static void *help(void *arg)
 		work(lane);
 	lane_close(lane);
 	if (lane->weight)
-		return NULL;
+		return nullptr;
 	job->lanes_allowed = 0;
 	queue_count_takers(&job->queue, -1);
-	return NULL;
+	return nullptr;
 }
 
 static bool is_behind(const struct job *job, struct backlog backlog)
@@ -224,16 +224,16 @@ void job_drain(struct job *job)
 	if (job->lanes[0].group_count > 0)
 		lane_commit(&job->lanes[0]);
 	for (unsigned i = 1; i < job->lanes_started; i++)
-		pthread_join(job->lanes[i].thread, NULL);
+		pthread_join(job->lanes[i].thread, nullptr);
 	for (unsigned i = 0; i < job->express_started; i++)
-		pthread_join(job->express[i].thread, NULL);
+		pthread_join(job->express[i].thread, nullptr);
 	job->lanes_started = 1;
 	job->express_started = 0;
 }
 
 void job_init(struct job *job, struct endpoint *source, struct endpoint *target)
 {
-	struct rlimit files = { 0 };
+	struct rlimit files = {};
 
 	getrlimit(RLIMIT_NOFILE, &files);
 	/* A staged file may hold two descriptors; half are left for the lanes and the streams. */
@@ -252,7 +252,7 @@ void job_init(struct job *job, struct endpoint *source, struct endpoint *target)
 
 void job_dispose(struct job *job)
 {
-	job->lanes[0].target->meanwhile = NULL;
+	job->lanes[0].target->meanwhile = nullptr;
 	queue_dispose(&job->queue);
 	inodes_dispose(&job->inodes);
 }

@@ -6,7 +6,7 @@
 #include "engine/job/job.h"
 #include "util.h"
 
-#define GROUP_BYTES (64 * BRAID_MIB)
+static constexpr size_t GROUP_BYTES = 64 * BRAID_MIB;
 
 enum {
 	GROUP_FILES = 2048,
@@ -199,7 +199,7 @@ int lane_copy(struct lane *lane, struct item *item, struct braid_error *err)
 		lane_commit(lane);
 	lane_resolve_doubt(lane, item);
 	if (context->order.dry_run) {
-		settle(lane, item, NULL);
+		settle(lane, item, nullptr);
 		return 0;
 	}
 	int rc = item_needs_content(item) ? stage(lane, item, err)

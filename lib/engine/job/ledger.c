@@ -187,7 +187,7 @@ bool ledger_tells_of_copy(struct endpoint *target, const char *directory,
 int ledger_join(struct ledger *ledger, struct endpoint *target, const char *directory, bool made,
 		struct braid_error *err)
 {
-	struct reading reading = { 0 };
+	struct reading reading = {};
 	int rc = locate(ledger, target, directory, err);
 
 	ledger->made = made;
@@ -204,7 +204,7 @@ int ledger_join(struct ledger *ledger, struct endpoint *target, const char *dire
 	if (rc == 0)
 		rc = mark(ledger, RUNNING, err);
 	if (rc < 0)
-		ledger->target = NULL;
+		ledger->target = nullptr;
 	return rc;
 }
 

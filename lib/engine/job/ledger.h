@@ -18,7 +18,7 @@
 enum { LEDGER_CLOSE = EINPROGRESS };
 
 struct ledger {
-	struct endpoint *target; /* NULL until it has been joined */
+	struct endpoint *target; /* null until it has been joined */
 	char path[PATH_MAX];
 	size_t trusted;
 	bool made;

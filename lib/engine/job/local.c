@@ -50,7 +50,7 @@ static int open_located(const struct local *local, struct place place, const cha
 	if (rc < 0 || !braid_fence_judges_links(fence_of(local)))
 		return rc;
 	braid_dir_release(*dir);
-	*dir = NULL;
+	*dir = nullptr;
 	return braid_dir_adopt(
 		dir, braid_reach_open_located(fence_of(local), real, O_PATH | O_DIRECTORY));
 }
@@ -96,7 +96,7 @@ int local_locate(struct local *local, struct place place, unsigned need, const c
 	if (keep(local->dir_path, place.path, len) && same)
 		return 0;
 	braid_dir_release(local->dir);
-	local->dir = NULL;
+	local->dir = nullptr;
 	local->dir_trusted = trusted;
 	return open_located(local, (struct place){ .path = local->dir_path, .trusted = trusted },
 			    local->real_dir, &local->dir);
@@ -230,9 +230,9 @@ static int scan_next(struct local *local, struct braid_scan *scan, const char *d
 static int list_local(struct endpoint *self, struct place place, visit_fn *visit, void *arg,
 		      struct braid_error *err)
 {
-	struct braid_scan scan = { 0 };
-	struct braid_dir *dir = NULL;
-	struct braid_error problem = { 0 };
+	struct braid_scan scan = {};
+	struct braid_dir *dir = nullptr;
+	struct braid_error problem = {};
 	struct braid_entry entry;
 	char real[PATH_MAX];
 	int rc = local_open_dir((struct local *)self, place, BRAID_MAY_SEE, &dir, real),
@@ -245,7 +245,7 @@ static int list_local(struct endpoint *self, struct place place, visit_fn *visit
 		       0) {
 		/* At a target, a name may be gone because this job has just renamed it. */
 		if (rc == 1 || self->side != BRAID_SIDE_TARGET || problem.code != ENOENT)
-			visited = visit(arg, rc == 1 ? &entry : NULL, &problem, err);
+			visited = visit(arg, rc == 1 ? &entry : nullptr, &problem, err);
 	}
 	braid_scan_close(&scan);
 	braid_dir_release(dir);
@@ -291,8 +291,8 @@ static int sum_extents(const struct context *context, const struct local_file *f
 		       char text[BRAID_SUM_TEXT], struct braid_error *err)
 {
 	struct braid_channel channel = { .fd = file->fd, .digest = true };
-	struct braid_ranges data = { 0 };
-	int rc = braid_file_missing(file->fd, &file->st, &channel.ranges, &data, NULL);
+	struct braid_ranges data = {};
+	int rc = braid_file_missing(file->fd, &file->st, &channel.ranges, &data, nullptr);
 
 	braid_file_error(err, rc, "find the file's holes");
 	while (rc == 0 && data.count > 0 && (rc = context_check(context, err)) == 0)
@@ -308,7 +308,7 @@ static int sum_local(struct endpoint *self, struct place place, enum braid_algor
 {
 	struct local *local = (struct local *)self;
 	struct braid_watch watch = { .also_stop = &self->context->cancelled };
-	struct local_file file = { 0 };
+	struct local_file file = {};
 	const char *name;
 
 	int flags = local_locate_source(local, place, &name);
@@ -346,7 +346,7 @@ struct endpoint *local_new(struct context *context, enum braid_side side, bool s
 	struct local *local = calloc(1, sizeof(*local));
 
 	if (!local)
-		return NULL;
+		return nullptr;
 	local->endpoint =
 		(struct endpoint){ .ops = &ops,
 				   .context = context,

@@ -5,7 +5,7 @@
 #include "store/entry.h"
 #include "store/flush.h"
 
-/* With standard set, its one file is standard input or output. Returns NULL without memory. */
+/* With standard set, its one file is standard input or output. Returns null without memory. */
 struct endpoint *local_new(struct context *context, enum braid_side side, bool standard);
 
 /* A descriptor that a file's bytes come from. */

@@ -34,7 +34,7 @@ static int take_over(struct braid_dir *dir, mode_t mode)
 
 static int take_over_at(const struct local *local, struct place place, mode_t mode)
 {
-	struct braid_dir *dir = NULL;
+	struct braid_dir *dir = nullptr;
 	char real[PATH_MAX];
 	int rc = local_open_dir(local, place, BRAID_MAY_WRITE, &dir, real);
 
@@ -106,7 +106,7 @@ int local_set_attributes(struct endpoint *self, const struct item *item, int fd,
 static int open_existing(struct local *local, const struct item *item)
 {
 	const int flags = O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_NOCTTY | O_CLOEXEC;
-	struct braid_dir *dir = NULL;
+	struct braid_dir *dir = nullptr;
 	const char *name = ".";
 	char real[PATH_MAX];
 	int rc = S_ISDIR(item->mode)

@@ -11,7 +11,7 @@
 #include "store/reach.h"
 #include "util.h"
 
-#define COPY_SIZE (256 * BRAID_KIB)
+static constexpr size_t COPY_SIZE = 256 * BRAID_KIB;
 
 enum { WAIT_MS = 100 };
 
@@ -170,7 +170,7 @@ static int copy_piece(struct copy *copy, struct braid_range piece, struct braid_
  * earlier run left is compared instead. */
 static int check_held(struct copy *copy, struct braid_error *err)
 {
-	struct braid_ranges left = { 0 };
+	struct braid_ranges left = {};
 	uint8_t *kept = copy->buffer + COPY_SIZE / 2;
 	int rc = braid_file_error(err, braid_ranges_merge(&left, &copy->to->held), "go on");
 
@@ -193,13 +193,13 @@ static int check_held(struct copy *copy, struct braid_error *err)
 
 static int copy_ranges(struct copy *copy, struct braid_error *err)
 {
-	struct braid_ranges missing = { 0 };
+	struct braid_ranges missing = {};
 	int rc = copy->self->context->order.no_verify ? 0 : check_held(copy, err);
 
 	if (rc == 0)
 		rc = braid_file_error(err,
 				      braid_file_missing(copy->from.fd, &copy->from.st,
-							 &copy->to->held, &missing, NULL),
+							 &copy->to->held, &missing, nullptr),
 				      "find the file's holes");
 	while (rc == 0 && missing.count > 0) {
 		size_t most = allowance(copy);

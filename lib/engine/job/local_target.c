@@ -22,7 +22,7 @@ struct landing {
 	struct sink sink;
 	struct endpoint *self;
 	struct item *item;
-	struct braid_partial *partial; /* NULL unless another attempt could resume it */
+	struct braid_partial *partial; /* null unless another attempt could resume it */
 	uint64_t journalled, checkpoint_ms;
 };
 
@@ -113,7 +113,7 @@ static int open_partial(struct local *local, struct landing *landing, struct bra
 			const char *name, struct braid_error *err)
 {
 	const struct item *item = landing->item;
-	struct braid_journal journal = { 0 };
+	struct braid_journal journal = {};
 
 	if (item->content)
 		return braid_partial_create_unjournalled(partial, local->dir, name, err);
@@ -121,7 +121,7 @@ static int open_partial(struct local *local, struct landing *landing, struct bra
 	int rc = resumable ? braid_partial_resume(partial, local->dir, name, &journal, err)
 			   : -ENOENT;
 
-	landing->partial = resumable ? partial : NULL;
+	landing->partial = resumable ? partial : nullptr;
 	if (rc == 0 && journal.stamp == item->stamp && journal.size == item->size &&
 	    journal.held.count > 0 && braid_ranges_end(&journal.held) <= item->size) {
 		landing->sink.held = journal.held;
@@ -179,7 +179,7 @@ static int stage_file(struct local *local, struct landing *landing, struct endpo
 
 	if (!staged)
 		return braid_no_memory(err);
-	staged->partial.dir = NULL;
+	staged->partial.dir = nullptr;
 	braid_storage_enter();
 	int rc = open_partial(local, landing, &staged->partial, name, err);
 
@@ -262,7 +262,7 @@ int local_commit(struct endpoint *self, struct items *items, settle_fn *settle, 
 {
 	struct local *local = (struct local *)self;
 	struct items named = STAILQ_HEAD_INITIALIZER(named);
-	struct braid_dir *last_dir = NULL;
+	struct braid_dir *last_dir = nullptr;
 	bool any = !STAILQ_EMPTY(items);
 
 	braid_storage_enter();
@@ -283,6 +283,6 @@ int local_commit(struct endpoint *self, struct items *items, settle_fn *settle, 
 				  "flush the directory");
 
 	braid_storage_leave();
-	items_settle(&named, settle, arg, endpoint_blame(self, rc, err) < 0 ? err : NULL);
+	items_settle(&named, settle, arg, endpoint_blame(self, rc, err) < 0 ? err : nullptr);
 	return any ? 0 : rc;
 }

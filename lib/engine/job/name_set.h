@@ -1,6 +1,5 @@
 /* The names in one directory, by their hashes. */
 #pragma once
-#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 

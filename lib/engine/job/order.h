@@ -12,7 +12,7 @@ struct root {
 	const char *path;
 	const char
 		*name; /* that it keeps inside a directory; empty if it stands for its contents */
-	const char *target; /* one of its own, in place of the order's; or NULL or empty */
+	const char *target; /* one of its own, in place of the order's; or null or empty */
 };
 
 struct rule {

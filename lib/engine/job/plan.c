@@ -31,7 +31,7 @@ static int make_parents(struct plan *plan, struct endpoint *target, const char *
 static int examine_target(struct plan *plan, struct endpoint *target, const char *path,
 			  struct braid_error *err)
 {
-	struct braid_entry entry = { 0 };
+	struct braid_entry entry = {};
 	int rc = target->ops->stat(target, path, &entry, err);
 
 	if (rc == -ENOENT && !target->unreachable) {

@@ -5,9 +5,9 @@
 #include "util.h"
 
 /* About a million files: far enough ahead that most jobs know their total early. */
-#define PAUSE_AT (256 * BRAID_MIB)
-#define SPOOL_AT (4 * BRAID_MIB)
-#define IN_MEMORY_MAX (16 * BRAID_MIB)
+static constexpr size_t PAUSE_AT = 256 * BRAID_MIB;
+static constexpr size_t SPOOL_AT = 4 * BRAID_MIB;
+static constexpr size_t IN_MEMORY_MAX = 16 * BRAID_MIB;
 
 static size_t footprint(const struct item *item)
 {
@@ -128,7 +128,7 @@ void queue_close(struct queue *queue)
 static int take_first(struct queue *queue, uint32_t weight, struct item **item,
 		      struct braid_error *err)
 {
-	struct level *level = NULL;
+	struct level *level = nullptr;
 
 	for (struct level *one = queue->levels; one < queue->levels + queue->level_count; one++)
 		if (one->weight >= (level ? level->weight : weight) &&

@@ -11,7 +11,7 @@ static void keep_parent(struct removal *removal, const char *path)
 {
 	size_t len = braid_path_dir_length(path);
 	char *parent = strndup(path, len - (len > 0));
-	char **kept = parent ? tsearch(parent, &removal->kept, braid_text_order) : NULL;
+	char **kept = parent ? tsearch(parent, &removal->kept, braid_text_order) : nullptr;
 
 	if (!kept || *kept != parent)
 		free(parent);
@@ -23,7 +23,7 @@ int removal_add(struct removal *removal, struct place place, unsigned root,
 	const struct order *order = &removal->endpoint->context->order;
 	struct braid_entry bare = { .mode = braid_entry_is_link(entry) ? S_IFLNK : entry->mode,
 				    .has_permissions = entry->has_permissions };
-	struct item *item = NULL;
+	struct item *item = nullptr;
 
 	if (order->rule_count &&
 	    order_excludes(order, root, place_below(place), S_ISDIR(bare.mode))) {
@@ -85,7 +85,7 @@ static void remove_one(struct removal *removal, const struct item *item)
 	if (kept)
 		keep_parent(removal, place.path);
 	else if (rc != -ENOENT)
-		removal->tell(removal->arg, item, rc < 0 ? &err : NULL);
+		removal->tell(removal->arg, item, rc < 0 ? &err : nullptr);
 }
 
 int removal_run(struct removal *removal, struct braid_error *err)
@@ -113,5 +113,5 @@ void removal_dispose(struct removal *removal)
 {
 	braid_spool_dispose(&removal->spool);
 	tdestroy(removal->kept, free);
-	removal->kept = NULL;
+	removal->kept = nullptr;
 }

@@ -5,7 +5,7 @@
 
 struct removal {
 	struct endpoint *endpoint;
-	/* For each name that went, with err NULL, or could not. Its place is the item's target. */
+	/* For each name that went, with err null, or could not. Its place is the item's target. */
 	void (*tell)(void *arg, const struct item *item, const struct braid_error *err);
 	void *arg;
 

@@ -163,7 +163,7 @@ enum claim split_claim(const struct split *split, const struct finding *finding)
 	uint64_t key = key_of(split, finding);
 	const struct heavy *moved = S_ISREG(mode) ? bsearch(&key, split->heavies, split->count,
 							    sizeof(*moved), name_hash_order)
-						  : NULL;
+						  : nullptr;
 
 	if (home_of(split, key) == shard->index)
 		return moved ? CLAIM_IF_THERE : CLAIM_OURS;

@@ -21,7 +21,7 @@ static uint64_t folded_hash(const char *name)
 		return name_hash_bytes(room, len);
 	len = sizeof(room);
 	uint8_t *folded =
-		u8_casefold((const uint8_t *)name, strlen(name), NULL, UNINORM_NFD, room, &len);
+		u8_casefold((const uint8_t *)name, strlen(name), nullptr, UNINORM_NFD, room, &len);
 	uint64_t hash = folded ? name_hash_bytes(folded, len) : name_hash(name);
 
 	if (folded != room)

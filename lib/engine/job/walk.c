@@ -12,7 +12,7 @@ struct walk {
 	const struct order *order;
 	finding_fn *take;
 	void *arg;
-	const struct split *split; /* NULL during a survey */
+	const struct split *split; /* null during a survey */
 	int stopped;		   /* what take failed with */
 
 	unsigned root;
@@ -97,8 +97,8 @@ static void found(struct walk *walk, const char *path, const struct braid_entry 
 	/* An FTP server gives a link the facts of what it leads to. */
 	bool followed = walk->order->follows && S_ISREG(entry->mode);
 
-	finding.entry.link = followed ? NULL : link_text(walk, entry, path, relative);
-	finding.entry.resolved = NULL;
+	finding.entry.link = followed ? nullptr : link_text(walk, entry, path, relative);
+	finding.entry.resolved = nullptr;
 	if (finding.entry.link)
 		finding.entry.mode = S_IFLNK;
 	else if (S_ISLNK(entry->mode))
@@ -245,7 +245,7 @@ static int examine_root(struct walk *walk, struct braid_entry *entry, struct bra
 
 	for (len = MIN(len, PATH_MAX - 1); len > 0 && walk->real_root[len - 1] == '/';)
 		walk->real_root[--len] = '\0';
-	entry->link = entry->resolved = NULL;
+	entry->link = entry->resolved = nullptr;
 	return 0;
 }
 

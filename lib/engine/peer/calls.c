@@ -48,7 +48,7 @@ static int reply_code(struct braid_codec *codec, struct reply *reply)
 static int send_reply(struct peer *peer, unsigned type, struct reply *reply,
 		      struct braid_error *err)
 {
-	struct braid_codec message = { 0 };
+	struct braid_codec message = {};
 
 	braid_codec_begin(&message, type);
 	reply_code(&message, reply);
@@ -61,7 +61,7 @@ static int send_reply(struct peer *peer, unsigned type, struct reply *reply,
 static int send_entry(void *arg, const struct braid_entry *entry, const struct braid_error *problem,
 		      struct braid_error *err)
 {
-	struct reply reply = { 0 };
+	struct reply reply = {};
 
 	if (entry)
 		reply.entry = *entry;
@@ -108,8 +108,8 @@ int peer_serve_call(struct peer *peer, struct endpoint *local, struct braid_code
 		    struct braid_error *err)
 {
 	char named[PATH_MAX], sum[BRAID_SUM_TEXT];
-	struct reply reply = { 0 };
-	struct call call = { 0 };
+	struct reply reply = {};
+	struct call call = {};
 
 	call_code(message, &call);
 	if (message->failed)
@@ -134,7 +134,7 @@ static int take_reply(struct caller *caller, bool lists, struct braid_error *err
 
 	if (type < 0)
 		return type;
-	reply->entry = (struct braid_entry){ 0 };
+	reply->entry = (struct braid_entry){};
 	bool named = reply_code(&caller->message, reply) == 0;
 
 	if (caller->message.failed ||
@@ -149,7 +149,7 @@ static int call(struct endpoint *self, struct call call, visit_fn *visit, void *
 {
 	struct caller *caller = (struct caller *)self;
 	const struct reply *reply = &caller->reply;
-	struct braid_codec message = { 0 };
+	struct braid_codec message = {};
 	int visited = 0;
 
 	braid_codec_begin(&message, MESSAGE_CALL);
@@ -162,8 +162,8 @@ static int call(struct endpoint *self, struct call call, visit_fn *visit, void *
 
 	while (type >= 0 && (type = take_reply(caller, visit, err)) == MESSAGE_ENTRY)
 		if (visit && visited == 0)
-			visited = visit(arg, reply->err.fault ? NULL : &reply->entry, &reply->err,
-					err);
+			visited = visit(arg, reply->err.fault ? nullptr : &reply->entry,
+					&reply->err, err);
 	self->unreachable = type < 0;
 	if (type < 0 || visited < 0)
 		return type < 0 ? type : visited;
@@ -185,7 +185,8 @@ static int call_at(struct endpoint *self, struct call what, struct place place, 
 static int stat_there(struct endpoint *self, const char *path, struct braid_entry *entry,
 		      struct braid_error *err)
 {
-	int rc = call(self, (struct call){ .kind = CALL_STAT, .named = path }, NULL, NULL, err);
+	int rc = call(self, (struct call){ .kind = CALL_STAT, .named = path }, nullptr, nullptr,
+		      err);
 
 	*entry = ((struct caller *)self)->reply.entry;
 	return rc;
@@ -199,21 +200,21 @@ static int list_there(struct endpoint *self, struct place place, visit_fn *visit
 
 static int make_dir_there(struct endpoint *self, struct place place, struct braid_error *err)
 {
-	return call_at(self, (struct call){ .kind = CALL_MAKE_DIR }, place, NULL, NULL, err);
+	return call_at(self, (struct call){ .kind = CALL_MAKE_DIR }, place, nullptr, nullptr, err);
 }
 
 static int remove_there(struct endpoint *self, struct place place, bool directory,
 			struct braid_error *err)
 {
 	return call_at(self, (struct call){ .kind = directory ? CALL_REMOVE_DIR : CALL_REMOVE },
-		       place, NULL, NULL, err);
+		       place, nullptr, nullptr, err);
 }
 
 static int rename_there(struct endpoint *self, const char *from, const char *to,
 			struct braid_error *err)
 {
-	return call(self, (struct call){ .kind = CALL_RENAME, .named = from, .other = to }, NULL,
-		    NULL, err);
+	return call(self, (struct call){ .kind = CALL_RENAME, .named = from, .other = to }, nullptr,
+		    nullptr, err);
 }
 
 static int sum_there(struct endpoint *self, struct place place, enum braid_algorithm algorithm,
@@ -221,7 +222,7 @@ static int sum_there(struct endpoint *self, struct place place, enum braid_algor
 {
 	struct caller *caller = (struct caller *)self;
 	int rc = call_at(self, (struct call){ .kind = CALL_SUM, .algorithm = algorithm }, place,
-			 NULL, NULL, err);
+			 nullptr, nullptr, err);
 
 	if (rc == 0 && !braid_checksum_normalize(algorithm, caller->reply.entry.name, text))
 		return peer_violation(caller->peer, err);

@@ -8,14 +8,14 @@
 
 /* Enough files are in flight to cover a round trip between one and the next, but not so many large
  * ones that the disks must seek among them. */
-#define BYTES_IN_FLIGHT (256 * BRAID_MIB)
+static constexpr size_t BYTES_IN_FLIGHT = 256 * BRAID_MIB;
 enum { FILES_IN_FLIGHT = 4, NEAR_LANES = 8, LANE_US = 1000 };
 
 /* The room that files which come in order have: each, and together. */
-#define NEAR_WINDOW (8 * BRAID_MIB)
-#define LEAST_WINDOW (2 * BRAID_MIB)
-#define WINDOWS (48 * BRAID_MIB)
-#define WINDOWS_WITH_WEIGHTS (64 * BRAID_MIB)
+static constexpr size_t NEAR_WINDOW = 8 * BRAID_MIB;
+static constexpr size_t LEAST_WINDOW = 2 * BRAID_MIB;
+static constexpr size_t WINDOWS = 48 * BRAID_MIB;
+static constexpr size_t WINDOWS_WITH_WEIGHTS = 64 * BRAID_MIB;
 
 struct source {
 	struct endpoint endpoint;
@@ -38,7 +38,7 @@ struct question {
 void receiver_take_answer(struct receiver *receiver, struct braid_codec *message)
 {
 	uint64_t number = braid_code_number(message, 0, UINT32_MAX);
-	struct answer answer = { 0 };
+	struct answer answer = {};
 	struct braid_error err;
 
 	answer_code(message, &answer);
@@ -47,8 +47,9 @@ void receiver_take_answer(struct receiver *receiver, struct braid_codec *message
 		return;
 	}
 	answer.err.side = BRAID_SIDE_SOURCE;
-	answer.entry.owner = answer.entry.group = answer.entry.link = answer.entry.resolved = NULL;
-	answer.entry.xattrs = (struct braid_blob){ 0 };
+	answer.entry.owner = answer.entry.group = answer.entry.link = answer.entry.resolved =
+		nullptr;
+	answer.entry.xattrs = (struct braid_blob){};
 	pthread_mutex_lock(&receiver->lock);
 	for (struct question *question = LIST_FIRST(&receiver->questions); question;
 	     question = LIST_NEXT(question, entry)) {
@@ -78,7 +79,7 @@ static int ask(struct question *question, struct ask what, struct place place,
 	       struct braid_error *err)
 {
 	struct peer *peer = question->source->receiver->peer;
-	struct braid_codec message = { 0 };
+	struct braid_codec message = {};
 
 	what.number = question->number;
 	what.root = place.root;
@@ -156,7 +157,7 @@ static int inquire(struct endpoint *self, struct ask what, struct place place,
 static int look_there(struct endpoint *self, struct place place, struct braid_entry *entry,
 		      struct braid_error *err)
 {
-	struct answer answer = { 0 };
+	struct answer answer = {};
 	int rc = inquire(self, (struct ask){ .kind = ASK_FACTS }, place, &answer, err);
 
 	*entry = answer.entry;
@@ -166,7 +167,7 @@ static int look_there(struct endpoint *self, struct place place, struct braid_en
 static int sum_there(struct endpoint *self, struct place place, enum braid_algorithm algorithm,
 		     char text[BRAID_SUM_TEXT], struct braid_error *err)
 {
-	struct answer answer = { 0 };
+	struct answer answer = {};
 	int rc = inquire(self, (struct ask){ .kind = ASK_SUM }, place, &answer, err);
 
 	braid_checksum_format_crc64(answer.sum, text);
@@ -206,7 +207,7 @@ static int follow(struct question *question, struct braid_channel *channel, stru
 		  struct sink *to, struct answer *answer, struct braid_error *err)
 {
 	struct peer *peer = question->source->receiver->peer;
-	struct braid_ranges kept = { 0 };
+	struct braid_ranges kept = {};
 	int rc = braid_file_error(err, channel->digest ? braid_ranges_merge(&kept, &to->held) : 0,
 				  "go on");
 
@@ -238,7 +239,7 @@ static int fetch_blocks(struct question *question, struct item *item, struct sin
 {
 	struct peer *peer = question->source->receiver->peer;
 	struct braid_channel channel = { .fd = to->fd,
-					 .drain = to->put ? drain : NULL,
+					 .drain = to->put ? drain : nullptr,
 					 .arg = to,
 					 .limit = MAX(item->size, 1),
 					 .digest = !peer->context->order.no_verify,
@@ -249,7 +250,7 @@ static int fetch_blocks(struct question *question, struct item *item, struct sin
 	struct ask what = {
 		.kind = ASK_DATA, .stamp = item->stamp, .held = to->held, .window = channel.window
 	};
-	struct answer answer = { 0 };
+	struct answer answer = {};
 	int copied = braid_ranges_merge(&channel.ranges, &to->held);
 	int rc = braid_mux_open(peer->link, &channel, false, err);
 
@@ -374,7 +375,7 @@ struct endpoint *receiver_source(struct receiver *receiver)
 	struct braid_mux_state state;
 
 	if (!source)
-		return NULL;
+		return nullptr;
 	braid_mux_describe(receiver->peer->link, &state);
 	/* Over ssh the round trip is not known, and may be long. */
 	*source = (struct source){ { .ops = &ops,

@@ -5,7 +5,7 @@
 
 int peer_greet(struct peer *peer, struct hello *hello, struct braid_error *err)
 {
-	struct braid_codec message = { 0 };
+	struct braid_codec message = {};
 
 	for (enum count i = 0; i < COUNTS; i++)
 		peer->earlier[i] = peer->context->counts[i];
@@ -25,7 +25,7 @@ static void *send_selection(void *arg)
 {
 	const struct selection *selection = arg;
 	struct braid_link *link = selection->peer->link;
-	struct braid_codec message = { 0 };
+	struct braid_codec message = {};
 	struct braid_error err;
 	char name[PATH_MAX];
 	int more;
@@ -40,7 +40,7 @@ static void *send_selection(void *arg)
 		braid_code_text(&message, &text, PATH_MAX);
 	} while (braid_pipe_send(link, BRAID_PIPE_TREE, &message, more > 0, &err) == 0 && more > 0);
 	braid_codec_dispose(&message);
-	return NULL;
+	return nullptr;
 }
 
 static int download(struct peer *peer, struct endpoint *target, struct selection *selection,
@@ -54,7 +54,7 @@ static int download(struct peer *peer, struct endpoint *target, struct selection
 		return braid_file_error(err, rc, "start the copy");
 	rc = peer_receive(peer, target, err);
 	if (selects)
-		pthread_join(thread, NULL);
+		pthread_join(thread, nullptr);
 	return rc;
 }
 
@@ -63,7 +63,7 @@ int peer_copy(struct peer *peer, struct endpoint *local, names_fn *names, void *
 {
 	struct order *order = &peer->context->order;
 	bool uploads = local->side == BRAID_SIDE_SOURCE;
-	struct braid_codec message = { 0 };
+	struct braid_codec message = {};
 	struct braid_mux_state state;
 
 	braid_codec_begin(&message, MESSAGE_ORDER);

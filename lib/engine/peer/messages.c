@@ -122,7 +122,7 @@ void answer_code(struct braid_codec *codec, struct answer *answer)
 
 void outcome_code(struct braid_codec *codec, struct outcome *outcome, struct braid_error *err)
 {
-	*err = outcome->err ? *outcome->err : (struct braid_error){ 0 };
+	*err = outcome->err ? *outcome->err : (struct braid_error){};
 	braid_code_text(codec, &outcome->source, PATH_MAX);
 	braid_code_text(codec, &outcome->target, PATH_MAX);
 	braid_code_text(codec, &outcome->name, PATH_MAX);
@@ -130,7 +130,7 @@ void outcome_code(struct braid_codec *codec, struct outcome *outcome, struct bra
 	BRAID_CODE(codec, outcome->type, S_IFMT);
 	BRAID_CODE(codec, outcome->change, CHANGE_DELETE);
 	BRAID_CODE(codec, outcome->bytes, INT64_MAX);
-	outcome->err = braid_code_error(codec, err) < 0 ? err : NULL;
+	outcome->err = braid_code_error(codec, err) < 0 ? err : nullptr;
 }
 
 /* Only a server that receives has counts. */
@@ -139,8 +139,8 @@ void news_code(struct braid_codec *codec, struct peer *peer)
 	struct context *context = peer->context;
 	bool counts = peer->receives, known = context->total_known;
 	unsigned losses = context->losses;
-	struct braid_controls controls = { 0 };
-	struct strain strain = { 0 };
+	struct braid_controls controls = {};
+	struct strain strain = {};
 
 	if (!codec->reading) {
 		strain = strain_since(peer->started_load, peer->started_us, peer_cores(peer));

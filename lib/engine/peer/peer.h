@@ -40,13 +40,13 @@ struct strain strain_since(struct braid_load load, uint64_t started_us, unsigned
 struct peer {
 	struct braid_link *link;
 	struct context *context;
-	const struct host *host; /* NULL at the client */
+	const struct host *host; /* null at the client */
 
 	/* At the client: */
 	bool downloads; /* the server's congestion controls are the ones to report */
 	atomic_bool welcomed;
 	struct welcome welcome;
-	void (*on_welcome)(struct peer *peer); /* may be NULL */
+	void (*on_welcome)(struct peer *peer); /* may be null */
 	struct strain strain;		       /* of the server */
 	uint64_t earlier[COUNTS];	       /* what the counts were when this login began */
 
@@ -73,19 +73,19 @@ struct host {
 	mode_t file_mode;
 	enum braid_policy policy;
 	struct braid_congestion congestion;
-	const struct braid_fence *fence; /* or NULL */
-	struct braid_quota *quotas; /* for what it sends, and then for what it receives; or NULL */
+	const struct braid_fence *fence; /* or null */
+	struct braid_quota *quotas; /* for what it sends, and then for what it receives; or null */
 	uint32_t weight;	    /* unless the client chooses */
 	bool ordered;		    /* its storage needs rising offsets */
-	const struct probe_ends *probes; /* NULL if it answers none */
+	const struct probe_ends *probes; /* null if it answers none */
 	/* Refuses the client's wishes, or says how streams may join. */
 	int (*admit)(void *arg, const struct hello *hello, struct braid_link_config *config,
 		     struct welcome *welcome, struct braid_error *err);
 	/* Every path that the client names comes through here. */
 	int (*expand)(void *arg, const char *text, char path[PATH_MAX], struct braid_error *err);
-	/* For each file that is sent or stored; may be NULL. Any thread calls it. */
+	/* For each file that is sent or stored; may be null. Any thread calls it. */
 	void (*log)(void *arg, bool sent, const struct outcome *outcome);
-	/* As a copy begins, with its first path here, and as its bytes move. Both may be NULL. */
+	/* As a copy begins, with its first path here, and as its bytes move. Both may be null. */
 	void (*began)(void *arg, bool receives, const char *path);
 	void (*moved)(void *arg, uint64_t bytes);
 };

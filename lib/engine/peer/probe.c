@@ -28,7 +28,7 @@ static int responder_code(struct braid_codec *codec, struct responder *responder
 
 static int say_only(struct peer *peer, enum message type, struct braid_error *err)
 {
-	struct braid_codec message = { 0 };
+	struct braid_codec message = {};
 
 	braid_codec_begin(&message, type);
 	return peer_say(peer, &message, err);
@@ -36,11 +36,11 @@ static int say_only(struct peer *peer, enum message type, struct braid_error *er
 
 int peer_open_responder(struct peer *peer, struct responder *responder, struct braid_error *err)
 {
-	struct braid_codec message = { 0 };
+	struct braid_codec message = {};
 	int rc = say_only(peer, MESSAGE_PROBE, err);
 	int type = rc < 0 ? rc : peer_hear(peer, &message, 0, err);
 
-	*responder = (struct responder){ 0 };
+	*responder = (struct responder){};
 	rc = type < 0 ? type : responder_code(&message, responder, err);
 	if (type >= 0 && (type != MESSAGE_PORT || message.failed))
 		rc = peer_violation(peer, err);
@@ -87,7 +87,7 @@ static int respond(struct peer *peer, struct braid_cmr_udp *udp, struct braid_co
 	while (type == -EAGAIN && braid_now_ms() < until_ms) {
 		poll(&(struct pollfd){ .fd = udp->fd, .events = POLLIN }, 1, LOOK_MS);
 		for (int i = 0; i < READS_PER_LOOK; i++)
-			if (braid_cmr_udp_receive(udp, NULL, 0) == -EAGAIN)
+			if (braid_cmr_udp_receive(udp, nullptr, 0) == -EAGAIN)
 				break;
 		type = braid_pipe_receive(peer->link, BRAID_PIPE_TALK, message, 0, err);
 	}
@@ -96,10 +96,10 @@ static int respond(struct peer *peer, struct braid_cmr_udp *udp, struct braid_co
 
 int peer_serve_probe(struct peer *peer, struct braid_codec *message, struct braid_error *err)
 {
-	struct braid_codec answer = { 0 };
-	struct braid_error failure = { 0 };
-	struct responder responder = { 0 };
-	struct braid_cmr_udp udp = { 0 };
+	struct braid_codec answer = {};
+	struct braid_error failure = {};
+	struct responder responder = {};
+	struct braid_cmr_udp udp = {};
 	const struct probe_ends *ends = peer->host->probes;
 	int opened = ends ? open_port(ends, &udp, &responder, &failure)
 			  : braid_net_error(&failure, -ENOTSUP, "answer probes");

@@ -34,10 +34,10 @@ static void *collect(void *arg)
 {
 	struct receiver *receiver = arg;
 	struct intake *intake = &receiver->intake;
-	struct braid_accounts accounts = { 0 };
-	struct braid_codec message = { 0 };
-	struct finding finding = { 0 };
-	struct lane lane = { 0 };
+	struct braid_accounts accounts = {};
+	struct braid_codec message = {};
+	struct finding finding = {};
+	struct lane lane = {};
 	struct braid_error err;
 	int rc = lane_open(&lane, &intake->job, &err);
 
@@ -59,7 +59,7 @@ static void *collect(void *arg)
 	}
 	lane_close(&lane);
 	braid_codec_dispose(&message);
-	return NULL;
+	return nullptr;
 }
 
 /* The sender encloses small files until they turn out to be here already, and then stops until they
@@ -106,8 +106,8 @@ bool receiver_foresee(struct receiver *receiver, const struct item *item)
 static void take_findings(struct receiver *receiver)
 {
 	struct intake *intake = &receiver->intake;
-	struct braid_codec message = { 0 };
-	struct finding finding = { 0 };
+	struct braid_codec message = {};
+	struct finding finding = {};
 	struct braid_error err;
 	int step, taken = 0;
 
@@ -124,13 +124,13 @@ static void take_findings(struct receiver *receiver)
 		return;
 	lane_commit(intake_lane(intake));
 	peer_say_number(receiver->peer, BRAID_PIPE_SMALL, STEP_END, 0, &err);
-	pthread_join(receiver->collector, NULL);
+	pthread_join(receiver->collector, nullptr);
 }
 
 static void *take_answers(void *arg)
 {
 	struct receiver *receiver = arg;
-	struct braid_codec message = { 0 };
+	struct braid_codec message = {};
 	struct braid_error err;
 	int type;
 
@@ -140,13 +140,13 @@ static void *take_answers(void *arg)
 	if (type >= 0)
 		peer_violation(receiver->peer, &err);
 	braid_codec_dispose(&message);
-	return NULL;
+	return nullptr;
 }
 
 /* The client just leaves. The server gives its result, and stays until the client has. */
 static void conclude(struct peer *peer, struct braid_error result)
 {
-	struct braid_codec message = { 0 };
+	struct braid_codec message = {};
 	struct braid_error err;
 
 	if (!peer->host) {
@@ -176,9 +176,9 @@ int peer_receive(struct peer *peer, struct endpoint *target, struct braid_error 
 		take_findings(&receiver);
 		rc = intake_finish(&receiver.intake, err);
 	}
-	conclude(peer, rc < 0 ? *err : (struct braid_error){ 0 });
+	conclude(peer, rc < 0 ? *err : (struct braid_error){});
 	if (listening)
-		pthread_join(listener, NULL);
+		pthread_join(listener, nullptr);
 	endpoint_close(source);
 	braid_codec_dispose(&receiver.want);
 	return peer->host && rc == -LEDGER_CLOSE ? 0 : rc;

@@ -22,7 +22,7 @@ struct receiver {
 	pthread_cond_t landed;
 };
 
-/* The job's source. Returns NULL without memory. */
+/* The job's source. Returns null without memory. */
 struct endpoint *receiver_source(struct receiver *receiver);
 bool receiver_foresee(struct receiver *receiver, const struct item *item);
 void receiver_take_answer(struct receiver *receiver, struct braid_codec *message);

@@ -13,7 +13,7 @@
 
 /* A lane has one at a time, but its last may still be winding up. */
 enum { REQUESTS_MAX = 4 * LANES_MAX };
-#define WINDOWS_MAX (512 * BRAID_MIB)
+static constexpr size_t WINDOWS_MAX = 512 * BRAID_MIB;
 
 struct request {
 	struct sink sink; /* for a pipe or a device */
@@ -32,7 +32,7 @@ struct request {
 
 static void send_answer(struct request *request, int rc)
 {
-	struct braid_codec message = { 0 };
+	struct braid_codec message = {};
 	struct braid_error ignored;
 
 	if (rc == 0)
@@ -110,8 +110,8 @@ static int send_blocks(struct request *request, const struct local_file *file,
 		       struct braid_error *err)
 {
 	struct braid_channel *channel = &request->channel;
-	struct braid_ranges kept = { 0 };
-	int found = find_missing(request, file, channel->digest ? &kept : NULL);
+	struct braid_ranges kept = {};
+	int found = find_missing(request, file, channel->digest ? &kept : nullptr);
 
 	channel->fd = file->fd;
 	channel->goal = braid_ranges_bytes(&channel->ranges);
@@ -144,7 +144,7 @@ static int send_file(struct request *request, struct endpoint *source, struct br
 {
 	struct braid_entry entry;
 	struct local_file file;
-	struct item *item = NULL;
+	struct item *item = nullptr;
 	uint64_t started_us = braid_now_us();
 	int rc = source->ops->look(source, request->place, &entry, err);
 
@@ -166,7 +166,7 @@ static int send_file(struct request *request, struct endpoint *source, struct br
 	bool failed = rc < 0 && (!request->answered || err->fault != BRAID_FAULT_NETWORK);
 
 	sender_log(request->sender, request->path, request->answer.bytes, started_us,
-		   failed ? err : NULL);
+		   failed ? err : nullptr);
 	return rc;
 }
 
@@ -182,7 +182,7 @@ static int perform(struct request *request, struct endpoint *source, struct brai
 		return send_file(request, source, err);
 	int rc = source->ops->sum(source, request->place, BRAID_CRC64, text, err);
 
-	request->answer.sum = strtoull(text, NULL, 16);
+	request->answer.sum = strtoull(text, nullptr, 16);
 	return rc;
 }
 
@@ -210,7 +210,7 @@ static void *serve(void *arg)
 	sender->request_count--;
 	pthread_cond_signal(&sender->ended);
 	pthread_mutex_unlock(&sender->lock);
-	return NULL;
+	return nullptr;
 }
 
 /* Needs the sender's lock. */
@@ -238,7 +238,7 @@ int sender_start_request(struct sender *sender, struct braid_codec *message,
 	request->sink = (struct sink){ .put = put_bytes, .is_paced = true, .tick = check_wanted };
 	request->sender = sender;
 	request->message = *message;
-	*message = (struct braid_codec){ 0 };
+	*message = (struct braid_codec){};
 	sem_init(&request->bell, 0, 0);
 	ask_code(&request->message, &request->ask, order->root_count);
 	request->channel = (struct braid_channel){

@@ -88,7 +88,7 @@ static void enclose(struct courier *courier, struct finding *finding, enum enclo
 	finding->content = (struct braid_blob){ courier->content, entry->size };
 	finding->sum = crc64_ecma_refl(0, courier->content, entry->size);
 	if (enclosure == ENCLOSE_CONTENT)
-		sender_log(sender, path, entry->size, 0, NULL);
+		sender_log(sender, path, entry->size, 0, nullptr);
 }
 
 struct courier *courier_new(struct sender *sender, enum braid_pipe_id pipe)
@@ -97,7 +97,7 @@ struct courier *courier_new(struct sender *sender, enum braid_pipe_id pipe)
 
 	if (!courier || !(courier->source = sender->source->ops->clone(sender->source))) {
 		free(courier);
-		return NULL;
+		return nullptr;
 	}
 	courier->sender = sender;
 	courier->pipe = pipe;
@@ -164,14 +164,14 @@ static void *walk(void *arg)
 
 	if (walk_run(courier->source, send_found, courier, sender->names, sender->names_arg) == 0)
 		courier_dispatch(courier, &(struct finding){ .step = STEP_END }, ENCLOSE_NOTHING);
-	return NULL;
+	return nullptr;
 }
 
 /* Returns once the server has given its result, or the link has ended. */
 static int listen_to_receiver(struct sender *sender, struct braid_error *err)
 {
 	struct peer *peer = sender->peer;
-	struct braid_codec message = { 0 };
+	struct braid_codec message = {};
 	int rc = 0, type = 0;
 
 	while (rc == 0 && type != MESSAGE_RESULT) {
@@ -229,7 +229,7 @@ int peer_send(struct peer *peer, struct endpoint *source, names_fn *names, void 
 	braid_file_error(&over, -ECANCELED, "go on");
 	braid_mux_abort(peer->link, &over);
 	for (size_t i = 0; i < started; i++)
-		pthread_join(threads[i], NULL);
+		pthread_join(threads[i], nullptr);
 	sender_await_requests(&sender);
 	for (size_t i = 0; i < BRAID_COUNT(couriers); i++)
 		courier_free(couriers[i]);

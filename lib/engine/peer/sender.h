@@ -28,9 +28,9 @@ struct courier {
 	uint8_t content[SMALL_MAX + 1];
 };
 
-/* It reads through a clone of the sender's source. Returns NULL without memory. */
+/* It reads through a clone of the sender's source. Returns null without memory. */
 struct courier *courier_new(struct sender *sender, enum braid_pipe_id pipe);
-/* Takes NULL. */
+/* Takes null. */
 void courier_free(struct courier *courier);
 int courier_dispatch(struct courier *courier, struct finding *finding, enum enclosure enclosure);
 /* wants.c: a thread's function, which takes a courier for SMALL. */

@@ -20,7 +20,7 @@ struct server_end {
 static void tell_client(struct context *context, const struct outcome *outcome)
 {
 	struct peer *peer = &((struct server_end *)context)->peer;
-	struct braid_codec message = { 0 };
+	struct braid_codec message = {};
 	struct outcome told = *outcome;
 	struct braid_error cause, ignored;
 
@@ -51,14 +51,14 @@ static int next_selected(void *arg, char name[PATH_MAX], struct braid_error *err
 	return stpcpy(name, text) > name;
 }
 
-/* Replaces *path with its expansion, which the caller frees; with NULL if this fails. */
+/* Replaces *path with its expansion, which the caller frees; with null if this fails. */
 static int expand(const struct host *host, const char **path, int rc, struct braid_error *err)
 {
 	char expanded[PATH_MAX];
 
 	if (rc == 0)
 		rc = host->expand(host->arg, *path, expanded, err);
-	*path = rc == 0 ? strdup(expanded) : NULL;
+	*path = rc == 0 ? strdup(expanded) : nullptr;
 	return rc == 0 && !*path ? braid_no_memory(err) : rc;
 }
 
@@ -74,7 +74,7 @@ static int carry_out(struct server_end *end, bool receives, struct braid_error *
 		rc = expand(peer->host, &order->target, rc, err);
 	for (struct root *root = order->roots; root < order->roots + order->root_count; root++) {
 		if (receives && !root_has_target(root))
-			root->target = NULL;
+			root->target = nullptr;
 		else
 			rc = expand(peer->host, receives ? &root->target : &root->path, rc, err);
 	}
@@ -114,10 +114,10 @@ static int take_order(struct server_end *end, struct braid_error *err)
 static int welcome(struct server_end *end, struct braid_link_config *config,
 		   struct braid_error *err)
 {
-	struct welcome welcome = { .now = time(NULL), .limits = braid_net_buffer_limits() };
+	struct welcome welcome = { .now = time(nullptr), .limits = braid_net_buffer_limits() };
 	struct peer *peer = &end->peer;
-	struct braid_codec message = { 0 };
-	struct hello hello = { 0 };
+	struct braid_codec message = {};
+	struct hello hello = {};
 	int type = peer_hear(peer, &end->request, peer->host->idle_seconds, err);
 
 	if (type < 0)
@@ -167,7 +167,7 @@ static int serve_requests(struct server_end *end, struct braid_error *err)
 /* Closing at once could reset the connection, and the client would not learn why. */
 static void refuse(struct server_end *end, struct braid_error *err)
 {
-	struct braid_codec message = { 0 };
+	struct braid_codec message = {};
 	struct braid_error ignored;
 
 	end->peer.started_us = 0;
@@ -198,7 +198,7 @@ int peer_serve(const struct host *host, const struct braid_first_stream *first,
 
 	braid_share_init(&end.share, &end.context.pace, host->weight);
 	end.context.pace.quotas[BRAID_BY_SERVER] = host->quotas;
-	end.intake.quotas[BRAID_BY_SERVER] = host->quotas ? host->quotas + 1 : NULL;
+	end.intake.quotas[BRAID_BY_SERVER] = host->quotas ? host->quotas + 1 : nullptr;
 	int rc = end.context.engine
 			 ? braid_mux_new(&end.peer.link, end.context.engine, &config, first, err)
 			 : braid_no_memory(err);

@@ -28,7 +28,7 @@ int peer_say(struct peer *peer, struct braid_codec *message, struct braid_error 
 int peer_say_number(struct peer *peer, enum braid_pipe_id pipe, unsigned type, uint64_t number,
 		    struct braid_error *err)
 {
-	struct braid_codec message = { 0 };
+	struct braid_codec message = {};
 
 	braid_codec_begin(&message, type);
 	braid_code_number(&message, number, UINT64_MAX);
@@ -40,7 +40,7 @@ int peer_say_number(struct peer *peer, enum braid_pipe_id pipe, unsigned type, u
 
 static void send_reading(void *arg, struct braid_reading *reading)
 {
-	struct braid_codec message = { 0 };
+	struct braid_codec message = {};
 	struct braid_error ignored;
 
 	braid_codec_begin(&message, MESSAGE_READING);
@@ -81,7 +81,7 @@ static bool has_news(struct peer *peer)
 
 static void tick(struct peer *peer)
 {
-	struct braid_codec message = { 0 };
+	struct braid_codec message = {};
 	struct braid_error err;
 
 	peer->ticked_ms = braid_now_ms();
@@ -101,8 +101,8 @@ static void tick(struct peer *peer)
 static int take_notice(struct peer *peer, int type, struct braid_codec *message,
 		       struct braid_error *err)
 {
-	struct braid_reading reading = { 0 };
-	struct outcome outcome = { 0 };
+	struct braid_reading reading = {};
+	struct outcome outcome = {};
 	int rc = 1;
 
 	if (type == MESSAGE_WELCOME && !peer->welcomed) {
@@ -157,7 +157,7 @@ int peer_hear(struct peer *peer, struct braid_codec *message, unsigned seconds,
 
 int peer_await_welcome(struct peer *peer, struct braid_error *err)
 {
-	struct braid_codec message = { 0 };
+	struct braid_codec message = {};
 	int type = hear(peer, &message, WELCOME_SECONDS, true, err);
 
 	braid_codec_dispose(&message);

@@ -28,7 +28,7 @@ enum message {
 	MESSAGE_PROBED,
 };
 
-#define ASK_WINDOW_MAX (32 * BRAID_MIB)
+static constexpr size_t ASK_WINDOW_MAX = 32 * BRAID_MIB;
 
 enum { TICK_MS = 100, BULK_FILE = 1 << 20 /* worth further streams */ };
 

@@ -22,7 +22,7 @@ static int send_wanted(struct courier *courier, struct braid_codec *message,
 {
 	struct sender *sender = courier->sender;
 	struct braid_error problem;
-	struct ask ask = { 0 };
+	struct ask ask = {};
 	char path[PATH_MAX];
 	struct place place;
 
@@ -65,12 +65,12 @@ static bool serve_one(struct crew *crew, struct courier *courier, struct braid_c
 static void *lend_hand(void *arg)
 {
 	struct hand *hand = arg;
-	struct braid_codec message = { 0 };
+	struct braid_codec message = {};
 
 	while (serve_one(hand->crew, hand->courier, &message))
 		continue;
 	braid_codec_dispose(&message);
-	return NULL;
+	return nullptr;
 }
 
 /* Without it, the others do the work. */
@@ -89,17 +89,17 @@ void *courier_serve_wants(void *arg)
 {
 	struct crew crew = { .reading = PTHREAD_MUTEX_INITIALIZER };
 	struct courier *courier = arg;
-	struct braid_codec message = { 0 };
+	struct braid_codec message = {};
 
 	for (size_t tried = 0; serve_one(&crew, courier, &message);)
 		for (; courier->sender->is_slow && tried < HANDS; tried++)
 			hire(&crew, courier->sender);
 	for (struct hand *hand = crew.hands; hand < crew.hands + crew.hired; hand++) {
-		pthread_join(hand->thread, NULL);
+		pthread_join(hand->thread, nullptr);
 		courier_free(hand->courier);
 	}
 	/* Unless the receiver's END has come, the link has ended, and this goes nowhere. */
 	courier_dispatch(courier, &(struct finding){ .step = STEP_END }, ENCLOSE_NOTHING);
 	braid_codec_dispose(&message);
-	return NULL;
+	return nullptr;
 }

@@ -18,7 +18,7 @@
 
 char licence[] SEC("license") = "Dual MIT/GPL";
 
-enum { OPTION_END, OPTION_NOP, OPTIONS_MAX = 16, FRAGMENT_BITS = 0x3fff };
+enum { OPTION_END = 0, OPTION_NOP = 1, OPTIONS_MAX = 16, FRAGMENT_BITS = 0x3fff };
 
 struct sk_buff {
 	unsigned char *head, *data;
@@ -40,7 +40,7 @@ struct places {
 /* Returns 0 if it has none. The link's header may be of any kind, or absent. */
 static __always_inline __u32 find_tcp(struct __sk_buff *skb)
 {
-	const struct sk_buff *whole = (const void *)skb;
+	struct sk_buff *whole = (void *)skb;
 	__u32 at = BPF_CORE_READ(whole, network_header) -
 		   (__u32)(BPF_CORE_READ(whole, data) - BPF_CORE_READ(whole, head));
 	struct ipv6hdr v6;

@@ -88,7 +88,7 @@ static int print(const struct qdisc_util *util, FILE *out, struct rtattr *option
 {
 	const char *const names[BRAID_AFD_ATTRS] = { "", delay_name(util), "interval", "limit",
 						     "ecn" };
-	struct rtattr *attrs[BRAID_AFD_ATTRS] = { 0 };
+	struct rtattr *attrs[BRAID_AFD_ATTRS] = {};
 
 	if (options)
 		parse_rtattr(attrs, BRAID_AFD_ATTRS - 1, RTA_DATA(options),
@@ -112,5 +112,5 @@ static int print_stats(const struct qdisc_util *util, FILE *out, struct rtattr *
 	return 0;
 }
 
-struct qdisc_util afcd_qdisc_util = { NULL, "afcd", parse, print, print_stats, { 0 } };
-struct qdisc_util fall_qdisc_util = { NULL, "fall", parse, print, print_stats, { 0 } };
+struct qdisc_util afcd_qdisc_util = { nullptr, "afcd", parse, print, print_stats, {} };
+struct qdisc_util fall_qdisc_util = { nullptr, "fall", parse, print, print_stats, {} };

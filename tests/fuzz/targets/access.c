@@ -58,7 +58,8 @@ static void try_gridmap(struct input input)
 	char first[LOGIN_NAME_MAX], wanted[LOGIN_NAME_MAX];
 	struct braid_error err;
 
-	if (braid_gridmap_lookup(file, subject, NULL, first, &err) == 0)
+	CHECK(file != nullptr);
+	if (braid_gridmap_lookup(file, subject, nullptr, first, &err) == 0)
 		CHECK(*subject && *first && !strchr(first, ',') &&
 		      braid_gridmap_lookup(file, subject, first, wanted, &err) == 0);
 	if (braid_gridmap_lookup(file, subject, "root", wanted, &err) == 0)
@@ -89,7 +90,7 @@ static void try_signing_policy(struct input input)
 		CHECK(strchr(text, '\\') ||
 		      (strcasestr(text, "/CN=CA") && strcasestr(text, "CA:sign")));
 	if (braid_check_host(cert, "host", &err) == 0)
-		CHECK(strcasestr(common, "host") != NULL);
+		CHECK(strcasestr(common, "host") != nullptr);
 	X509_free(cert);
 	unlink(path);
 }
@@ -99,7 +100,7 @@ static void try_fence(struct input input)
 {
 	const struct braid_whereabouts where = { "/open/dir", "/open", "me" };
 	char *path = strsep(&input.text, "\n");
-	struct braid_fence fence = { 0 };
+	struct braid_fence fence = {};
 	struct braid_error err;
 
 	plant_tree();
@@ -129,5 +130,5 @@ const struct seed seeds[] = {
 	SEED(try_signing_policy, "ftp/host\naccess_id_CA X509 '/CN=CA'\npos_rights globus CA:sign\n"
 				 "cond_subjects globus '\"/O=*\" \"/CN=*h?st\"'\n"),
 	SEED(try_fence, "/open/dir/../out/file\nRW$HOME, R~/$USER,N/open/*.key,W/open/out/%3A"),
-	{ 0 },
+	{},
 };

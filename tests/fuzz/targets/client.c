@@ -32,11 +32,11 @@ static void try_flags(struct input input)
 		      flags.length > 0 && flags.length <= INT64_MAX);
 }
 
-/* Returns the names as --failures would write them, or NULL. */
+/* Returns the names as --failures would write them, or null. */
 static char *rewrite_names(const char *path, bool recursive)
 {
-	struct name_list list = { 0 };
-	struct capture written = { 0 };
+	struct name_list list = {};
+	struct capture written = {};
 	struct braid_error err;
 	char name[PATH_MAX];
 
@@ -54,8 +54,8 @@ static void try_names(struct input input)
 {
 	bool recursive = take_byte(&input) & 1;
 	char *first = rewrite_names(write_file("names", input.bytes, input.len), recursive);
-	char *second =
-		first ? rewrite_names(write_file("names", first, strlen(first)), recursive) : NULL;
+	char *second = first ? rewrite_names(write_file("names", first, strlen(first)), recursive)
+			     : nullptr;
 
 	CHECK(same_text(first, second));
 	free(first);
@@ -106,7 +106,7 @@ static void compare_pairs(struct braid_spool *first, struct braid_spool *second)
 static void try_pairs(struct input input)
 {
 	const struct flags flags = { .length = INT64_MAX };
-	struct braid_spool first = { 0 }, second = { 0 };
+	struct braid_spool first = {}, second = {};
 	struct braid_error err;
 
 	if (pairs_load(&first, write_file("pairs", input.bytes, input.len), &flags, false, &err) ==
@@ -123,7 +123,7 @@ static void try_pairs(struct input input)
 static void try_aliases(struct input input)
 {
 	struct braid_url url = { .host = "pool", .port = 1 };
-	struct aliases aliases = { 0 };
+	struct aliases aliases = {};
 	struct braid_error err;
 
 	if (aliases_load(&aliases, write_file("aliases", input.bytes, input.len), &err) == 0) {
@@ -146,5 +146,5 @@ const struct seed seeds[] = {
 	     "gsiftp://host/a%20*[b]** file:/c 5,10 note\n# more\n\"a b\\x01\" - -1,-1\n"),
 	SEED(try_pairs, "ftp://a\1b/ file:/c"), /* a dump cannot name that host */
 	SEED(try_aliases, "@pool\nfirst:2811\n[::1]\n@source\nother # remark\n"),
-	{ 0 },
+	{},
 };

@@ -31,10 +31,10 @@ static void check_reply(int fd)
 
 static void run_line(struct session *session, int client, const char *line)
 {
-	struct request request = { 0 };
+	struct request request = {};
 
 	request.command = command_find(line, &request.arg);
-	command_fn *run = request.command ? request.command->run : NULL;
+	command_fn *run = request.command ? request.command->run : nullptr;
 
 	/* With no data address, a transfer ends after its argument has been read. */
 	if (run == command_pasv || run == command_epsv || run == command_spas)
@@ -106,5 +106,5 @@ const struct seed seeds[] = {
 	SEED(try_commands, "MFMT 20270102100111 file\nMDTM file\nSIZE file\nSITE CHGRP 0 file"),
 	SEED(try_commands, "CKSM ADLER32 0 -1 file\nSITE TASKID t\nSITE WHOAMI\nUSER me\nQUIT"),
 	SEED(try_commands, "CKSM MD5 0 -1 out/file\nMLSC ../closed\nSTAT out/\nMLST /closed/file"),
-	{ 0 },
+	{},
 };

@@ -6,7 +6,7 @@
 
 enum { MTU = 1000 };
 
-static const uint8_t token[BRAID_CM_TOKEN] = "sixteen letters.";
+static const uint8_t token[BRAID_CM_TOKEN] = "fifteen letters";
 
 static void try_probe(struct input input)
 {
@@ -37,7 +37,7 @@ static void keep_probe(void *arg, const uint8_t probe[BRAID_CM_MESSAGE])
 static void try_responses(struct input input)
 {
 	struct sockaddr_in to = { .sin_family = AF_INET };
-	uint8_t probe[BRAID_CM_MESSAGE] = { 0 };
+	uint8_t probe[BRAID_CM_MESSAGE] = {};
 	struct braid_cm_flow *flow;
 	struct braid_cm *cm;
 	uint64_t now_us = 0;
@@ -48,7 +48,7 @@ static void try_responses(struct input input)
 	braid_cm_use_probes(flow, token, keep_probe, probe);
 	braid_cm_request(flow);
 	while (input.len) {
-		uint8_t response[BRAID_CM_MESSAGE + 1] = { 0 };
+		uint8_t response[BRAID_CM_MESSAGE + 1] = {};
 
 		CHECK(braid_cm_run(cm, now_us) >= now_us);
 		now_us += (UINT64_C(1) << take_byte(&input) % 36) - 1;
@@ -74,5 +74,5 @@ static void try_responses(struct input input)
 const struct seed seeds[] = {
 	SEED(try_probe, "\1\1\0\0sixteen letters.\0\0\0\0\0\0\0\5\0\0\0\0\0\0\2\3\0\0\0\0\0\0\0\0"),
 	SEED(try_responses, TRUTH TRUTH TRUTH TRUTH),
-	{ 0 },
+	{},
 };

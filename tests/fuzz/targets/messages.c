@@ -20,7 +20,7 @@ static bool relay(relay_fn *fn, struct braid_blob from, struct braid_codec *to)
 
 static void check_relay(relay_fn *fn, struct input input)
 {
-	struct braid_codec first = { 0 }, second = { 0 };
+	struct braid_codec first = {}, second = {};
 
 	if (relay(fn, (struct braid_blob){ input.bytes, input.len }, &first)) {
 		CHECK(relay(fn, (struct braid_blob){ first.bytes, first.len }, &second));
@@ -56,7 +56,7 @@ static void relay_finding(struct braid_codec *in, struct braid_codec *out)
 
 static void relay_order(struct braid_codec *in, struct braid_codec *out)
 {
-	struct order order = { 0 };
+	struct order order = {};
 
 	order_code(in, &order);
 	for (unsigned root = 0; !in->failed && root < order.root_count; root++) {
@@ -72,7 +72,7 @@ static void relay_order(struct braid_codec *in, struct braid_codec *out)
 
 static void relay_hello(struct braid_codec *in, struct braid_codec *out)
 {
-	struct hello hello = { 0 };
+	struct hello hello = {};
 
 	hello_code(in, &hello);
 	if (!in->failed)
@@ -81,7 +81,7 @@ static void relay_hello(struct braid_codec *in, struct braid_codec *out)
 
 static void relay_welcome(struct braid_codec *in, struct braid_codec *out)
 {
-	struct welcome welcome = { 0 };
+	struct welcome welcome = {};
 
 	welcome_code(in, &welcome);
 	if (!in->failed)
@@ -90,7 +90,7 @@ static void relay_welcome(struct braid_codec *in, struct braid_codec *out)
 
 static void relay_ask(struct braid_codec *in, struct braid_codec *out)
 {
-	struct ask ask = { 0 };
+	struct ask ask = {};
 
 	ask_code(in, &ask, ROOTS);
 	CHECK(ask.root < ROOTS && braid_ranges_end(&ask.held) <= INT64_MAX);
@@ -101,7 +101,7 @@ static void relay_ask(struct braid_codec *in, struct braid_codec *out)
 
 static void relay_answer(struct braid_codec *in, struct braid_codec *out)
 {
-	struct answer answer = { 0 };
+	struct answer answer = {};
 
 	answer_code(in, &answer);
 	if (!in->failed)
@@ -110,7 +110,7 @@ static void relay_answer(struct braid_codec *in, struct braid_codec *out)
 
 static void relay_outcome(struct braid_codec *in, struct braid_codec *out)
 {
-	struct outcome outcome = { 0 };
+	struct outcome outcome = {};
 	struct braid_error read, written;
 
 	outcome_code(in, &outcome, &read);
@@ -131,7 +131,7 @@ static void try_message(struct input input)
 static void try_news(struct input input)
 {
 	struct braid_codec in = braid_codec_over((struct braid_blob){ input.bytes, input.len });
-	struct context context = { 0 };
+	struct context context = {};
 	struct peer peer = { .context = &context, .downloads = true };
 
 	news_code(&in, &peer);
@@ -150,5 +150,5 @@ const struct seed seeds[] = {
 	SEED(try_message, "\5\0\3\7" FILE_ENTRY("\3")),
 	SEED(try_message, "\6\2s\0\2t\0\2n\0\1\0\1\3" AN_ERROR),
 	SEED(try_news, "\1\1\0\4bbr\0\1\1\1\2\3\4\5\6\7"),
-	{ 0 },
+	{},
 };

@@ -11,7 +11,6 @@ static unsigned zero(const void *whole, const char *field)
 }
 
 #define preserve_access_index unused
-#define typeof __typeof__
 struct __sk_buff; /* NOLINT(bugprone-reserved-identifier) */
 int braid_route(struct __sk_buff *skb);
 #include "kernel/bpf/router.bpf.c" /* NOLINT(bugprone-suspicious-include) */
@@ -46,7 +45,7 @@ static long store(struct __sk_buff *skb, __u32 offset, const void *from, __u32 l
 static long repair(struct __sk_buff *skb, __u32 offset, __u64 from, __u64 to, __u64 flags)
 {
 	__u32 start = offset - (__u32)offsetof(struct tcphdr, check);
-	struct tcphdr tcp = { 0 };
+	struct tcphdr tcp = {};
 
 	CHECK(load(skb, start, &tcp, sizeof(tcp)) == 0 && (stamped_at - start) % 2 == 0);
 	CHECK(stamped_at >= start + sizeof(tcp) &&
@@ -108,5 +107,5 @@ static void try_packets(struct input input)
 const struct seed seeds[] = {
 	SEED(try_packets, "\x14\x3e\x45\0\0\x3e\0\0\x40\0\x40\6\0\0" ZEROS TCP "xy"),
 	SEED(try_packets, "\x1b\x50\x60\0\0\0\0\x28\6\x40" ZEROS ZEROS ZEROS ZEROS TCP),
-	{ 0 },
+	{},
 };

@@ -24,7 +24,7 @@ struct other_end {
 
 static DIR *threads;
 
-__attribute__((constructor)) static void find_threads(void)
+[[gnu::constructor]] static void find_threads(void)
 {
 	threads = opendir("/proc/self/task");
 }
@@ -84,7 +84,7 @@ static void *speak(void *arg)
 	struct other_end *other = arg;
 
 	for (unsigned pauses = 0; other->input.len > 0;) {
-		uint8_t kind = take_byte(&other->input) % KINDS, bytes[RECORD_MAX] = { 0 };
+		uint8_t kind = take_byte(&other->input) % KINDS, bytes[RECORD_MAX] = {};
 		uint32_t len = 0;
 
 		while (other->input.len > 0 && len < RECORD_MAX &&
@@ -109,7 +109,7 @@ static void *speak(void *arg)
 	}
 	await_quiet(other->fd);
 	close(other->fd);
-	return NULL;
+	return nullptr;
 }
 
 static void converse(struct input input, void (*run)(const struct braid_first_stream *first))
@@ -121,9 +121,9 @@ static void converse(struct input input, void (*run)(const struct braid_first_st
 	CHECK(socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, ends) == 0);
 	struct other_end other = { .fd = ends[1], .input = input };
 
-	CHECK(pthread_create(&thread, NULL, speak, &other) == 0);
+	CHECK(pthread_create(&thread, nullptr, speak, &other) == 0);
 	run(&(struct braid_first_stream){ .fd = ends[0], .vital = true });
-	pthread_join(thread, NULL);
+	pthread_join(thread, nullptr);
 	check_tree();
 }
 
@@ -144,7 +144,7 @@ static int expand(void *fence, const char *text, char path[PATH_MAX], struct bra
 
 static void serve(const struct braid_first_stream *first)
 {
-	struct braid_fence fence = { 0 };
+	struct braid_fence fence = {};
 	const struct host host = { .arg = &fence,
 				   .fence = &fence,
 				   .file_mode = S_IRUSR | S_IWUSR,
@@ -179,7 +179,7 @@ static void lead(const struct braid_first_stream *first, enum braid_side side)
 	struct context context = { .order = { .recursive = true,
 					      .traces = true,
 					      .alone = true,
-					      .roots = &(struct root){ "/open/", "", NULL },
+					      .roots = &(struct root){ "/open/", "", nullptr },
 					      .root_count = 1,
 					      .rules = &(struct rule){ false, "dir" },
 					      .rule_count = 1,
@@ -196,9 +196,9 @@ static void lead(const struct braid_first_stream *first, enum braid_side side)
 
 	CHECK(braid_mux_new(&peer.link, context.engine, &config, first, &err) == 0);
 	if (side)
-		peer_copy(&peer, end, NULL, NULL, &err);
+		peer_copy(&peer, end, nullptr, nullptr, &err);
 	else
-		end->ops->list(end, place_of("/"), check_name, NULL, &err);
+		end->ops->list(end, place_of("/"), check_name, nullptr, &err);
 	endpoint_close(end);
 	braid_link_free(peer.link);
 	braid_engine_free(context.engine);
@@ -278,5 +278,5 @@ const struct seed seeds[] = {
 	     "\2" WELCOME TALK("\x1e\2s\0\2t\0\2n\0\1\0\1\3\0") TALK("\x20\0\0\0\1\0\0\0")),
 	SEED(try_peer, "\3" WELCOME TALK("\x1d\1\1\0\1\0\1\1\1\1\1\1") SOME_TREE),
 	SEED(try_peer, SERVE CALL("\6", "\x09out/file\0", "\1\0") CALL("\1", "\4out\0", "\1\0")),
-	{ 0 },
+	{},
 };

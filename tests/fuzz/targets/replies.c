@@ -32,7 +32,7 @@ static void interpret(struct gridftp *remote)
 	check_ports(remote);
 	if (braid_ftp_parse_progress(copy, BRAID_STRIPES_MAX, &stripe, &bytes))
 		CHECK(stripe < BRAID_STRIPES_MAX && bytes <= INT64_MAX);
-	audit_note_marker(NULL, copy);
+	audit_note_marker(nullptr, copy);
 	gridftp_parse_features(remote, copy);
 	free(copy);
 	for (enum braid_algorithm algorithm = 0; algorithm < BRAID_ALGORITHMS; algorithm++)
@@ -77,7 +77,7 @@ static void try_listing(struct input input)
 {
 	struct braid_error err;
 
-	gridftp_parse_listing((const char *)input.bytes, input.len, check_name, NULL, &err);
+	gridftp_parse_listing((const char *)input.bytes, input.len, check_name, nullptr, &err);
 }
 
 const struct seed seeds[] = {
@@ -90,5 +90,5 @@ const struct seed seeds[] = {
 	SEED(try_replies, "220 \n111 Range Marker 0-5\n550-a: No such file.\n550 End.\n"),
 	SEED(try_replies, "220 \n451 Integrity check failed: changed while\n530\n"),
 	SEED(try_listing, "Type=cdir; .\r\nType=file;Size=1; a\nb\r\nX.escaped=1; %2e%2e%2fa\r\n"),
-	{ 0 },
+	{},
 };

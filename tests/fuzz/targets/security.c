@@ -56,18 +56,18 @@ static void try_damaged_proxy(struct input input)
 	struct braid_cred loaded;
 	struct braid_error err;
 	struct capture pem;
-	uint8_t *der = NULL;
+	uint8_t *der = nullptr;
 
 	prepare();
 	int len = i2d_X509(braid_cred_cert(&cred), &der);
 
 	damage(input, der, (size_t)len);
 	PEM_write(capture_begin(&pem), PEM_STRING_X509, "", der, len);
-	PEM_write_PrivateKey(pem.out, cred.key, NULL, NULL, 0, NULL, NULL);
+	PEM_write_PrivateKey(pem.out, cred.key, nullptr, nullptr, 0, nullptr, nullptr);
 	PEM_write_X509(pem.out, sk_X509_value(cred.chain, 1));
 	capture_end(&pem);
-	if (braid_cred_load(&loaded, write_file("proxy", pem.text, pem.len), "proxy", NULL, &err) ==
-	    0)
+	if (braid_cred_load(&loaded, write_file("proxy", pem.text, pem.len), "proxy", nullptr,
+			    &err) == 0)
 		use_cred(&loaded);
 	OPENSSL_free(der);
 	free(pem.text);
@@ -79,7 +79,7 @@ static void try_cred_bytes(struct input input)
 	struct braid_cred loaded;
 	struct braid_error err;
 
-	if (braid_cred_load(&loaded, path, path, NULL, &err) == 0)
+	if (braid_cred_load(&loaded, path, path, nullptr, &err) == 0)
 		use_cred(&loaded);
 	if (braid_cred_decode(&loaded, input.text, &err) == 0)
 		use_cred(&loaded);
@@ -175,12 +175,12 @@ static void try_login(struct input input)
 	meddling = &login;
 	bool done = log_in(&login, choices, place);
 
-	meddling = NULL;
+	meddling = nullptr;
 	CHECK(done || login.messages < 0);
 	if (done) {
 		CHECK(X509_cmp(sk_X509_value(acceptor->tls.peer_chain, 0),
 			       braid_cred_cert(&cred)) == 0);
-		CHECK(memchr(acceptor->account, '\0', sizeof(acceptor->account)) != NULL);
+		CHECK(memchr(acceptor->account, '\0', sizeof(acceptor->account)) != nullptr);
 		check_wrapping(&login);
 	}
 	log_out(&login);
@@ -235,5 +235,5 @@ const struct seed seeds[] = {
 			"FgMDAAA="),
 	SEED(try_records,
 	     "\4abc\x17\0\6\4\0\0\2x\x16\0\4y\x16\0\0\0\6\x18\0\0\1\0\x16\0\3\1\0\x15\0"),
-	{ 0 },
+	{},
 };

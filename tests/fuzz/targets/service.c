@@ -37,8 +37,8 @@ static void try_rates(struct input input)
 /* Each byte names a job, and whether it reports, leaves, or lets a period pass. */
 static void try_reports(struct input input)
 {
-	struct braid_share_job jobs[JOBS] = { 0 };
-	struct braid_shares shares = { 0 };
+	struct braid_share_job jobs[JOBS] = {};
+	struct braid_shares shares = {};
 	struct braid_share_report report;
 
 	for (uint64_t now_ms = 0; input.len > 0;) {
@@ -51,7 +51,7 @@ static void try_reports(struct input input)
 		if (choice & 0x80) {
 			braid_shares_step(&shares, now_ms += BRAID_SHARE_PERIOD_MS);
 			for (size_t i = 0; i < JOBS; i++)
-				present += jobs[i].path != NULL;
+				present += jobs[i].path != nullptr;
 			CHECK(present != 1 || !job->path || job->grant.rate == 0);
 			continue;
 		}
@@ -59,7 +59,7 @@ static void try_reports(struct input input)
 			take_bytes(&input, &report, sizeof(report));
 		if (choice & 0x40 || braid_shares_report(&shares, job, &report) < 0) {
 			braid_shares_leave(job, now_ms);
-			*job = (struct braid_share_job){ 0 };
+			*job = (struct braid_share_job){};
 		}
 	}
 	for (size_t i = 0; i < JOBS; i++)
@@ -77,5 +77,5 @@ const struct seed seeds[] = {
 	SEED(try_rates, "alice=3, *=1.5GiB,b=0"),
 	SEED(try_reports,
 	     "\0" REPORT("\3", "\x10") "\1" REPORT("\1", "\x70") "\x80\x81\x80\x81\x40\x81"),
-	{ 0 },
+	{},
 };

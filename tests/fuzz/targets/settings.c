@@ -8,7 +8,7 @@
 
 static int load(struct options *options, int argc, char **argv)
 {
-	struct braid_error err = { 0 };
+	struct braid_error err = {};
 	int rc = options_load(options, argc, argv, &err);
 
 	CHECK(rc == 0 || (err.fault && *err.text));
@@ -22,7 +22,7 @@ static int load(struct options *options, int argc, char **argv)
 
 static int load_file(struct options *options, const char *text)
 {
-	char *argv[] = { "braid-server", "-c", "gridftp.conf", NULL };
+	char *argv[] = { "braid-server", "-c", "gridftp.conf", nullptr };
 
 	write_file("gridftp.conf", text, strlen(text));
 	return load(options, 3, argv);
@@ -61,7 +61,7 @@ static void try_flags(struct input input)
 /* A client may choose less than the site, whose "path=" would look a name up. */
 static void try_plugin(struct input input)
 {
-	struct settings settings = { 0 };
+	struct settings settings = {};
 	struct braid_error err;
 
 	int rc = settings_parse(&settings, input.text, false, &err);
@@ -80,5 +80,5 @@ const struct seed seeds[] = {
 	SEED(try_flags, "-p\n0\n-no-chdir\n-nf\n--port-range\n1,2\n-policy\nurr\n-congestion\nbbr"),
 	SEED(try_flags,
 	     "-connections-max\n-1\n-d\n7\n-config-base-path\nbase\n-l\nlog\n-C\n/\n-dn"),
-	{ 0 },
+	{},
 };

@@ -19,7 +19,7 @@ static void try_entry(struct input input)
 
 static void try_rank(struct input input)
 {
-	struct rank rank = { 0 };
+	struct rank rank = {};
 
 	CHECK(strcmp(input.text, "auto") == 0 || !find_rank(input.text, &rank) ||
 	      (rank.index < rank.count && rank.count <= SHARDS_MAX));
@@ -29,5 +29,5 @@ const struct seed seeds[] = {
 	SEED(try_entry, "1234567890123.8.7.running"),
 	SEED(try_entry, "5.0.0.closing"),
 	SEED(try_rank, "3/8"),
-	{ 0 },
+	{},
 };

@@ -39,13 +39,13 @@ static void try_journal(struct input input)
 static void try_xattrs(struct input input)
 {
 	int fd = open(write_file("file", "", 0), O_RDONLY);
-	struct braid_codec memory = { 0 };
+	struct braid_codec memory = {};
 	struct braid_blob stored;
 
 	int rc = braid_xattrs_write(fd, (struct braid_blob){ input.bytes, input.len }, false);
 
-	CHECK(fgetxattr(fd, "security.capability", NULL, 0) < 0);
-	if (braid_xattrs_read(NULL, "file", &memory, &stored) == 0 && rc == 0)
+	CHECK(fgetxattr(fd, "security.capability", nullptr, 0) < 0);
+	if (braid_xattrs_read(nullptr, "file", &memory, &stored) == 0 && rc == 0)
 		CHECK(braid_xattrs_write(fd, stored, false) == 0);
 	braid_codec_dispose(&memory);
 	close(fd);
@@ -60,5 +60,5 @@ const struct seed seeds[] = {
 	     "braidj\0\2" WORD("\0") WORD("\0") WORD("\1") WORD("\0") "\x80\0\0\0\0\0\0\0"),
 	SEED(try_xattrs, "\7user.b\0\2xy\7user.a\0\0"),
 	SEED(try_xattrs, "\x14security.capability\0\x14\1\0\0\2\1\0\0\0" WORD("\0") "\0\0\0\0"),
-	{ 0 },
+	{},
 };

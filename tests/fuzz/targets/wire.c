@@ -63,7 +63,7 @@ static void try_time(struct input input)
 
 static void try_ranges(struct input input)
 {
-	struct braid_ranges set = { 0 }, again = { 0 };
+	struct braid_ranges set = {}, again = {};
 	char text[BRAID_FTP_RANGES_TEXT];
 
 	if (braid_ftp_parse_ranges(input.text, &set) == 0 && set.count > 0) {
@@ -133,7 +133,7 @@ static void try_lines(struct input input)
 
 static void try_address(struct input input)
 {
-	union braid_address address = { .v4.sin_family = AF_INET }, again = { 0 };
+	union braid_address address = { .v4.sin_family = AF_INET }, again = {};
 	char text[BRAID_ADDRESS_TEXT];
 	const char *at = input.text;
 
@@ -236,7 +236,7 @@ static void try_greeting(struct input input)
 /* However a receiver counts, no more is accounted for than was sent. */
 static void try_responses(struct input input)
 {
-	struct braid_prober prober = { 0 };
+	struct braid_prober prober = {};
 	uint64_t accounted = 0;
 
 	for (uint64_t round = 1; input.len > 0; round++) {
@@ -271,5 +271,5 @@ const struct seed seeds[] = {
 	SEED(try_facts, "Type=OS.unix=slink:to;Size=0;UNIX.slink=/a%20b;X.escaped=1; a%0Ab"),
 	SEED(try_frames, "\x08\0\0\0\0\0\0\0\3\0\0\0\0\0\0\0\1"),
 	SEED(try_greeting, "\1motd\r\n220 braid/1\r\nframes"),
-	{ 0 },
+	{},
 };
