@@ -12,7 +12,7 @@ compiler = meson.get_compiler('c')
 if not compiler.version().version_compare(compiler.get_id() == 'gcc' ? '>=16' : '>=22')
   error('braid needs GCC 16 or clang 22. Name one in CC, such as CC=clang-22.')
 endif
-python = find_program('python3', version: '>=3.15')
+python = find_program('python3.15', 'python3', version: '>=3.15')
 
 add_project_arguments(
   '-D_GNU_SOURCE',

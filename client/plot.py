@@ -8,8 +8,6 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from statistics import fmean
 
-lazy from matplotlib.figure import Figure
-
 # The column, its label, what to multiply it by, and whether a path's sum means anything.
 PANELS = [
     ("bytes_per_second", "Rate (Mbit/s)", 8 / 1e6, True),
@@ -48,7 +46,7 @@ def read_trace(name: str) -> list[Stream]:
                 stream.path = f"{host_of(row['local'])} to {host_of(row['remote'])}"
                 for column in COLUMNS:
                     stream.values[column].append(float(row[column]))
-            except AttributeError, KeyError, TypeError, ValueError:
+            except (AttributeError, KeyError, TypeError, ValueError):
                 raise ValueError(f"line {rows.line_num} is not as braid writes it") from None
     if not streams:
         raise ValueError("it has no readings; the copy was local, or over in a moment")
@@ -57,6 +55,8 @@ def read_trace(name: str) -> list[Stream]:
 
 def plot(streams: list[Stream], picture: str) -> None:
     """Each path has a colour, with a thin line for each stream and a thick one for their sum."""
+    from matplotlib.figure import Figure
+
     figure = Figure(figsize=(9, 7), layout="constrained")
     panels = figure.subplots(len(PANELS), sharex=True)
     paths = list(dict.fromkeys(stream.path for stream in streams))
@@ -93,7 +93,7 @@ def main() -> None:
         culprit = options.picture
         plot(streams, options.picture)
     except ImportError:
-        sys.exit("braid-plot: it needs matplotlib; run 'python3 -m pip install matplotlib'")
+        sys.exit("braid-plot: it needs matplotlib; install it with pip, or python3-matplotlib")
     except OSError as error:
         sys.exit(f"braid-plot: {culprit!r}: {error.strerror}")
     except (csv.Error, ValueError) as error:

@@ -88,7 +88,7 @@ def test_the_server_uses_new_files_at_the_next_login(own_site, server, client, l
 
 
 FLAWS = {
-    "weak signature": {"digest": hashes.SHA1()},
+    "weak signature": {"weak": True},
     "weak key": {"bits": 1024},
     "expired": {"lifetime": -pki.HOUR},
     "revoked": {},

@@ -24,14 +24,14 @@ BLOWS = ["kill the client", "kill the server", "cut the link", "cut a stream", "
 ROUNDS = math.ceil(int(os.environ.get("BRAID_ROUNDS", 1)) / len(BLOWS) / len(REMOTE_ROUTES))
 STEPS = [Kind.WRITE, Kind.FLUSH, Kind.NAME]
 CHECKPOINT_SECONDS = 0.6
-PIDFD_GETFD = 438  # on every architecture
+PIDFD_OPEN, PIDFD_GETFD = 434, 438  # on every architecture; not every build of Python has them
 
 libc = ctypes.CDLL(None)
 
 
 def connections_of(pid):
     """Our own descriptors for the TCP connections of a process."""
-    found, process = [], os.pidfd_open(pid)
+    found, process = [], libc.syscall(PIDFD_OPEN, pid, 0)
     for number in sorted(map(int, os.listdir(f"/proc/{pid}/fd"))):
         if (fd := libc.syscall(PIDFD_GETFD, process, number, 0)) < 0:
             continue

@@ -2,6 +2,7 @@
 
 import json
 import re
+import sys
 
 import pytest
 
@@ -26,7 +27,9 @@ def squeezed(text):
 def test_a_page_has_all_of_the_help(name, tmp_path):
     (template,) = ROOT.glob(f"docs/man/{name}.?.in")
     page, program = tmp_path / template.stem, PROGRAMS[name]
-    run(ROOT / "docs/man/fill.py", template, program, "1.2", page, env=environment())
+    run(
+        sys.executable, ROOT / "docs/man/fill.py", template, program, "1.2", page, env=environment()
+    )
     shown = run("man", "--warnings", "-l", page, env=environment(MANWIDTH=80))
     assert not shown.errors
     assert not re.search("@[A-Z]+@", page.read_text())

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
-from cryptography.hazmat.primitives.asymmetric import rsa
+from cryptography.hazmat.primitives.asymmetric import padding, rsa
 from cryptography.x509.oid import NameOID
 
 from . import shortcuts
@@ -22,6 +22,8 @@ FULL = bytes.fromhex("300c300a06082b06010505071501")
 INDEPENDENT = bytes.fromhex("300c300a06082b06010505071502")
 LIMITED = bytes.fromhex("300f300d060b2b060104019b5001010109")
 UNKNOWN_POLICY = bytes.fromhex("300c300a06082b06010505071563")
+RSA_SHA256 = bytes.fromhex("06092a864886f70d01010b")
+RSA_SHA1 = bytes.fromhex("06092a864886f70d010105")
 
 _key_numbers = itertools.cycle(range(5))
 
@@ -72,7 +74,7 @@ class Credential:
         fresh.write_bytes(first + self.key_pem() + b"".join(rest))
         return fresh.replace(path)
 
-    def sign(self, subject, public_key, extensions, lifetime=24 * HOUR, digest=None):
+    def sign(self, subject, public_key, extensions, lifetime=24 * HOUR, weak=False):
         builder = x509.CertificateBuilder(
             issuer_name=self.cert.subject if self.chain else subject,
             subject_name=subject,
@@ -84,7 +86,15 @@ class Credential:
         for extension in extensions:
             critical = not isinstance(extension, x509.SubjectAlternativeName)
             builder = builder.add_extension(extension, critical)
-        return builder.sign(self.key, digest or hashes.SHA256())
+        cert = builder.sign(self.key, hashes.SHA256())
+        return self.sign_weakly(cert) if weak else cert
+
+    def sign_weakly(self, cert):
+        """With SHA-1, which the library's builder refuses. No length changes."""
+        body = cert.tbs_certificate_bytes.replace(RSA_SHA256, RSA_SHA1)
+        signature = self.key.sign(body, padding.PKCS1v15(), hashes.SHA1())
+        der = cert.public_bytes(serialization.Encoding.DER).replace(RSA_SHA256, RSA_SHA1)
+        return x509.load_der_x509_certificate(der.replace(cert.signature, signature))
 
     def derive(self, subject, extensions, bits=2048, **options):
         key = shortcuts.rsa_key(next(_key_numbers), bits)

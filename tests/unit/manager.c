@@ -12,7 +12,7 @@ static constexpr uint64_t MS = 1000;
 #define SECOND (1000 * MS)
 #define RTT (100 * MS)
 
-static const uint8_t token[BRAID_CM_TOKEN] = "fifteen letters";
+[[gnu::nonstring]] static const uint8_t token[BRAID_CM_TOKEN] = "sixteen letters.";
 
 static bool near(uint64_t value, uint64_t goal, uint64_t percent)
 {

@@ -6,7 +6,7 @@
 
 enum { MTU = 1000 };
 
-static const uint8_t token[BRAID_CM_TOKEN] = "fifteen letters";
+[[gnu::nonstring]] static const uint8_t token[BRAID_CM_TOKEN] = "sixteen letters.";
 
 static void try_probe(struct input input)
 {
