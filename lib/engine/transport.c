@@ -69,8 +69,8 @@ static ssize_t read_socket(struct braid_transport *transport, void *data, size_t
 int braid_transport_flush(struct braid_transport *transport)
 {
 	while (braid_transport_is_blocked(transport)) {
-		ssize_t sent = write(transport->fd, transport->out.bytes + transport->out.start,
-				     transport->out.end - transport->out.start);
+		ssize_t sent = send(transport->fd, transport->out.bytes + transport->out.start,
+				    transport->out.end - transport->out.start, MSG_NOSIGNAL);
 
 		if (sent < 0)
 			return braid_errno();
@@ -275,8 +275,7 @@ int braid_transport_write(struct braid_transport *transport, const void *data, s
 			rc = braid_transport_flush(transport);
 		return rc == -EAGAIN ? 0 : rc;
 	}
-	ssize_t sent =
-		more ? send(transport->fd, data, len, MSG_MORE) : write(transport->fd, data, len);
+	ssize_t sent = send(transport->fd, data, len, MSG_NOSIGNAL | (more ? MSG_MORE : 0));
 
 	if (sent < 0 && errno != EAGAIN)
 		return braid_errno();

@@ -51,17 +51,16 @@ static void *run_loop(void *arg)
 	return nullptr;
 }
 
+/* The mask is inherited, since ASan ignores one that is given in the thread's attributes. */
 int braid_thread_start(pthread_t *thread, void *(*run)(void *), void *arg)
 {
-	pthread_attr_t attributes;
-	sigset_t all;
+	sigset_t all, own;
 
 	sigfillset(&all);
-	pthread_attr_init(&attributes);
-	pthread_attr_setsigmask_np(&attributes, &all);
-	int rc = -pthread_create(thread, &attributes, run, arg);
+	pthread_sigmask(SIG_SETMASK, &all, &own);
+	int rc = -pthread_create(thread, nullptr, run, arg);
 
-	pthread_attr_destroy(&attributes);
+	pthread_sigmask(SIG_SETMASK, &own, nullptr);
 	return rc;
 }
 

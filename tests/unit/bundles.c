@@ -1,12 +1,14 @@
 /* Channels over streams, with both ends in this process. */
 #include <errno.h>
 #include <pthread.h>
+#include <signal.h>
 #include <string.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
 #include "engine/bundle/bundle.h"
 #include "engine/net.h"
+#include "engine/worker.h"
 #include "sched/policy.h"
 #include "unit.h"
 
@@ -141,6 +143,25 @@ void test_bundle_failures(void)
 	braid_sender_close(sender);
 	braid_receiver_close(receiver);
 	end();
+}
+
+static void *check_mask(void *)
+{
+	sigset_t mask;
+
+	CHECK(pthread_sigmask(SIG_BLOCK, nullptr, &mask) == 0);
+	CHECK(sigismember(&mask, SIGPIPE) && sigismember(&mask, SIGTERM));
+	return nullptr;
+}
+
+void test_threads_take_no_signal(void)
+{
+	pthread_t thread;
+	sigset_t mask;
+
+	CHECK(braid_thread_start(&thread, check_mask, nullptr) == 0);
+	pthread_join(thread, nullptr);
+	CHECK(pthread_sigmask(SIG_BLOCK, nullptr, &mask) == 0 && !sigismember(&mask, SIGTERM));
 }
 
 static int outcome_of(struct braid_bundle_config first, struct braid_bundle_config second)

@@ -23,6 +23,7 @@ static const struct {
 	{ "heap", test_heap },
 	{ "bundle_delivery", test_bundle_delivery },
 	{ "bundle_failures", test_bundle_failures },
+	{ "threads_take_no_signal", test_threads_take_no_signal },
 	{ "bundle_refusals", test_bundle_refusals },
 	{ "pinned_strands_keep_level", test_pinned_strands_keep_level },
 	{ "shares_go_by_weight", test_shares_go_by_weight },

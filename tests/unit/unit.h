@@ -24,7 +24,8 @@ test_fn test_ranges, test_ranges_limit, test_urr, test_wrr, test_little_is_left_
 test_fn test_min_and_max_evaluate_once;
 test_fn test_stripe_shares, test_ranks_and_kinds, test_pinning, test_a_stalled_strand_is_relieved;
 test_fn test_auto_goes_by_arrival, test_heap, test_delivery, test_delivery_with_faults;
-test_fn test_bundle_delivery, test_bundle_failures, test_bundle_refusals;
+test_fn test_bundle_delivery, test_bundle_failures, test_threads_take_no_signal,
+	test_bundle_refusals;
 test_fn test_pinned_strands_keep_level;
 test_fn test_crc64, test_journal, test_records_sent, test_records_received;
 test_fn test_confinement, test_growth, test_spool;
