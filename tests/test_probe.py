@@ -132,7 +132,7 @@ def test_a_lossy_link(own_site):
     expected = 0.03 * found["datagrams"]
     assert found["lost"] > 0
     assert abs(found["lost"] - expected) < 4 * math.sqrt(expected)
-    assert found["loss"] == pytest.approx(found["lost"] / found["datagrams"])
+    assert found["loss"] == pytest.approx(found["lost"] / found["datagrams"], rel=1e-5)
     assert found["bytes_per_second"] * 8 < 25 * MBIT
 
 

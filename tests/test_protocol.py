@@ -1,6 +1,7 @@
 """braid/1 on the wire: how it is chosen, what it hides, and peers that break its rules."""
 
 import contextlib
+import errno
 import os
 import random
 import socket
@@ -12,7 +13,7 @@ import pytest
 from harness import peer
 from harness.files import MIB, assert_same, sample, snapshot
 from harness.peer import ASK, END, ENTER, LEAVE, NAME, ROOT, TALK, TREE, FalseClient, FalseServer
-from harness.programs import CREDENTIALS, INTEGRITY, NETWORK
+from harness.programs import CREDENTIALS, FILES, INTEGRITY, NETWORK
 from harness.relay import Relay
 from harness.routes import BOTH_PROTOCOLS, Route
 from harness.servers import braid_server, wait_until
@@ -133,6 +134,16 @@ def test_a_link_and_then_a_file_beneath_it(braid, tmp_path):
         assert server.finish()[0] != 0
     assert (tmp_path / "to/trap").is_symlink()
     assert os.listdir(outside) == []
+
+
+@pytest.mark.parametrize("way", ["up", "down"])
+def test_a_server_without_threads_ends_the_copy(braid, tmp_path, way):
+    """Its error has the code that otherwise means that no message has come yet."""
+    local = sample(tmp_path / "f", MIB)
+    server = FalseServer(braid, "cp", *((local, "there:f") if way == "up" else ("there:f", local)))
+    server.send(TALK, [peer.REFUSAL, FILES, 0, errno.EAGAIN, "cannot start a thread", ""])
+    status, errors = server.finish()
+    assert (status, "cannot start a thread" in errors) == (FILES, True)
 
 
 def test_a_server_cannot_send_what_was_not_asked_for(braid, tmp_path):

@@ -62,7 +62,10 @@ void braid_pipe_demote(struct braid_link *link, enum braid_pipe_id id)
 static int give_up(struct braid_link *link, struct braid_error *err)
 {
 	braid_mux_abort(link, err);
-	return braid_link_error(link, err);
+	int rc = braid_link_error(link, err);
+
+	/* A lack of threads has the code that tells a reader to come again. */
+	return rc == -EAGAIN ? -ECONNABORTED : rc;
 }
 
 /* Needs the writer's lock. */
