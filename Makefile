@@ -3,7 +3,7 @@ PREFIX ?= /usr/local
 PYTHON = $(CURDIR)/build/venv/bin/python
 PYTEST = "$(PYTHON)" -m pytest -q -n 4 --dist loadgroup
 # Running all tests on both builds takes too long for every change. Empty this to do so.
-RELEASE_TESTS ?= -k "once or test_copy.py or test_units.py or test_server_process.py"
+RELEASE_TESTS ?= -k "(once or test_copy.py or test_units.py or test_server_process.py) and not thorough"
 
 setup_release = -Dwerror=$(if $(WERROR),true,false)
 setup_sanitize = $(setup_release) -Db_sanitize=address,undefined -Db_lundef=false -Doptimization=1
@@ -37,7 +37,7 @@ demo: all
 test: deps-test all build-sanitize
 	BRAID_BUILD=build/release $(PYTEST) -m 'not alone and not packages' $(RELEASE_TESTS) $(TESTS)
 	$(if $(TESTS),,BRAID_BUILD=build/release $(PYTEST) -n 0 -m alone)
-	BRAID_BUILD=build/sanitize $(PYTEST) -m 'not once and not packages' $(TESTS)
+	BRAID_BUILD=build/sanitize $(PYTEST) -m 'not once and not thorough and not packages' $(TESTS)
 
 test-packages: deps-test deps-packages all
 	BRAID_BUILD=build/release $(PYTEST) -m packages $(TESTS)

@@ -8,7 +8,9 @@ from harness.files import GIB, MIB, assert_same, roomy_directory, sample, sparse
 from harness.servers import braid_server, globus_server
 
 SIZES = [0, 1, 3 * MIB + 4099]
-STREAMS = [0, 1, 2, 5, 16]  # 0 is stream mode
+THOROUGH = pytest.mark.thorough
+# 0 is stream mode.
+STREAMS = [0, 1, pytest.param(2, marks=THOROUGH), pytest.param(5, marks=THOROUGH), 16]
 VERSIONS = ["TLS1_2_VERSION", "TLS1_3_VERSION"]
 
 
@@ -66,12 +68,10 @@ def test_policies_and_automatic_streams(braid, either, tmp_path, flags, policy):
 @pytest.mark.parametrize(
     ("client", "server", "flags"),
     [
-        pytest.param("guc", "ours", [], marks=pytest.mark.once),
-        ("guc", "ours", ["-p", "4", "-dcpriv"]),
+        pytest.param("guc", "ours", [], marks=THOROUGH),
+        pytest.param("guc", "ours", ["-p", "4", "-dcpriv"], marks=THOROUGH),
         pytest.param("braid", "theirs", ["-p", "4"], marks=pytest.mark.once),
-        pytest.param(
-            "braid", "theirs", ["-p", "0", "--clear", "--no-verify"], marks=pytest.mark.once
-        ),
+        pytest.param("braid", "theirs", ["-p", "0", "--clear", "--no-verify"], marks=THOROUGH),
         ("braid", "ours", ["-p", "3"]),
     ],
     ids=str,
