@@ -34,7 +34,8 @@ add_project_arguments(compiler.get_supported_arguments('-fzero-init-padding-bits
 if get_option('optimization') not in ['0', 'plain'] and get_option('b_sanitize') == 'none'
   add_project_arguments('-D_FORTIFY_SOURCE=2', language: 'c')
 endif
-add_project_link_arguments('-Wl,-z,relro,-z,now', language: 'c')
+# Packages find debugging symbols by the build id, which not every GCC asks for.
+add_project_link_arguments('-Wl,-z,relro,-z,now,--build-id', language: 'c')
 
 subdir('lib')
 subdir('lib/kernel')
