@@ -2,8 +2,10 @@ clang = find_program('clang-22', 'clang', version: '>=22', required: get_option(
 bpftool = find_program('bpftool', dirs: '/usr/sbin', required: get_option('kernel'), disabler: true)
 libbpf = dependency('libbpf', version: '>=1.1', required: get_option('kernel'), disabler: true)
 
+# Debian keeps <asm/types.h> in a directory that is named like that of its libraries.
+multiarch = import('fs').name(libbpf.get_variable('libdir'))
+
 # Each BPF object becomes a header, so braid-net needs no file beside it.
-multiarch = run_command(compiler.cmd_array(), '-print-multiarch', check: false)
 skeletons = []
 foreach name : ['activation', 'controls', 'router', 'shim']
   object = custom_target(
@@ -12,7 +14,7 @@ foreach name : ['activation', 'controls', 'router', 'shim']
     depfile: name + '.bpf.d',
     command: [
       [clang, '-target', 'bpf', '-std=gnu23', '-O2', '-g', '-Wall', get_option('werror') ? '-Werror' : []],
-      ['-I', meson.current_source_dir() / '..', '-I/usr/include' / multiarch.stdout().strip()],
+      ['-I', meson.current_source_dir() / '..', '-I/usr/include' / multiarch],
       ['-MD', '-MF', '@DEPFILE@', '-c', '@INPUT@', '-o', '@OUTPUT@'],
     ],
   )
