@@ -460,6 +460,20 @@ def test_a_server_that_cannot_call_back(braid, old, reply):
     assert old.read_bytes() == DATA
 
 
+def steps_in(trace):
+    """F is a flush, S stages a GridFTP upload under a hidden name, and N gives a final name."""
+    steps = r'^(?:(?P<F>f(?:data)?sync|syncfs)|(?P<N>rename.*[/"]\d+")|(?P<S>rename.*\.part",))'
+    return "".join(step.lastgroup for step in re.finditer(steps, trace, re.M))
+
+
+def names_only_what_is_flushed(order):
+    """Each group of names has a flush before it and another after it. Uploads that were flushed
+    together may be named in several groups, if nothing is staged in between."""
+    if "S" in order:
+        order = re.sub("(?<=N)F(?=N)", "", order)
+    return "SN" not in order and re.fullmatch("(F+N+F)*F*", order.replace("S", ""))
+
+
 @pytest.mark.needs_root("trace a process that is not dumpable")
 @BOTH_PROTOCOLS
 def test_data_is_flushed_in_groups_before_it_is_named(braid, site, tmp_path):
@@ -478,12 +492,8 @@ def test_data_is_flushed_in_groups_before_it_is_named(braid, site, tmp_path):
     for side in ("server", "client"):
         flushes = named = 0
         for trace in tmp_path.glob(f"{side}.*"):
-            # F is a flush, and N gives a file its final name.
-            calls = re.findall(
-                r'^(?:f(?:data)?sync|syncfs)|^rename.*[/"]\d+"', trace.read_text(), re.M
-            )
-            order = "".join("N" if call.startswith("rename") else "F" for call in calls)
-            assert re.fullmatch("(F+N+F)*F*", order)
+            order = steps_in(trace.read_text())
+            assert names_only_what_is_flushed(order), order
             flushes, named = flushes + order.count("F"), named + order.count("N")
         assert named == 600
         assert flushes < 150
