@@ -54,6 +54,7 @@ struct gridftp {
 	struct ssh ssh;
 	struct control control;
 	struct features features;
+	bool logged_in; /* and not logged out since, though the connection may have broken */
 
 	SSL_CTX *tls;
 	struct braid_cred cred;

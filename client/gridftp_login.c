@@ -283,7 +283,7 @@ void gridftp_disconnect(struct gridftp *remote)
 	braid_cred_dispose(&remote->cred);
 	braid_trust_dispose(&remote->trust);
 	remote->unflushed_lost |= remote->unflushed;
-	remote->unflushed = false;
+	remote->unflushed = remote->logged_in = false;
 }
 
 int gridftp_flush(struct gridftp *remote, struct braid_error *err)
@@ -323,8 +323,11 @@ int gridftp_connect(struct endpoint *self, struct braid_error *err)
 	struct gridftp *remote = (struct gridftp *)self;
 
 	/* Between commands a server speaks only to say that it is closing. */
-	if (remote->control.fd >= 0 && !control_has_input(&remote->control) && !was_renewed(remote))
+	bool sound = remote->control.fd >= 0 && !control_has_input(&remote->control);
+
+	if (sound && !was_renewed(remote))
 		return 0;
+	self->lost_login |= remote->logged_in && !sound;
 	gridftp_disconnect(remote);
 	bool withheld = false;
 	int rc = open_login(remote, &withheld, err);
@@ -339,6 +342,7 @@ int gridftp_connect(struct endpoint *self, struct braid_error *err)
 		remote->delegation = DELEGATE_NEVER;
 	}
 	self->unreachable = rc < 0;
+	remote->logged_in = rc == 0;
 	if (rc < 0)
 		gridftp_disconnect(remote);
 	return endpoint_blame(self, rc, err);

@@ -146,7 +146,10 @@ int gridftp_stage(struct endpoint *self, struct item *item, struct endpoint *sou
 	if (rc == 0 && !link)
 		rc = gridftp_set_attributes(remote, item, staged->path, err);
 	if (rc < 0) {
-		if (!gridftp_can_resume(remote, item) || (!error_is_loss(err) && rc != -ECANCELED))
+		bool resumes = gridftp_can_resume(remote, item) &&
+			       (error_is_loss(err) || rc == -ECANCELED);
+
+		if (!resumes && rc != -EBUSY) /* what is in use is another's */
 			discard(remote, staged);
 		free(staged);
 		return rc;

@@ -50,6 +50,7 @@ static const char *remedy_for(const struct braid_error *err)
 		{ EDQUOT, "free some of your quota there and run it again" },
 		{ EEXIST, "remove it or choose another name" },
 		{ EISDIR, "a directory has that name" },
+		{ EBUSY, "run it again when nothing else is using the file" },
 		{ EIO, "check the storage" },
 		{ ENOMEM, MEMORY_REMEDY },
 		{ EMFILE, "raise the limit on open files there (ulimit -Hn) and run it again" },

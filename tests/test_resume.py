@@ -312,3 +312,27 @@ def test_a_gridftp_upload_waits_for_another_writer_of_its_file(braid, site, tmp_
                 first.kill()
         assert second.returncode == 0
     assert_same(source, target / "source")
+
+
+@pytest.mark.parametrize("staged", [False, True], ids=["alone", "after a small file"])
+def test_a_gridftp_upload_waits_for_its_own_lost_login(braid, site, source, tmp_path, staged):
+    """That login keeps the partial file for longer than another writer would be waited for. A
+    small file that it had not flushed ends the first attempt in the middle of the wait."""
+    sources = [sample(tmp_path / "small", 100)] * staged + [source]
+    (target := tmp_path / "to").mkdir()
+    with braid_server(site.server_env()) as server, Relay(server) as relay:
+        copy = Route("up-gridftp", braid, relay.url, "--protocol=gridftp")
+        with copy.start("--json", SLOW, *sources, target, **PIPES) as job:
+            wait_until(lambda: any(one.stat().st_size > MIB for one in target.glob(".*.part")))
+            (login,) = server.children()
+            os.kill(login, signal.SIGSTOP)
+            try:
+                relay.connections[0].cut()
+                server.await_log("another transfer is writing")
+                time.sleep(4)
+            finally:
+                os.kill(login, signal.SIGCONT)
+            assert finish(job)["errors"] == 0
+    for one in sources:
+        assert_same(one, target / one.name)
+    assert hidden_files(target) == []

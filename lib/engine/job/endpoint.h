@@ -31,6 +31,7 @@ struct endpoint {
 	struct context *context;
 	enum braid_side side;
 	bool unreachable; /* its connection is gone, or cannot be had, so every call would fail */
+	bool lost_login;  /* one before its present one, which may still hold a partial file */
 
 	/* Its limits: */
 	bool is_ftp;	/* times in whole seconds; no hard links, holes or owners */

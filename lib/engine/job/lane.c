@@ -140,31 +140,46 @@ static bool refresh(struct lane *lane, struct item *item)
 
 struct attempts {
 	unsigned failed;
-	uint64_t gains, first_ms;
+	uint64_t gains;
+	uint64_t busy_since_ms; /* 0 unless the last one found the file in use */
 };
+
+static void pause_for(const struct lane *lane, unsigned ms)
+{
+	if (!job_is_over(lane->job))
+		usleep(ms * 1000);
+}
+
+static bool await_writer(struct lane *lane, struct attempts *attempts)
+{
+	bool after_loss = lane->job->context->order.began || lane->target->lost_login;
+
+	if (!attempts->busy_since_ms)
+		attempts->busy_since_ms = braid_now_ms();
+	lane_commit(lane);
+	pause_for(lane, PAUSE_MS);
+	return braid_now_ms() - attempts->busy_since_ms <
+	       (after_loss ? BUSY_AFTER_LOSS_MS : BUSY_MS);
+}
 
 static bool may_retry(struct lane *lane, struct item *item, const struct braid_error *err,
 		      struct attempts *attempts)
 {
-	struct context *context = lane->job->context;
 	/* Once a byte has gone into or out of a pipe, there is no going back. */
 	bool repeatable = S_ISREG(item->mode) && (!item->in_place || item->moved == 0);
 
-	if (job_is_over(lane->job) || lane->source->unreachable || lane->target->unreachable)
+	if (lane->source->unreachable || lane->target->unreachable)
 		return false;
-	if (err->code == EBUSY) {
-		lane_commit(lane);
-		usleep(PAUSE_MS * 1000);
-		return braid_now_ms() - attempts->first_ms <
-		       (context->order.began ? BUSY_AFTER_LOSS_MS : BUSY_MS);
-	}
+	if (err->code == EBUSY)
+		return await_writer(lane, attempts);
+	attempts->busy_since_ms = 0;
 	if (error_is_loss(err) && repeatable) {
 		if (item->gains != attempts->gains)
 			attempts->failed = 0;
 		attempts->gains = item->gains;
 		item->retried = ++attempts->failed >= ATTEMPTS;
 		if (!item->retried)
-			usleep(PAUSE_MS * 500U << attempts->failed);
+			pause_for(lane, PAUSE_MS / 2U << attempts->failed);
 		return !item->retried;
 	}
 	return err->fault == BRAID_FAULT_INTEGRITY &&
@@ -174,7 +189,7 @@ static bool may_retry(struct lane *lane, struct item *item, const struct braid_e
 
 static int stage(struct lane *lane, struct item *item, struct braid_error *err)
 {
-	struct attempts attempts = { .first_ms = braid_now_ms() };
+	struct attempts attempts = {};
 
 	item->started_us = braid_now_us();
 	for (;;) {
@@ -185,6 +200,9 @@ static int stage(struct lane *lane, struct item *item, struct braid_error *err)
 		item_drop_content(item);
 		if (rc == 0 || !may_retry(lane, item, err, &attempts))
 			return rc;
+		/* It has not failed for good: the job's next attempt may well get it over. */
+		if (job_is_over(lane->job))
+			return braid_file_error(err, -ECANCELED, "go on");
 		item_count(lane->job->context, item, 0);
 	}
 }
