@@ -21,8 +21,9 @@ struct staged_upload *gridftp_name_staged(const struct gridftp *remote, const st
 
 	gethostname(host, sizeof(host) - 1);
 	/* Nothing tells two pipes apart but the processes that read them. */
+	pid_t reader = item->size == BRAID_SIZE_UNKNOWN && !S_ISLNK(item->mode) ? getpid() : 0;
 	int len = asprintf(&key, "%s\n%s\n%s\n%s\n%d\n%u", target + dir_len, host, cwd ? cwd : "",
-			   item_source(item).path, item->size == BRAID_SIZE_UNKNOWN ? getpid() : 0,
+			   item_source(item).path, reader,
 			   remote->endpoint.context->order.shard.index);
 
 	free(cwd);

@@ -162,3 +162,20 @@ def test_a_tree_copy_is_interrupted(braid, site, small_disk, tree, tmp_path, rou
                 number += 1
     assert visible(tree) == rounds.scene.new
     print(*(f"{route}, {blow}: {n} {outcome}" for (blow, outcome), n in tally.items()), sep="\n")
+
+
+def test_a_rerun_replaces_a_link_that_was_left_staged(braid, site, tmp_path):
+    (source := tmp_path / "from").mkdir()
+    (source / "link").symlink_to("elsewhere")
+    (target := tmp_path / "to").mkdir()
+    with Stage("up-gridftp", braid, site, tmp_path) as stage:
+        plan = stage.injector.plans["server"]
+        plan.arm([Kind.FLUSH], 1)
+        with stage.copy.start("-r", f"{source}/", target) as job:
+            wait_until(lambda: plan.hits)
+            job.kill()
+        plan.disarm()
+        stage.await_logouts()
+        assert hidden_files(target)
+        stage.copy("-r", f"{source}/", target)
+    assert os.listdir(target) == ["link"]
