@@ -15,7 +15,7 @@ import pytest
 
 from harness import pki
 from harness.files import MIB, assert_same, hidden_files, sample
-from harness.mock import Login, Mock
+from harness.mock import Login, Mock, read_record
 from harness.programs import CREDENTIALS, FILES, INTEGRITY, NETWORK, tool
 from harness.routes import BOTH_PROTOCOLS
 from harness.servers import braid_server, globus_server, wait_until
@@ -357,6 +357,26 @@ def test_damage_that_passes_is_repaired(braid, old):
     with Mock(FlipsOnce, {"/f": DATA}) as mock:
         braid("cp", mock.url("/f"), old)
     assert old.read_bytes() == DATA
+
+
+@pytest.mark.parametrize(("times", "status"), [(1, 0), (100, NETWORK)], ids=["once", "always"])
+def test_a_data_connection_is_lost_in_its_handshake(braid, site, old, times, status):
+    class HangsUp(Login):
+        features = (*Login.features, "DCAU")
+
+        def deliver(self, data):
+            if self.mock.commands.count("RETR /f") > times:
+                return super().deliver(data)
+            with self.listener, self.listener.accept()[0] as connection:
+                read_record(connection)
+            time.sleep(0.2)  # so that the client meets the loss before it is told of it
+            return "426 The data connection was lost."
+
+    before = old.read_bytes()
+    with Mock(HangsUp, {"/f": DATA}, site=site) as mock:
+        errors = braid("cp", mock.url("/f"), old, status=status).errors
+    assert bool(errors) == bool(status)
+    assert old.read_bytes() == (before if status else DATA)
 
 
 def test_braid_never_downgrades_by_itself(braid, site, old):

@@ -235,12 +235,15 @@ bool braid_tls_export_join(const struct braid_tls *tls, struct braid_join *join)
 
 int braid_tls_error(struct braid_tls *tls, struct braid_error *err)
 {
-	const char *reason = ERR_peek_last_error() ? braid_openssl_reason() : "the peer hung up";
+	const char *reason = ERR_peek_last_error() ? braid_openssl_reason() : nullptr;
 
 	if (tls->refusal.fault) {
 		*err = tls->refusal;
 		return -EACCES;
 	}
+	if (!reason)
+		return braid_fail(err, BRAID_FAULT_NETWORK, ECONNRESET,
+				  "TLS failed: the peer hung up");
 	if (strstr(reason, "certificate") || strstr(reason, "unknown ca"))
 		return braid_fail(err, BRAID_FAULT_CREDENTIALS, EACCES, "TLS failed: %s", reason);
 	return braid_fail(err, BRAID_FAULT_NETWORK, EPROTO, "TLS failed: %s", reason);
