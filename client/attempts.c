@@ -94,7 +94,8 @@ static int try_once(struct copy *copy, struct attempt *attempt, struct braid_err
 	struct usage before = { braid_load_now(), braid_now_us(),
 				client->context.counts[COUNT_BYTES] };
 
-	attempt->began = time(nullptr);
+	/* Until a server has told its time, no file there can be known to be this copy's. */
+	attempt->began = braid_url_is_remote(copy->target) ? INT64_MAX - 1 : time(nullptr);
 	copy->selection.position = 0;
 	if (rc == 0) {
 		copy->progress.protocol = !remote	      ? "local"
@@ -109,7 +110,7 @@ static int try_once(struct copy *copy, struct attempt *attempt, struct braid_err
 		rc = attempt->must_close ? 0 : rc;
 	}
 	if (remote) {
-		attempt->reached = site_was_reached(remote);
+		attempt->reached = site_was_reached(remote, rc < 0 ? err : nullptr);
 		if (rc == 0)
 			paths_review(remote);
 		rc = site_explain(remote, rc, err);

@@ -289,9 +289,11 @@ void site_close(struct site *site)
 	explicit_bzero(site, sizeof(*site));
 }
 
-bool site_was_reached(const struct site *site)
+bool site_was_reached(const struct site *site, const struct braid_error *err)
 {
-	return site->peer.link ? site->peer.welcomed : site->endpoint != nullptr;
+	if (!site->peer.link)
+		return site->endpoint != nullptr;
+	return site->peer.welcomed || (!site->ssh.pid && err && error_is_loss(err));
 }
 
 int site_explain(struct site *site, int rc, struct braid_error *err)

@@ -29,7 +29,8 @@ int site_open_both(struct site *source, struct site *target, struct client *clie
 		   struct braid_error *err);
 void site_close(struct site *site);
 
-/* Whether the server has accepted the login. */
-bool site_was_reached(const struct site *site);
+/* Whether the server has accepted the login, or was lost between braid/1's handshake and its
+ * answer. err is what ended the work, or null. */
+bool site_was_reached(const struct site *site, const struct braid_error *err);
 /* Passes rc through, with a better account of an ssh that never reached braid. */
 int site_explain(struct site *site, int rc, struct braid_error *err);

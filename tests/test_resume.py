@@ -193,6 +193,20 @@ def test_a_server_that_stays_away_is_given_up(braid, site, source, old, way):
     assert (job.returncode, old.read_bytes()) == (NETWORK, b"precious")
 
 
+@ways
+def test_a_loss_before_the_welcome_is_survived(braid, ours, source, old, way):
+    """The client is at work by then, since it waits for no answer after the handshake."""
+
+    def cut_at_first_record(connection, data):
+        if connection.number == 0 and b"\x17\3\3" in data:
+            connection.cut()
+        return data
+
+    with Relay(ours, cut_at_first_record) as relay:
+        assert "trying again" in Route(way, braid, relay.url)(source, old).errors
+    assert_same(source, old)
+
+
 def test_a_pipe_is_never_sent_twice(braid, ours, source, tmp_path):
     def cut_once(connection, data):
         if connection.number == 0 and connection.passed > 4 * MIB:
