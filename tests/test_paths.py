@@ -125,6 +125,19 @@ def test_the_servers_addresses_are_used(links, source, tmp_path, way):
 
 
 @needs_links
+@pytest.mark.parametrize(("mib", "several"), [(2, False), (6, True)])
+@ways
+def test_only_a_long_copy_takes_several_streams_on_a_further_path(
+    links, trace, tmp_path, way, mib, several
+):
+    source = sample(tmp_path / "source", mib * MIB)
+    links.route(way)(*BOTH, "--bwlimit=3M", f"--trace={trace}", source, tmp_path / "to")
+    streams = {row["stream"] for row in read_trace(trace) if row["remote"].startswith(SECOND)}
+    assert streams
+    assert (len(streams) > 1) == several
+
+
+@needs_links
 def test_a_server_cannot_offer_the_clients_own_loopback(links, source, tmp_path):
     links.near.run(
         *[tool("nft"), "-f", "-"],

@@ -39,8 +39,10 @@ void braid_mux_add_path(struct braid_link *link, const struct braid_path *path, 
 /* Dials what streams are lacking: config.streams in all, or on each path as many as pay. Call it
  * every 100 ms or so. */
 void braid_mux_tend(struct braid_link *link);
-/* Says that there is work for more than one stream, before that shows. */
-void braid_mux_expect_bulk(struct braid_link *link);
+/* A job of fewer bytes needs no further streams. */
+enum { BRAID_BULK = 1 << 20 };
+/* Says that the job has at least so many bytes, before that shows. */
+void braid_mux_expect(struct braid_link *link, uint64_t bytes);
 /* Ends every wait, with that error. */
 void braid_mux_abort(struct braid_link *link, const struct braid_error *err);
 

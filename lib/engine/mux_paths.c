@@ -4,7 +4,9 @@
 
 #include "engine/mux_state.h"
 
-static constexpr size_t BULK = BRAID_MIB;
+/* A shorter job ends within slow start. There, more than one stream on each further path costs more
+ * in handshakes than it can bring. */
+static constexpr size_t LONG_JOB = 4 * BRAID_MIB;
 
 enum {
 	JOIN_PAUSE_MS = 200, /* doubles with each failure in a row */
@@ -26,6 +28,8 @@ void braid_mux_add_path(struct braid_link *link, const struct braid_path *path, 
 		route->path = *path;
 		route->joined = has_first;
 		route->rtt_us = has_first ? mux->rtt_us : 0;
+		if (has_first)
+			mux->main_route = mux->route_count;
 		if (has_first && (first = LIST_FIRST(&link->streams)))
 			first->duplex.route = route;
 		mux->route_count++;
@@ -108,8 +112,10 @@ static unsigned streams_for(struct braid_link *link, struct braid_route *route)
 
 	if (link->config.streams)
 		return share_of_fixed(link, route);
-	if (!mux->bulk)
+	if (mux->expected < BRAID_BULK)
 		return 0;
+	if (mux->expected < LONG_JOB && route != &mux->routes[mux->main_route])
+		return 1;
 	struct braid_outlook outlook = { braid_engine_cores(link->engine), rtt_of(link, route),
 					 link->config.protection == BRAID_PROTECT_PRIVATE };
 	unsigned most = BRAID_STREAMS_MAX / mux->route_count;
@@ -191,14 +197,14 @@ static void dial(struct braid_link *link, struct braid_route *route, bool for_me
 	pthread_mutex_unlock(&link->lock);
 }
 
-static bool has_moved_much(const struct braid_link *link)
+static uint64_t moved_by(const struct braid_link *link)
 {
 	const struct braid_stream *stream;
 	uint64_t moved = 0;
 
 	LIST_FOREACH (stream, &link->streams, entry)
 		moved += stream->sent + stream->received;
-	return moved >= BULK;
+	return moved;
 }
 
 void braid_mux_tend(struct braid_link *link)
@@ -209,7 +215,7 @@ void braid_mux_tend(struct braid_link *link)
 	for (struct braid_route *route = mux->routes; route < mux->routes + mux->route_count;
 	     route++) {
 		pthread_mutex_lock(&link->lock);
-		mux->bulk = mux->bulk || has_moved_much(link);
+		mux->expected = MAX(mux->expected, moved_by(link));
 		struct lack lack = link->error.fault ? (struct lack){} : lack_of(link, route);
 
 		pthread_mutex_unlock(&link->lock);
@@ -219,12 +225,14 @@ void braid_mux_tend(struct braid_link *link)
 	pthread_mutex_unlock(&mux->dialler);
 }
 
-void braid_mux_expect_bulk(struct braid_link *link)
+void braid_mux_expect(struct braid_link *link, uint64_t bytes)
 {
+	if (bytes < BRAID_BULK)
+		return;
 	pthread_mutex_lock(&link->lock);
-	bool news = !link->mux->bulk;
+	bool news = link->mux->expected < MIN(bytes, LONG_JOB);
 
-	link->mux->bulk = true;
+	link->mux->expected = MAX(link->mux->expected, bytes);
 	pthread_mutex_unlock(&link->lock);
 	if (news)
 		braid_mux_tend(link);

@@ -39,7 +39,9 @@ struct braid_mux {
 
 	struct braid_error severance; /* what took the last way for messages, until another opens */
 	unsigned joined;
-	bool bulk, multipath;
+	unsigned main_route; /* the login's, or else the first */
+	uint64_t expected;   /* bytes that the job is known to have, at least */
+	bool multipath;
 	uint32_t rtt_us;
 	struct braid_route routes[BRAID_PATHS_MAX];
 	atomic_uint route_count;

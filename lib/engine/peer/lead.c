@@ -76,7 +76,7 @@ int peer_copy(struct peer *peer, struct endpoint *local, names_fn *names, void *
 	braid_mux_describe(peer->link, &state);
 	if ((!state.rtt_us || state.rtt_us >= BRAID_NEAR_US) && !order->dry_run &&
 	    (order->recursive || !uploads))
-		braid_mux_expect_bulk(peer->link);
+		braid_mux_expect(peer->link, BRAID_BULK);
 	braid_mux_tend(peer->link);
 	if (rc == 0)
 		rc = uploads ? peer_send(peer, local, names, names_arg, err)

@@ -85,8 +85,8 @@ bool receiver_foresee(struct receiver *receiver, const struct item *item)
 			   .change = item->change };
 	struct braid_error ignored;
 
-	if (needed && item->size >= BULK_FILE)
-		braid_mux_expect_bulk(peer->link);
+	if (needed)
+		braid_mux_expect(peer->link, item->size);
 	if (!is_small(item->mode, item->size, item->holes))
 		return false;
 	advise(receiver, needed ? ENCLOSE_CONTENT : item->in_doubt ? ENCLOSE_SUM : ENCLOSE_NOTHING);

@@ -139,9 +139,9 @@ static int send_found(void *arg, struct finding *finding)
 	struct sender *sender = courier->sender;
 	const struct braid_entry *entry = &finding->entry;
 
-	if (finding->step == STEP_ROOT && !S_ISDIR(entry->mode) && finding->claim == CLAIM_OURS &&
-	    (!S_ISREG(entry->mode) || entry->size >= BULK_FILE))
-		braid_mux_expect_bulk(sender->peer->link);
+	if (finding->step == STEP_ROOT && !S_ISDIR(entry->mode) && finding->claim == CLAIM_OURS)
+		braid_mux_expect(sender->peer->link,
+				 S_ISREG(entry->mode) ? entry->size : BRAID_SIZE_UNKNOWN);
 	const struct order *order = &sender->peer->context->order;
 	enum enclosure enclosure = sender->enclosure;
 

@@ -30,7 +30,7 @@ enum message {
 
 static constexpr size_t ASK_WINDOW_MAX = 32 * BRAID_MIB;
 
-enum { TICK_MS = 100, BULK_FILE = 1 << 20 /* worth further streams */ };
+enum { TICK_MS = 100 };
 
 /* Whether a file may travel inside its finding. */
 static inline bool is_small(mode_t mode, uint64_t size, uint64_t holes)
