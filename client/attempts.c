@@ -78,6 +78,11 @@ static int run_here(struct copy *copy, struct attempt *attempt, struct braid_err
 	return rc;
 }
 
+static const char *protocol_of(const struct site *remote)
+{
+	return !remote ? "local" : remote->peer.link ? "braid/1" : "gridftp";
+}
+
 static int try_once(struct copy *copy, struct attempt *attempt, struct braid_error *err)
 {
 	struct client *client = &copy->client;
@@ -98,9 +103,7 @@ static int try_once(struct copy *copy, struct attempt *attempt, struct braid_err
 	attempt->began = braid_url_is_remote(copy->target) ? INT64_MAX - 1 : time(nullptr);
 	copy->selection.position = 0;
 	if (rc == 0) {
-		copy->progress.protocol = !remote	      ? "local"
-					  : remote->peer.link ? "braid/1"
-							      : "gridftp";
+		copy->progress.protocol = protocol_of(remote);
 		rc = remote && remote->peer.link ? peer_copy(&remote->peer, local->endpoint,
 							     name_list_next, &copy->selection, err)
 						 : run_here(copy, attempt, err);
