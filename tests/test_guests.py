@@ -55,10 +55,13 @@ on r braid-net qdisc to-b fall 2>lacking || true
 """
 
 
-@pytest.fixture(
-    scope="module",
-    params=[pytest.param(one, marks=pytest.mark.xdist_group(one)) for one in guest.SERIES],
-)
+def kernel(series):
+    """The oldest is the furthest from the host's own, on which other tests run."""
+    further = [pytest.mark.thorough] * (series != guest.SERIES[0])
+    return pytest.param(series, marks=[pytest.mark.xdist_group(series), *further])
+
+
+@pytest.fixture(scope="module", params=map(kernel, guest.SERIES))
 def work(request, tmp_path_factory):
     work = tmp_path_factory.mktemp("guest")
     site = Site(work / "site")
